@@ -1,0 +1,43 @@
+"""See what a fitted random forest has learned, and where it should not be trusted.
+
+`Lens` is the entrance. Names load on first use, which keeps the import quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from forest_lens import datasets as datasets
+    from forest_lens.data import Data as Data
+    from forest_lens.lens import Lens as Lens
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Data": "data",
+    "Lens": "lens",
+    "ForestClassifier": "estimators.random_forest",
+    "ForestRegressor": "estimators.random_forest",
+    "tune": "estimators.tuning",
+    "thin": "estimators.thinning",
+    "impute": "analyses.imputation",
+    "lift": "analyses.lift",
+    "double_lift": "analyses.double_lift",
+    "observed_vs_modelled": "analyses.observed_vs_modelled",
+    "StepwiseGLM": "estimators.stepwise",
+    "ResidualEnsemble": "estimators.residual_ensemble",
+    "ScoreGLM": "estimators.score_glm",
+}
+__all__ = [*_HOMES, "datasets"]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return importlib.import_module(f"{__name__}.datasets")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,162 @@
+"""scikit-learn's single trees, random forests, extra-trees and bagged trees."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import ensemble, tree
+from sklearn.base import is_classifier
+from sklearn.utils import get_tags
+
+from forest_lens.adapters.sklearn_trees import read_trees
+from forest_lens.adapters.source import FLOAT32_MAX, Imported, as_fitted
+from forest_lens.data import Target
+from forest_lens.forest import Forest
+from forest_lens.kernels.types import Counts2, Floats2
+from forest_lens.losses import CRITERION_LOSSES
+from forest_lens.schema import Feature, Schema, default_names
+from forest_lens.trees import Trees
+
+_TREES = (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier)
+_BAGGING = (ensemble.BaggingRegressor, ensemble.BaggingClassifier)
+# Listed by name, because isolation forests and tree embeddings hold regression trees too.
+MODELS = (
+    *_TREES,
+    *_BAGGING,
+    ensemble.RandomForestRegressor,
+    ensemble.RandomForestClassifier,
+    ensemble.ExtraTreesRegressor,
+    ensemble.ExtraTreesClassifier,
+)
+
+
+def read(model: Any, with_bags: bool) -> Imported:
+    """Read a model of one of the `MODELS` types."""
+    source = type(model).__name__
+    members = _members(model)
+    criterion = members[0].criterion
+    if criterion not in CRITERION_LOSSES:
+        raise TypeError(f"This {source} splits by {criterion!r}, which forest_lens does not know.")
+    schema, targets = _schema(model, members), _targets(model)
+    value = np.concatenate([_values(model, member, targets) for member in members])
+    columns = model.estimators_features_ if isinstance(model, _BAGGING) else None
+    trees = read_trees(members, value, schema, columns)
+    # scikit-learn-intelex exports neither bags nor inner values.
+    accelerated = type(model).__module__.startswith(("sklearnex", "daal4py"))
+    if accelerated:
+        trees = replace(trees, value=trees.mean_values(), size=None)
+    means = criterion != "absolute_error" and members[0].monotonic_cst is None
+    bags, why_no_bags = _bags(model, members, with_bags, accelerated)
+    forest = Forest(
+        source=source,
+        trees=replace(
+            _per_tree(trees, exact_gain=means and criterion in ("squared_error", "friedman_mse")),
+            size=trees.size if bags is not None or not _resamples(model) else None,
+        ),
+        schema=schema,
+        targets=targets,
+        base=np.zeros(value.shape[1]),
+        loss=CRITERION_LOSSES[criterion],
+        averaged=True,
+        tree_weights=np.full(len(members), 1 / len(members)),
+        first_output=np.zeros(len(members), np.uint32),
+        rounds=np.arange(len(members), dtype=np.uint32),
+        cover_means="weighted in-bag rows",
+        gain_means=f"fall in {criterion.replace('_', ' ')} impurity",
+        leaves_are_means=means,
+        bags=bags,
+        why_no_bags=why_no_bags,
+    )
+
+    def predict(matrix: Floats2) -> Floats2:
+        X = as_fitted(schema, matrix)
+        response = model.predict_proba(X) if is_classifier(model) else model.predict(X)
+        return np.hstack(response) if isinstance(response, list) else np.asarray(response)
+
+    return Imported(forest, predict, precision=1e-5 if accelerated else 1e-10)
+
+
+def _members(model: Any) -> list[Any]:
+    source = type(model).__name__
+    if not hasattr(model, "tree_" if isinstance(model, _TREES) else "estimators_"):
+        raise ValueError(f"This {source} is not fitted. Call its `fit` method first.")
+    members = [model] if isinstance(model, _TREES) else list(model.estimators_)
+    if not isinstance(members[0], _TREES):
+        raise TypeError(
+            f"This {source} holds {type(members[0]).__name__} models. Only bagging of plain "
+            "decision trees can be read; put any preprocessing before the ensemble."
+        )
+    if isinstance(model, _BAGGING) and getattr(members[0], "is_categorical_", None) is not None:
+        raise TypeError(
+            f"Each tree of this {source} codes its categories in its own way. Use a random forest "
+            "with `max_features=1.0` and `categorical_features`, which is the same model."
+        )
+    return members
+
+
+def _schema(model: Any, members: list[Any]) -> Schema:
+    named = hasattr(model, "feature_names_in_")
+    names = model.feature_names_in_.tolist() if named else default_names(model.n_features_in_)
+    levels = {}
+    if getattr(model, "is_categorical_", None) is not None:
+        categories = model._categorical_encoder.categories_
+        for position, labels in zip(np.flatnonzero(model.is_categorical_), categories, strict=True):
+            levels[position] = tuple(labels[~pd.isna(labels)].tolist())
+    allows_missing = get_tags(model).input_tags.allow_nan and members[0]._support_missing_values(
+        np.zeros((1, 1))
+    )
+    features = (Feature(name, levels.get(j), allows_missing) for j, name in enumerate(names))
+    return Schema(tuple(features), named=named, largest=FLOAT32_MAX)
+
+
+def _targets(model: Any) -> tuple[Target, ...]:
+    n_targets = getattr(model, "n_outputs_", None) or _members(model)[0].n_outputs_
+    names = ["y"] if n_targets == 1 else [f"y{position}" for position in range(n_targets)]
+    if not is_classifier(model):
+        return tuple(Target(name) for name in names)
+    classes = [model.classes_] if n_targets == 1 else model.classes_
+    return tuple(Target(name, tuple(c.tolist())) for name, c in zip(names, classes, strict=True))
+
+
+def _values(model: Any, member: Any, targets: tuple[Target, ...]) -> Floats2:
+    """(nodes, response columns) a member's own predictions."""
+    stored = member.tree_.value
+    if isinstance(model, ensemble.BaggingClassifier):  # A member may have missed a class.
+        value = np.zeros((len(stored), targets[0].width))
+        value[:, member.classes_.astype(int)] = stored[:, 0]
+        return value
+    # Several targets are padded to the largest number of classes.
+    return np.hstack([stored[:, j, : target.width] for j, target in enumerate(targets)])
+
+
+def _per_tree(trees: Trees, exact_gain: bool) -> Trees:
+    """Fold in the averaging, and put gain on the scale of impurity, as scikit-learn does."""
+    # Stored variances lose all their digits when the target has a large offset; means do not.
+    gain = trees.separation() / trees.value.shape[1] if exact_gain else trees.gain
+    root_cover = np.repeat(trees.cover[trees.roots], np.diff(trees.starts))
+    return replace(trees, value=trees.value / len(trees), gain=gain / root_cover)
+
+
+def _resamples(model: Any) -> bool:
+    if isinstance(model, _BAGGING):
+        return bool(model.bootstrap or model._max_samples != model._n_samples)
+    return bool(getattr(model, "bootstrap", False))
+
+
+def _bags(
+    model: Any, members: list[Any], wanted: bool, accelerated: bool
+) -> tuple[Counts2 | None, str]:
+    if not _resamples(model):
+        return None, "every tree saw every training row (no bootstrap)"
+    if accelerated:
+        return None, "scikit-learn-intelex does not record which rows each tree saw"
+    if not wanted:
+        return None, "the training rows were not given"
+    samples = model.estimators_samples_
+    if len(samples) != len(members):
+        return None, "bagging with `warm_start` remembers the rows of its last batch only"
+    bags = np.empty((len(members), model._n_samples), np.uint16)
+    for counts, drawn in zip(bags, samples, strict=True):
+        counts[:] = np.bincount(drawn, minlength=len(counts)).clip(max=np.iinfo(np.uint16).max)
+    return bags, ""

@@ -1,0 +1,111 @@
+"""The node arrays of scikit-learn's `Tree`, as `Trees`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forest_lens.adapters.source import before_float32
+from forest_lens.kernels.types import Flags2, Floats2
+from forest_lens.schema import Schema
+from forest_lens.trees import LevelSets, Trees
+
+_FIELDS = {
+    "left_child", "right_child", "feature", "threshold", "impurity", "n_node_samples",
+    "weighted_n_node_samples", "missing_go_to_left", "split_kind", "left_cat_bitset",
+}  # fmt: skip
+_LEAF, _NUMERIC, _BIT_SET, _HASH = -1, 0, 1, 2
+
+
+def read_trees(
+    members: Sequence[Any],
+    value: Floats2,
+    schema: Schema,
+    columns: Sequence[NDArray[Any]] | None = None,
+) -> Trees:
+    """Join fitted decision trees, with `value` (nodes, width) in their own node order.
+
+    `columns` maps each member's features to the schema's, where it saw only some. Gain is the
+    fall in stored impurity times cover.
+    """
+    records = [member.tree_.__getstate__()["nodes"] for member in members]
+    if unknown := set(records[0].dtype.names) - _FIELDS:
+        raise TypeError(
+            f"This scikit-learn stores node fields that are new to forest_lens: {sorted(unknown)}. "
+            "Upgrade forest_lens, or fit the model with an earlier scikit-learn."
+        )
+
+    def joined(name: str) -> NDArray[Any]:
+        return np.concatenate([record[name] for record in records])
+
+    sizes = [len(record) for record in records]
+    starts = np.cumsum([0, *sizes])
+    left, right, feature = joined("left_child"), joined("right_child"), joined("feature")
+    if columns is not None:
+        pairs = zip(columns, records, strict=True)
+        feature = np.concatenate([own[record["feature"].clip(0)] for own, record in pairs])
+    missing_left, cover = joined("missing_go_to_left") > 0, joined("weighted_n_node_samples")
+    impurity, tree_start = joined("impurity") * cover, np.repeat(starts[:-1], sizes)
+    level_sets = None
+    if "split_kind" in records[0].dtype.names and (kind := joined("split_kind")).max() > _NUMERIC:
+        level_sets = _level_sets(kind, joined("left_cat_bitset"), feature, missing_left, schema)
+    shown = joined("threshold")
+    return Trees.from_links(
+        starts=starts,
+        left=left,
+        right=right,
+        feature=feature,
+        threshold=before_float32(shown),
+        shown=shown,
+        missing_left=missing_left,
+        level_sets=level_sets,
+        value=value,
+        cover=cover,
+        gain=impurity - impurity[tree_start + left] - impurity[tree_start + right],
+        size=joined("n_node_samples"),
+    )
+
+
+def _level_sets(
+    kind: NDArray[Any],
+    words: NDArray[Any],
+    feature: NDArray[Any],
+    missing_left: NDArray[Any],
+    schema: Schema,
+) -> LevelSets:
+    if kind.max() > _HASH:
+        raise TypeError(
+            f"This scikit-learn uses a kind of split that is new to forest_lens ({kind.max()}). "
+            "Upgrade forest_lens, or fit the model with an earlier scikit-learn."
+        )
+    level_sets = LevelSets(len(kind))
+    for position, column in enumerate(schema.features):
+        if column.levels is None:
+            continue
+        codes = np.arange(len(column.levels), dtype=np.uint32)
+        on_column = (feature == position) & (kind != _LEAF)
+        for split_kind, rule in ((_BIT_SET, _in_bit_set), (_HASH, _hashed_left), (_NUMERIC, _all)):
+            nodes = np.flatnonzero(on_column & (kind == split_kind))
+            if len(nodes):
+                # scikit-learn reads an unseen level as a missing value.
+                goes_left = np.column_stack([rule(words[nodes], codes), missing_left[nodes]])
+                level_sets.add(nodes, goes_left)
+    return level_sets
+
+
+def _in_bit_set(words: NDArray[np.uint32], codes: NDArray[np.uint32]) -> Flags2:
+    return ((words[:, codes // 32] >> (codes % 32)) & 1).astype(bool)
+
+
+def _hashed_left(words: NDArray[np.uint32], codes: NDArray[np.uint32]) -> Flags2:
+    """Extra-trees store a seed, and route by Chris Wellons's "lowbias32" hash of seed and code."""
+    mixed = words[:, :1] ^ codes
+    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1)):
+        mixed = (mixed ^ (mixed >> shift)) * np.uint32(factor)
+    return (mixed & 1).astype(bool)
+
+
+def _all(words: NDArray[np.uint32], codes: NDArray[np.uint32]) -> Flags2:
+    """A numeric split on a categorical column parts missing values from every level."""
+    return np.ones((len(words), len(codes)), bool)

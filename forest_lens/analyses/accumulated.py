@@ -1,0 +1,7 @@
+"""Not built yet."""
+
+from forest_lens.analyses.study import Study
+
+
+def accumulated_effects(study: Study) -> None:
+    raise NotImplementedError

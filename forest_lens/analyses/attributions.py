@@ -1,0 +1,159 @@
+"""Predictions broken down by feature: the result of `contributions` and of `shap_values`."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forest_lens.analyses.study import Study, about
+from forest_lens.data import Rows
+from forest_lens.forest import Forest
+from forest_lens.kernels.types import Floats, Floats2, Floats3
+from forest_lens.limits import require_choice, require_memory
+from forest_lens.results import About, Drawn, Result, choose_output, long_table
+from forest_lens.schema import Schema
+
+
+class Attributions(Result):
+    """Each feature's part in each prediction, on the link scale.
+
+    `baseline + values.sum(axis=1)` equals `prediction`.
+
+    Attributes:
+        values: Rows x features for a single output, and rows x features x outputs otherwise.
+        baseline: A number for each output; for each row too, where rows have an offset.
+        prediction: The raw output for each row.
+        table: `row, feature, output, contribution`.
+    """
+
+    values: NDArray[np.float64]
+    baseline: Any
+    prediction: NDArray[np.float64]
+    outputs: pd.Index
+    about: About
+    _rows: Rows
+    _schema: Schema
+
+    title = "Contributions to predictions"
+    guide = (
+        "Each dot is a row. Its place shows how far the feature moved that row's prediction from "
+        "the baseline, and its colour shows whether the feature's value was low or high."
+    )
+
+    @cached_property
+    def table(self) -> pd.DataFrame:  # type: ignore[override]
+        axes = {"row": self._rows.index, "feature": self._schema.names, "output": self.outputs}
+        return long_table(axes.items(), contribution=self.values)
+
+    @cached_property
+    def data(self) -> pd.DataFrame:
+        """The feature values that were explained."""
+        return self._schema.decode(self._rows.matrix).set_axis(self._rows.index)
+
+    def summary(self) -> pd.DataFrame:
+        """The weighted mean absolute contribution of each feature, largest first."""
+        size = np.average(np.abs(self.values), axis=0, weights=self._rows.weights)
+        axes = {"feature": self._schema.names, "output": self.outputs}
+        table = long_table(axes.items(), mean_absolute_contribution=size)
+        return table.sort_values("mean_absolute_contribution", ascending=False, kind="stable")
+
+    def plot(
+        self,
+        kind: str | None = None,
+        *,
+        row: int = 0,
+        feature: Hashable = None,
+        output: Hashable = None,
+        top: int = 12,
+        relativities: bool = False,
+        ax: Any = None,
+    ) -> Drawn:
+        """Draw a waterfall for one row, or a beeswarm for many.
+
+        Args:
+            kind: `"waterfall"`, `"beeswarm"`, `"bar"` (mean size) or `"dependence"` (one
+                feature's contribution against its value).
+            row: The position of the row for a waterfall.
+            feature: The feature for a dependence plot; by default the strongest.
+            output: The class or target. The default is the second of two classes, a waterfall's
+                likeliest class, or else the first output.
+            top: How many features to name.
+            relativities: Read a log link's waterfall as multiplying factors.
+            ax: The axes to draw on.
+        """
+        from forest_lens.plots import attributions
+
+        kind = kind or ("waterfall" if len(self.values) == 1 else "beeswarm")
+        require_choice("kind", kind, ("waterfall", "beeswarm", "bar", "dependence"))
+        require_relativities(relativities, self.about)
+        if not -len(self.values) <= row < len(self.values):
+            raise ValueError(f"`row` is a position below {len(self.values):,}, not {row!r}.")
+        predictions = self.prediction.reshape(len(self.values), -1)
+        likeliest = predictions[row] if kind == "waterfall" else None
+        column = choose_output(self.outputs, output, self.about, likeliest)
+        values = np.atleast_3d(self.values)[:, :, column]
+        unit = attributions.Unit(self.outputs[column], self.about["scale"])
+        if kind == "waterfall":
+            steps = self.data.iloc[[row]].astype(object).T.set_axis(["value"], axis=1)
+            steps = steps.rename_axis("feature").reset_index().assign(contribution=values[row])
+            return attributions.waterfall(
+                steps, predictions[row, column], unit, top, relativities, ax
+            )
+        size = np.average(np.abs(values), axis=0, weights=self._rows.weights)
+        if kind == "bar":
+            return attributions.bars(pd.Series(size, self._schema.names), unit, top, ax)
+        if kind == "dependence":
+            chosen = int(size.argmax()) if feature is None else self._schema.position(feature)
+            return attributions.dependence(self.data.iloc[:, chosen], values[:, chosen], unit, ax)
+        strongest = np.argsort(-size, kind="stable")[:top]
+        return attributions.beeswarm(self.data.iloc[:, strongest], values[:, strongest], unit, ax)
+
+    def to_shap(self) -> Any:
+        """A `shap.Explanation`, for shap's own plots. It needs shap to be installed."""
+        import shap
+
+        return shap.Explanation(
+            self.values,
+            base_values=np.broadcast_to(self.baseline, self.prediction.shape).copy(),
+            data=self._rows.matrix,
+            display_data=self.data.to_numpy(),
+            feature_names=[str(name) for name in self._schema.names],
+            output_names=[str(name) for name in self.outputs] if len(self.outputs) > 1 else None,
+        )
+
+
+def require_relativities(wanted: bool, described: About) -> None:
+    if wanted and described["scale"] != "log":
+        raise ValueError(
+            f"Relativities need a log link, but this model adds up on the {described['scale']} "
+            "scale. Leave `relativities` out."
+        )
+
+
+def require_room(forest: Forest, rows: Rows) -> None:
+    """Refuse attributions that would not fit in memory."""
+    size = 8.0 * rows.matrix.size * forest.n_outputs
+    require_memory(size, f"Contributions for {len(rows):,} rows", "Explain fewer rows at a time")
+
+
+def attributions(
+    study: Study, rows: Rows, values: Floats3, baseline: Floats | Floats2, **more: Any
+) -> Attributions:
+    """Wrap `values` (rows, features, outputs) and `baseline` ([rows,] outputs) as a result."""
+    forest = study.forest
+    if baseline.ndim == 2 and rows.offset is None and len(baseline) == 1:
+        baseline = baseline[0]
+    prediction = baseline + np.einsum("rfo->ro", values)
+    single = forest.n_outputs == 1
+    return Attributions(
+        values=values[..., 0] if single else values,
+        baseline=baseline[..., 0][()] if single else baseline,
+        prediction=prediction[:, 0] if single else prediction,
+        outputs=forest.outputs,
+        about=about(study, rows, forest.raw_scale, **more),
+        _rows=rows,
+        _schema=Schema(forest.schema.features),
+    )

@@ -1,0 +1,7 @@
+"""Not built yet."""
+
+from forest_lens.analyses.study import Study
+
+
+def shap_values(study: Study) -> None:
+    raise NotImplementedError

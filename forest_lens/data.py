@@ -1,0 +1,273 @@
+"""Rows with their targets and weights: as users pass them, and as analyses read them."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forest_lens.kernels.types import Counts2, Floats, Floats2
+from forest_lens.schema import Schema, as_numbers, as_table, listed
+
+#: What kernels take for `bags` when every tree scores every row.
+NO_BAGS: Counts2 = np.empty((0, 0), np.uint16)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Data:
+    """Rows together with what is known about them. Accepted wherever rows are.
+
+    Attributes:
+        X: A NumPy array, a pandas, polars or Arrow table, or a SciPy sparse matrix.
+        y: The targets or class labels, with a column for each if there are several.
+        weights: A non-negative weight for each row, which applies in every analysis.
+        exposure: A positive exposure for each row. `y` is then a total, such as a claim count,
+            and the model predicts a rate.
+        offset: What the model adds to its raw output for each row, on the link scale.
+
+    Examples:
+        >>> import forest_lens as fl
+        >>> policies = fl.Data([[25], [60]], y=[1, 0], exposure=[0.5, 1.0])
+    """
+
+    X: Any
+    y: Any = None
+    weights: Any = None
+    exposure: Any = None
+    offset: Any = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """One thing that a model predicts: a number, or one of `classes`."""
+
+    name: Hashable = "y"
+    classes: tuple[Hashable, ...] | None = None
+
+    @property
+    def width(self) -> int:
+        """How many columns of the response are this target's."""
+        return 1 if self.classes is None else len(self.classes)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Rows:
+    """Checked rows. Indexing with a slice, a mask or positions keeps every field in step.
+
+    Attributes:
+        name: Which rows these are, for `.about` and messages.
+        matrix: (rows, features) in the model's order; see `Feature`.
+        target: (rows, response columns) on the scale of the response: a rate where there is an
+            exposure, and one-hot for classes.
+        weights: (rows) the user's weights times the exposure.
+        weighting: What `weights` consists of, in words.
+        offset: (rows, raw outputs).
+        bags: (trees, rows) times drawn. When not empty, a row is predicted only by the trees that
+            did not draw it.
+    """
+
+    name: str
+    matrix: Floats2
+    index: pd.Index
+    weights: Floats
+    weighting: str = "none"
+    target: Floats2 | None = None
+    exposure: Floats | None = None
+    offset: Floats2 | None = None
+    bags: Counts2 = field(default_factory=lambda: NO_BAGS)
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def __getitem__(self, key: slice | NDArray[Any]) -> Self:
+        if isinstance(key, slice) and key == slice(0, len(self)):
+            return self
+        per_row = ("matrix", "weights", "target", "exposure", "offset")
+        chosen: dict[str, Any] = {
+            name: np.ascontiguousarray(array[key])
+            for name in per_row
+            if (array := getattr(self, name)) is not None
+        }
+        if len(self.bags):
+            chosen["bags"] = np.ascontiguousarray(self.bags[:, key])
+        return replace(self, index=self.index[key], **chosen)
+
+    @cached_property
+    def complete(self) -> bool:
+        """Whether no value is missing."""
+        return not np.isnan(self.matrix.min(initial=0.0))
+
+    @property
+    def observed(self) -> Floats2:
+        """`target`, for analyses that cannot do without it."""
+        if self.target is None:
+            raise ValueError(f"This needs the targets of the {self.name} rows. Pass (X, y).")
+        return self.target
+
+    def about(self) -> dict[str, Any]:
+        """The start of a result's `.about`."""
+        return {"rows": self.name, "n_rows": len(self), "weights": self.weighting}
+
+    def sample(self, n_rows: int, random_state: int | None) -> Self:
+        """At most `n_rows` rows, drawn without replacement, under a name that says so."""
+        if len(self) <= n_rows:
+            return self
+        chosen = np.random.default_rng(random_state).choice(len(self), n_rows, replace=False)
+        name = f"{self.name} (a sample of {n_rows:,} from {len(self):,}, seed {random_state})"
+        return replace(self[np.sort(chosen)], name=name)
+
+
+def as_data(given: Any) -> Data:
+    """`X`, `(X, y)` or `Data` as `Data`."""
+    if isinstance(given, Data):
+        return given
+    if not isinstance(given, tuple):
+        return Data(given)
+    if len(given) != 2:
+        raise ValueError("A tuple of rows must be (X, y). For more, use fl.Data(X, y, weights=w).")
+    return Data(*given)
+
+
+def read_rows(
+    given: Any, name: str, schema: Schema, targets: Sequence[Target], n_outputs: int
+) -> Rows:
+    """Check the user's rows against a model's schema, targets and number of raw outputs."""
+    data = as_data(given)
+    matrix, index = schema.encode(data.X)
+    aligned = Aligned(len(matrix), index if isinstance(data.X, pd.DataFrame) else None)
+    weights, exposure, weighting = aligned.volumes(data.weights, data.exposure)
+    target = None if data.y is None else _read_targets(aligned.frame(data.y, "y"), targets)
+    if exposure is not None and targets[0].classes is not None:
+        raise ValueError("A classifier predicts no rate. Pass `weights` in place of `exposure`.")
+    if exposure is not None and target is not None:
+        target /= exposure[:, None]
+    offset = None if data.offset is None else aligned.numbers(data.offset, "offset", n_outputs)
+    return Rows(
+        name=name,
+        matrix=matrix,
+        index=index,
+        weights=weights,
+        weighting=weighting,
+        target=target,
+        exposure=exposure,
+        offset=offset,
+    )
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """Reads values that must line up with `n_rows` rows, and with their pandas index if any."""
+
+    n_rows: int
+    index: pd.Index | None = None
+
+    def frame(self, values: Any, what: str) -> pd.DataFrame:
+        frame = as_columns(values, what)
+        if len(frame) != self.n_rows:
+            raise ValueError(
+                f"`{what}` has {len(frame):,} values for {self.n_rows:,} rows. Pass one a row."
+            )
+        labelled = isinstance(values, pd.Series | pd.DataFrame) and self.index is not None
+        if labelled and not frame.index.equals(self.index):
+            raise ValueError(
+                f"The index of `{what}` (column {listed(frame.columns)}) differs from that of the "
+                f"rows. Align it with {what}.loc[X.index], or pass {what}.to_numpy() if it is "
+                "already in the same order."
+            )
+        return frame
+
+    def numbers(self, values: Any, what: str, n_columns: int = 1) -> Floats2:
+        """(rows, columns) of finite numbers."""
+        frame = self.frame(values, what)
+        if frame.shape[1] != n_columns:
+            raise ValueError(f"`{what}` must have {n_columns} column(s), not {frame.shape[1]}.")
+        return np.column_stack([_finite(column, what) for _, column in frame.items()])
+
+    def volumes(self, weights: Any, exposure: Any) -> tuple[Floats, Floats | None, str]:
+        """Weights times exposure, the exposure itself, and a description of the first."""
+        volume, parts = np.ones(self.n_rows), []
+        if weights is not None:
+            volume = self.numbers(weights, "weights")[:, 0]
+            parts.append("weights")
+            if volume.min() < 0 or volume.max() == 0:
+                raise ValueError(
+                    "`weights` must not be negative, and must not all be zero. Give 0 to the rows "
+                    "to leave out, and positive weights to the rest."
+                )
+        if exposure is not None:
+            exposure = self.numbers(exposure, "exposure")[:, 0]
+            parts.append("exposure")
+            if exposure.min() <= 0:
+                raise ValueError(
+                    f"`exposure` is zero or negative in {(exposure <= 0).sum():,} row(s), which "
+                    "therefore have no rate. Drop those rows."
+                )
+            volume = volume * exposure
+        return volume, exposure, " x ".join(parts) or "none"
+
+
+def as_columns(values: Any, what: str) -> pd.DataFrame:
+    """One column or several, from any library. Columns without a name are numbered."""
+    if isinstance(values, pd.Series | pd.DataFrame):
+        return pd.DataFrame(values)
+    wrapped = nw.from_native(values, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.Series):
+        return pd.DataFrame({wrapped.name or 0: wrapped.to_numpy()})
+    if isinstance(wrapped, nw.DataFrame):
+        return as_table(values)
+    array = np.asarray(values, object if isinstance(values, list) else None)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"`{what}` must hold a value for each row, not {values!r:.60}.")
+    return pd.DataFrame(array, copy=False).infer_objects()
+
+
+def name_targets(targets: Sequence[Target], y: Any) -> tuple[Target, ...]:
+    """`targets` under the column names of `y`, where it has any."""
+    names = as_columns(y, "y").columns
+    if len(names) != len(targets) or not names.is_unique:
+        return tuple(targets)
+    pairs = zip(targets, names, strict=True)
+    return tuple(replace(t, name=name) if isinstance(name, str) else t for t, name in pairs)
+
+
+def _read_targets(frame: pd.DataFrame, targets: Sequence[Target]) -> Floats2:
+    if frame.shape[1] != len(targets):
+        raise ValueError(
+            f"The model predicts {len(targets)} target(s), but y has {frame.shape[1]} column(s)."
+        )
+    if set(frame.columns) == {target.name for target in targets}:
+        frame = frame[[target.name for target in targets]]
+    pairs = zip(frame.items(), targets, strict=True)
+    return np.column_stack(
+        [
+            _finite(column, "y") if target.classes is None else _one_hot(column, target.classes)
+            for (_, column), target in pairs
+        ]
+    )
+
+
+def _finite(column: pd.Series, what: str) -> Floats:
+    numbers = as_numbers(column, f"`{what}`")
+    if n_bad := np.count_nonzero(~np.isfinite(numbers)):
+        raise ValueError(
+            f"`{what}` is missing (NaN) or infinite in {n_bad:,} row(s). Drop those rows."
+        )
+    return numbers
+
+
+def _one_hot(column: pd.Series, classes: tuple[Hashable, ...]) -> Floats2:
+    positions, labels = pd.factorize(column)
+    if n_missing := np.count_nonzero(positions < 0):
+        raise ValueError(f"`y` is missing (NaN) in {n_missing:,} row(s). Drop those rows.")
+    if unknown := [label for label in labels.tolist() if label not in classes]:
+        raise ValueError(
+            f"`y` holds {listed(unknown)}, but the model's classes are {listed(classes)}. Pass "
+            "the labels that it was fitted on."
+        )
+    codes = np.array([classes.index(label) for label in labels.tolist()])
+    one_hot: Floats2 = (codes[positions, None] == np.arange(len(classes))).astype(np.float64)
+    return one_hot

@@ -1,0 +1,1 @@
+"""Our own forest, its tuning, and its combinations with GLMs."""

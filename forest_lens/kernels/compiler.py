@@ -1,0 +1,99 @@
+"""How kernels are compiled: on first use, once, for one signature, and cached on disk.
+
+Kernels are serial and release the GIL, because numba's own thread pools break under fork or
+under several callers. They avoid blanket `fastmath`, which removes tests for NaN.
+"""
+
+import functools
+import hashlib
+import sys
+import typing
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import numba
+import numpy as np
+from numba.core import event
+from numba.extending import register_jitable
+
+from forest_lens.kernels.types import WRITABLE
+
+_Arguments = ParamSpec("_Arguments")
+_Returned = TypeVar("_Returned")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# numba's cache notices edits to a kernel's own file only. These files are compiled into kernels
+# everywhere, so their digest goes into the name of every cache entry.
+_SHARED_FILES = ("compiler.py", "routing.py", "types.py")
+_DIGEST = hashlib.sha256(
+    b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED_FILES)
+).hexdigest()[:8]
+_SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+
+
+class Kernel(Generic[_Arguments, _Returned]):
+    """A function that is compiled, for its annotated types, when it is first called."""
+
+    def __init__(self, function: Callable[_Arguments, _Returned], **options: Any) -> None:
+        functools.update_wrapper(self, function)
+        function.__qualname__ += f"_{_DIGEST}"
+        self._function = function
+        self._options = {"nogil": True, "error_model": "numpy", **options}
+
+    def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Returned:
+        returned: _Returned = self.compiled(*args, **kwargs)
+        return returned
+
+    def __reduce__(self) -> str:
+        return self._function.__name__
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        hints = typing.get_type_hints(self._function, include_extras=True)
+        signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+        with event.install_listener("numba:compile", _ANNOUNCER):
+            try:
+                return numba.njit(signature, cache=True, **self._options)(self._function)
+            except RuntimeError:  # Raised when no folder at all can hold the cache.
+                return numba.njit(signature, **self._options)(self._function)
+
+
+def kernel(function: Callable[_Arguments, _Returned]) -> Kernel[_Arguments, _Returned]:
+    """Mark a compiled entry point, annotated with the aliases of `kernels.types`."""
+    return Kernel(function)
+
+
+def helper(function: _Function) -> _Function:
+    """Mark a function that kernels call. It lives in their file, or in `routing.py`."""
+    return typing.cast(_Function, register_jitable(error_model="numpy")(function))
+
+
+def inline(function: _Function) -> _Function:
+    """Mark a small helper that belongs inside a hot loop."""
+    return typing.cast(_Function, register_jitable(error_model="numpy", forceinline=True)(function))
+
+
+def _numba_type(hint: Any) -> Any:
+    if hint in _SCALARS:
+        return _SCALARS[hint]
+    layout, *marks = hint.__metadata__
+    element = numba.from_dtype(np.dtype(layout.dtype))
+    return numba.types.Array(element, layout.ndim, "C", readonly=WRITABLE not in marks)
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Explains the pause, once in a process, when a kernel is not found in the cache."""
+
+    announced = False
+
+    def on_start(self, _: object) -> None:
+        if not self.announced:
+            self.announced = True
+            print("forest_lens: compiling for this machine; later runs reuse it.", file=sys.stderr)
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+_ANNOUNCER = _Announcer()

@@ -1,0 +1,219 @@
+"""Exact partial dependence, without predicting each row at each grid point.
+
+A feature's grid points are the bits of a mask, and `left_points` says which go left at each
+split on it. Results are differences between neighbouring points, so that a leaf costs two
+additions for each run of points that reaches it.
+"""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from forest_lens.kernels.compiler import inline, kernel
+from forest_lens.kernels.routing import LANES, goes_right
+from forest_lens.kernels.types import (
+    Bytes,
+    Floats,
+    Floats2,
+    Floats4,
+    Indices,
+    Ints,
+    Masks,
+    Nodes,
+    Out,
+)
+
+#: One bit of the 64 marks the end of the last run.
+MOST_POINTS = 63
+_NONE, _ONE, _ALL = np.uint64(0), np.uint64(1), np.uint64(2**64 - 1)
+_BRANCH = np.dtype([("node", "u4"), ("row", "u4"), ("feature", "u4"), ("points", "u8")], align=True)
+
+
+@kernel
+def points_going_left(nodes: Nodes, sets: Bytes, slot: Ints, points: Floats2, plain: bool) -> Masks:
+    """(nodes) the mask of the grid points that go left.
+
+    `points` is (slots, at most 63), and `slot` (features) is -1 for a feature without a grid.
+    """
+    masks = np.zeros(len(nodes), np.uint64)
+    for index in range(len(nodes)):
+        node = nodes[index]
+        if node.left != index and slot[node.feature] >= 0:
+            grid, mask = points[slot[node.feature]], _NONE
+            for point in range(len(grid)):
+                left = not goes_right(node, grid[point], sets, plain)
+                mask |= np.uint64(left) << np.uint64(point)
+            masks[index] = mask
+    return masks
+
+
+@inline
+def _run_edges(points: np.uint64) -> np.uint64:
+    """The bits at which a run of points starts, or has just ended."""
+    return points ^ (points << _ONE)
+
+
+@kernel
+def curve_steps(
+    nodes: Nodes,
+    sets: Bytes,
+    roots: Indices,
+    value: Floats2,
+    first_output: Indices,
+    left_points: Masks,
+    all_points: Masks,
+    slot: Ints,
+    matrix: Floats2,
+    plain: bool,
+    weights: Floats,
+    steps: Out[Floats4],
+) -> None:
+    """How each row's raw output changes as one feature at a time moves over its grid.
+
+    `all_points` (features) has a bit for each grid point. `steps` is (rows, slots, points + 1,
+    outputs), or has one row for the weighted sum; summed cumulatively over points, it gives the
+    change from the row's own prediction.
+
+    One walk serves every feature. At each split on the row's own path, the points that would go
+    the other way branch off, and all the branches then advance together.
+    """
+    pooled = len(steps) < len(matrix)
+    # A row's branches hold distinct grid points, which bounds their number.
+    branches = np.empty(LANES * steps.shape[1] * steps.shape[2] + 2, _BRANCH)
+    advanced = np.empty_like(branches)
+    on_path, own_leaf = all_points.copy(), np.empty(len(matrix), np.uint32)
+    for tree in range(len(roots)):
+        for start in range(0, len(matrix), LANES):
+            count = 0
+            for row in range(start, min(start + LANES, len(matrix))):
+                index, first = roots[tree], count
+                while nodes[index].left != index:
+                    node = nodes[index]
+                    right = goes_right(node, matrix[row, node.feature], sets, plain)
+                    leaving = on_path[node.feature] & (
+                        left_points[index] ^ (_NONE if right else _ALL)
+                    )
+                    on_path[node.feature] ^= leaving
+                    branch = branches[np.uint32(count)]
+                    branch.node, branch.row = node.left + (not right), row
+                    branch.feature, branch.points = node.feature, leaving
+                    count += leaving != _NONE
+                    index = np.uint32(node.left + right)
+                own_leaf[row] = index
+                for branch in branches[first:count]:
+                    on_path[branch.feature] |= branch.points
+            while count:
+                kept = 0
+                for position in range(count):
+                    branch = branches[position]
+                    index, row, feature, points = (
+                        branch.node,
+                        branch.row,
+                        branch.feature,
+                        branch.points,
+                    )
+                    node = nodes[index]
+                    if node.left == index:
+                        curve = steps[0 if pooled else row, slot[feature]]
+                        for column in range(value.shape[1]):
+                            change = value[index, column] - value[own_leaf[row], column]
+                            change *= weights[row] if pooled else 1.0
+                            edges = _run_edges(points)
+                            while edges:
+                                curve[trailing_zeros(edges), first_output[tree] + column] += change
+                                edges, change = edges & (edges - _ONE), -change
+                        continue
+                    right = goes_right(node, matrix[row, node.feature], sets, plain)
+                    left = (
+                        left_points[index] if node.feature == feature else np.uint64(right) - _ONE
+                    )
+                    for side in range(2):
+                        child = advanced[np.uint32(kept)]
+                        child.node, child.row, child.feature = node.left + side, row, feature
+                        child.points = points & (~left if side else left)
+                        kept += child.points != _NONE
+                branches, advanced, count = advanced, branches, kept
+
+
+@inline
+def _partition(
+    nodes: Nodes, index: int, sets: Bytes, matrix: Floats2, plain: bool, rows: Out[Indices]
+) -> int:
+    """Move the `rows` that go left to the front, and count them."""
+    node, n_left = nodes[index], 0
+    for position in range(len(rows)):
+        row = rows[position]
+        rows[position], rows[np.uint32(n_left)] = rows[np.uint32(n_left)], row
+        n_left += not goes_right(node, matrix[row, node.feature], sets, plain)
+    return n_left
+
+
+@inline
+def _add_boxes(
+    steps: Out[Floats4], row: int, output: int, points_a: np.uint64, points_b: np.uint64, add: float
+) -> None:
+    edges_a = _run_edges(points_a)
+    while edges_a:
+        edges_b, corner = _run_edges(points_b), add
+        while edges_b:
+            steps[row, trailing_zeros(edges_a), trailing_zeros(edges_b), output] += corner
+            edges_b, corner = edges_b & (edges_b - _ONE), -corner
+        edges_a, add = edges_a & (edges_a - _ONE), -add
+
+
+@kernel
+def surface_steps(
+    nodes: Nodes,
+    sets: Bytes,
+    roots: Indices,
+    value: Floats2,
+    first_output: Indices,
+    left_points: Masks,
+    all_points: Masks,
+    a: int,
+    b: int,
+    max_depth: int,
+    matrix: Floats2,
+    plain: bool,
+    weights: Floats,
+    steps: Out[Floats4],
+) -> None:
+    """The sum of the trees for each row, as features `a` and `b` move over their grids.
+
+    `steps` is (rows, points of a + 1, points of b + 1, outputs), or has one row for the weighted
+    sum, and is to be summed cumulatively over both grids. The rows go down each tree together:
+    a split on `a` or `b` divides the grid, and any other divides the rows.
+    """
+    pooled = len(steps) < len(matrix)
+    order = np.arange(len(matrix)).astype(np.uint32)
+    places, masks = np.empty((max_depth + 2, 3), np.int64), np.empty((max_depth + 2, 2), np.uint64)
+    for tree in range(len(roots)):
+        places[0, 0], places[0, 1], places[0, 2] = roots[tree], 0, len(matrix)
+        masks[0, 0], masks[0, 1], top = all_points[a], all_points[b], 1
+        while top:
+            top -= 1
+            index, start, stop = places[top, 0], places[top, 1], places[top, 2]
+            points_a, points_b, node = masks[top, 0], masks[top, 1], nodes[index]
+            if node.left == index:
+                weight = 0.0
+                for row in order[start:stop]:
+                    weight += weights[row]
+                for column in range(value.shape[1]):
+                    output, add = first_output[tree] + column, value[index, column]
+                    if pooled:
+                        _add_boxes(steps, 0, output, points_a, points_b, weight * add)
+                    else:
+                        for row in order[start:stop]:
+                            _add_boxes(steps, row, output, points_a, points_b, add)
+                continue
+            on_a, on_b = node.feature == a, node.feature == b
+            left_stop, right_start = stop, start
+            if not (on_a or on_b):
+                left_stop = start + _partition(nodes, index, sets, matrix, plain, order[start:stop])
+                right_start = left_stop
+            for side in range(2):
+                kept = ~left_points[index] if side else left_points[index]
+                first, last = (right_start, stop) if side else (start, left_stop)
+                places[top, 0], places[top, 1], places[top, 2] = node.left + side, first, last
+                masks[top, 0] = points_a & kept if on_a else points_a
+                masks[top, 1] = points_b & kept if on_b else points_b
+                top += (first < last) & (masks[top, 0] != _NONE) & (masks[top, 1] != _NONE)

@@ -1,0 +1,46 @@
+"""Leaves and their sums."""
+
+import numpy as np
+
+from forest_lens.kernels.compiler import kernel
+from forest_lens.kernels.routing import find_leaves
+from forest_lens.kernels.types import Bytes, Counts2, Floats2, Indices, Indices2, Nodes
+
+
+@kernel
+def reached_leaves(
+    nodes: Nodes, sets: Bytes, roots: Indices, matrix: Floats2, plain: bool
+) -> Indices2:
+    """The leaf that each row reaches in each tree: (trees, rows)."""
+    leaves = np.empty((len(roots), len(matrix)), np.uint32)
+    for tree in range(len(roots)):
+        find_leaves(nodes, sets, roots[tree], matrix, plain, leaves[tree])
+    return leaves
+
+
+@kernel
+def sum_leaves(
+    nodes: Nodes,
+    sets: Bytes,
+    roots: Indices,
+    value: Floats2,
+    first_output: Indices,
+    n_outputs: int,
+    matrix: Floats2,
+    plain: bool,
+    bags: Counts2,
+) -> Floats2:
+    """The sum of the reached leaves' values: (rows, outputs).
+
+    `bags` is (trees, rows), and a tree skips the rows in its bag; or it is empty.
+    """
+    total = np.zeros((len(matrix), n_outputs))
+    leaves = np.empty(len(matrix), np.uint32)
+    for tree in range(len(roots)):
+        find_leaves(nodes, sets, roots[tree], matrix, plain, leaves)
+        for column in range(value.shape[1]):
+            output = np.uint32(first_output[tree] + column)
+            for row in range(len(matrix)):
+                counted = len(bags) == 0 or bags[tree, row] == 0
+                total[row, output] += counted * value[leaves[row], column]
+    return total

@@ -1,0 +1,43 @@
+"""Checks of arguments and sizes, made before any work starts."""
+
+import os
+from collections.abc import Collection
+from numbers import Integral, Real
+
+#: The environment variable that sets the size, in GB, above which one array is refused.
+MEMORY_VARIABLE = "FOREST_LENS_MAX_GB"
+DEFAULT_GB = 4.0
+
+
+def require_memory(n_bytes: float, what: str, remedy: str) -> None:
+    """Refuse to build `what` if it is larger than the limit."""
+    limit = float(os.environ.get(MEMORY_VARIABLE, DEFAULT_GB))
+    if n_bytes > limit * 1e9:
+        raise ValueError(
+            f"{what} would take {n_bytes / 1e9:,.1f} GB, and the limit is {limit:g} GB. {remedy}, "
+            f"or raise the limit with the {MEMORY_VARIABLE} environment variable."
+        )
+
+
+def require_count(name: str, value: object, least: int = 1, most: int | None = None) -> int:
+    """`value` as a whole number within the bounds."""
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        count = int(value)
+        if count >= least and (most is None or count <= most):
+            return count
+    bounds = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+    raise ValueError(f"`{name}` must be a whole number {bounds}, not {value!r}.")
+
+
+def require_fraction(name: str, value: object) -> float:
+    """`value` as a number strictly between 0 and 1."""
+    if isinstance(value, Real) and 0 < float(value) < 1:
+        return float(value)
+    raise ValueError(f"`{name}` must be between 0 and 1, such as 0.9, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> str:
+    """`value` as one of the named options."""
+    if isinstance(value, str) and value in choices:
+        return value
+    raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")

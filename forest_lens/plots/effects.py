@@ -1,0 +1,127 @@
+"""Curves and surfaces of a feature's effect."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from numpy.typing import NDArray
+
+from forest_lens.plots import style
+from forest_lens.plots.feature_axis import FeatureAxis, of_feature
+
+_MOST_CURVES = 100
+_MARKERS = "osD^vPX<>*"
+
+
+def dependence(
+    table: pd.DataFrame,
+    distribution: pd.DataFrame,
+    features: Sequence[Hashable],
+    curves: Mapping[Hashable, NDArray[np.float64]],
+    scale: str,
+    centred: bool,
+    ax: Axes | None,
+) -> Any:
+    """Partial dependence, over each row's own `curves` (rows, points) if there are any."""
+    outputs = table["output"].unique()
+    what = "probability" if len(outputs) > 1 else style.quantity(outputs[0], scale)
+    if centred:
+        first = table.groupby(["feature", "output"], sort=False)["prediction"].transform("first")
+        table = table.assign(prediction=table["prediction"] - first)
+        curves = {name: own - own[:, :1] for name, own in curves.items()}
+    label = f"{'Change in' if centred else 'Mean'} predicted {what}"
+    return effect_panels(table, "prediction", distribution, features, label, ax, curves)
+
+
+def effect_panels(
+    table: pd.DataFrame,
+    column: str,
+    distribution: pd.DataFrame,
+    features: Sequence[Hashable],
+    label: str,
+    ax: Axes | None,
+    curves: Mapping[Hashable, NDArray[np.float64]] | None = None,
+) -> Any:
+    """A panel for each feature and a line for each output, from `feature, value, level, output`."""
+    axes = style.panels(len(features), ax, sharey=True)
+    several = table["output"].nunique() > 1
+    for panel, name in zip(axes, features, strict=True):
+        own = of_feature(table, name)
+        axis = FeatureAxis(name, of_feature(distribution, name), own)
+        for series, (output, line) in enumerate(own.groupby("output", sort=False)):
+            if curves:
+                _individual_curves(panel, axis, line, curves[name])
+            entry = style.text(output) if several else "Mean" if curves else None
+            draw_effect(panel, axis, line, column, series, entry)
+        axis.draw_beneath(panel)
+    style.shared_label(axes, label)
+    style.legend(axes)
+    return style.unwrap(axes)
+
+
+def draw_effect(
+    ax: Axes, axis: FeatureAxis, line: pd.DataFrame, column: str, series: int, label: str | None
+) -> None:
+    """One series: a line through the numbers, and a marker for each level."""
+    x, y = axis.place(line), line[column].to_numpy()
+    is_level, colour = line["level"].notna().to_numpy(), style.colour(series)
+    order = np.flatnonzero(~is_level)[np.argsort(x[~is_level])]
+    marker = _MARKERS[series % len(_MARKERS)]
+    if len(order):
+        few = {"marker": marker, "markersize": 4} if len(order) <= 12 else {}
+        ax.plot(x[order], y[order], color=colour, linewidth=2, label=label, **few)
+    if is_level.any():
+        size = 6 if is_level.sum() <= 20 else 3
+        entry = None if len(order) else label
+        ax.plot(x[is_level], y[is_level], marker, color=colour, markersize=size, label=entry)
+
+
+def _individual_curves(
+    ax: Axes, axis: FeatureAxis, line: pd.DataFrame, curves: NDArray[np.float64]
+) -> None:
+    shown = curves[np.unique(np.linspace(0, len(curves) - 1, _MOST_CURVES).astype(int))]
+    x = axis.place(line)
+    apart = line["level"].notna().to_numpy() & axis.numeric
+    order = np.flatnonzero(~apart)[np.argsort(x[~apart])]
+    label = f"{len(shown)} of {len(curves):,} rows" if len(shown) < len(curves) else "Each row"
+    lines = [np.column_stack([x[order], curve[order]]) for curve in shown]
+    ax.add_collection(LineCollection(lines, color=style.GREY, lw=0.5, alpha=0.35, label=label))
+    for slot in np.flatnonzero(apart):
+        ax.plot(np.full(len(shown), x[slot]), shown[:, slot], "_", color=style.GREY, alpha=0.35)
+
+
+def surface(
+    table: pd.DataFrame,
+    features: tuple[Hashable, Hashable],
+    distribution: pd.DataFrame,
+    scale: str,
+    ax: Axes | None,
+) -> Axes:
+    """A heat map of `prediction` over `value_a, level_a` and `value_b, level_b`."""
+    ax = style.one_panel(ax, 6.5, 5.0)
+    cells, edges = [], []
+    for name, side, which in zip(features, "ab", "xy", strict=True):
+        points = pd.DataFrame({key: table[f"{key}_{side}"] for key in ("value", "level")})
+        axis = FeatureAxis(name, of_feature(distribution, name), points)
+        centres, cell = np.unique(axis.place(points), return_inverse=True)
+        cells.append(cell)
+        edges.append(_cell_edges(axis, centres))
+        axis.label(ax, which)
+    # Every cell has both its own edges, so that a slot can stand apart from the numbers.
+    heights = np.full((len(edges[1]) - 1, len(edges[0]) - 1), np.nan)
+    heights[2 * cells[1], 2 * cells[0]] = table["prediction"]
+    mesh = ax.pcolormesh(edges[0], edges[1], heights, cmap=style.SEQUENTIAL)
+    what = style.quantity(table["output"].iloc[0], scale)
+    ax.figure.colorbar(mesh, ax=ax, label=f"Mean predicted {what}")
+    return ax
+
+
+def _cell_edges(axis: FeatureAxis, centres: NDArray[np.float64]) -> NDArray[np.float64]:
+    numbers = centres[centres <= 1.0] if axis.numeric else centres[:0]
+    middles = (numbers[1:] + numbers[:-1]) / 2
+    bounds = np.r_[numbers[:1] - 0.02, middles.repeat(2), numbers[-1:] + 0.02]
+    half = 0.05 if axis.numeric else 0.48
+    return np.r_[bounds, (centres[len(numbers) :, None] + [-half, half]).ravel()]

@@ -1,0 +1,1 @@
+"""Finished results to one offline HTML file."""

@@ -1,0 +1,120 @@
+"""What every analysis returns."""
+
+import html
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, dataclass_transform
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forest_lens.limits import require_count
+from forest_lens.losses import SOFTMAX
+from forest_lens.schema import FeatureKeys, listed
+
+#: Which rows, how many, what scale, what weights and what seed a result rests on.
+About = dict[str, Any]
+
+#: matplotlib's `Axes`, or an array of them. Only `plots/` imports matplotlib.
+Drawn = Any
+
+_ROWS_SHOWN = 20
+_CLASS_SCALES = ("probability", SOFTMAX.name)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, eq_default=False)
+class Result:
+    """A finished analysis: frozen, picklable, and free of any reference to the model.
+
+    Subclasses are dataclasses. They declare `about` as a field, and `table` as a field or, where
+    it is large and seldom read, as a cached property.
+
+    Attributes:
+        table: The numbers, in long form.
+        about: Which rows, how many, what scale, what weights and what seed.
+        title: The heading in displays and reports.
+        guide: A sentence or two on how to read the plot.
+    """
+
+    table: pd.DataFrame
+    about: About
+    title: ClassVar[str]
+    guide: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, repr=False, kw_only=True)(cls)
+
+    def plot(self) -> Drawn:
+        """Draw the result and return the axes. It computes nothing and shows nothing."""
+        raise NotImplementedError
+
+    def summary(self) -> pd.DataFrame:
+        """The few rows that displays and reports show. All of them are in `table`."""
+        return self.table
+
+    def __repr__(self) -> str:
+        table = self.summary().to_string(max_rows=_ROWS_SHOWN, index=False, float_format=number)
+        return f"{self.title}\n{describe(self.about)}\n\n{table}"
+
+    def _repr_html_(self) -> str:
+        table = self.summary().to_html(max_rows=_ROWS_SHOWN, index=False, float_format=number)
+        about = html.escape(describe(self.about))
+        return f"<p><b>{html.escape(self.title)}</b><br><small>{about}</small></p>{table}"
+
+
+def describe(about: About) -> str:
+    """`.about` on one line."""
+    return "; ".join(
+        f"{key.replace('_', ' ')}: {number(value) if isinstance(value, float) else value}"
+        for key, value in about.items()
+    )
+
+
+def number(value: float, digits: int = 4) -> str:
+    """A number for reading: a few significant digits, and no exponent at everyday sizes."""
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
+
+
+def long_table(axes: Iterable[tuple[str, Any]], **values: NDArray[Any]) -> pd.DataFrame:
+    """Arrays of one shape as a long table, given the name and the labels of each axis."""
+    labels = {
+        name: index.to_flat_index() if isinstance(index, pd.Index) else pd.Index(index)
+        for name, index in axes
+    }
+    shape = tuple(len(index) for index in labels.values())
+    positions = np.indices(shape, sparse=True)
+    columns = {
+        name: index.take(np.broadcast_to(position, shape).ravel())
+        for (name, index), position in zip(labels.items(), positions, strict=True)
+    }
+    return pd.DataFrame(columns | {name: array.ravel() for name, array in values.items()})
+
+
+def choose_output(
+    outputs: pd.Index, wanted: Hashable, about: About, prediction: NDArray[Any] | None = None
+) -> int:
+    """The position of the output that a one-output view shows.
+
+    The default is the second of two classes, the likeliest class of `prediction`, or the first.
+    """
+    if wanted is not None:
+        if wanted not in outputs:
+            raise ValueError(f"There is no output {wanted!r}. Choose from {outputs.tolist()}.")
+        return int(outputs.get_loc(wanted))
+    if about["scale"] not in _CLASS_SCALES:
+        return 0
+    if len(outputs) == 2:
+        return 1
+    return 0 if prediction is None else int(prediction.argmax())
+
+
+def chosen_features(ranked: Iterable[Hashable], wanted: FeatureKeys, top: int) -> list[Hashable]:
+    """The features that a plot draws: those `wanted`, by name, or else the `top` of `ranked`."""
+    names = list(dict.fromkeys(ranked))
+    if wanted is None:
+        return names[: require_count("top", top)]
+    chosen = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else [*wanted]
+    if not chosen or any(name not in names for name in chosen):
+        raise ValueError(f"Choose among this result's features, {listed(names)}; not {wanted!r}.")
+    return chosen

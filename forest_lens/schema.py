@@ -1,0 +1,281 @@
+"""The columns that a model reads, and the path from a user's table to a checked matrix."""
+
+import difflib
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from forest_lens.kernels.types import Floats, Floats2
+from forest_lens.limits import require_memory
+
+#: How tables and plots name the missing value, and the levels that the model never saw.
+MISSING = "(missing)"
+UNSEEN = "(unseen)"
+
+_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+#: One feature by name or position, or several.
+FeatureKeys = Hashable | Iterable[Hashable]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One of the user's columns.
+
+    In the matrix, a level is its position in `levels`, any other label is `len(levels)`, and a
+    missing value is NaN.
+    """
+
+    name: Hashable
+    levels: tuple[Hashable, ...] | None = None
+    allows_missing: bool = True
+    allows_unseen: bool = True
+
+    @property
+    def n_codes(self) -> int:
+        """The number of bits in a level set: every level, then the unseen ones. 0 if numeric."""
+        return 0 if self.levels is None else len(self.levels) + 1
+
+    def encode(self, column: pd.Series) -> Floats:
+        if self.levels is None:
+            return as_numbers(column, f"Column {self.name!r}")
+        positions, labels = pd.factorize(column)
+        codes = [self._codes.get(label, len(self.levels)) for label in labels.tolist()]
+        unseen = [x for x, code in zip(labels, codes, strict=True) if code == len(self.levels)]
+        # Text where the model saw none, or the reverse, is a wrong type and not a new level.
+        kinds = {isinstance(level, str) for level in self.levels} or {True, False}
+        refused = [x for x in unseen if not self.allows_unseen or isinstance(x, str) not in kinds]
+        if refused:
+            raise ValueError(
+                f"Column {self.name!r} holds {listed(refused)}, which the model cannot read: its "
+                f"levels are {listed(self.levels)}. Recode the column or drop those rows."
+            )
+        encoded: Floats = np.array([*codes, np.nan])[positions]
+        return encoded
+
+    def decode(self, values: Floats) -> NDArray[Any]:
+        """Matrix values as the user writes them: numbers, or labels with NaN for missing."""
+        if self.levels is None:
+            return values
+        labels = np.fromiter([*self.levels, UNSEEN, np.nan], object)
+        return labels[np.where(np.isnan(values), -1, values).astype(np.intp)]
+
+    @cached_property
+    def _codes(self) -> dict[Hashable, int]:
+        return {level: code for code, level in enumerate(self.levels or ())}
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The features of a model, and the values that it accepts.
+
+    Attributes:
+        named: Whether the names are real, so that frames are matched by them.
+        largest: The greatest magnitude that the model accepts.
+        prepare: Turns the user's rows into a table of these features, where they differ.
+    """
+
+    features: tuple[Feature, ...]
+    named: bool = True
+    largest: float = np.inf
+    prepare: Callable[[Any], Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @cached_property
+    def names(self) -> pd.Index:
+        return pd.Index([feature.name for feature in self.features], tupleize_cols=False)
+
+    @cached_property
+    def all_numeric(self) -> bool:
+        return all(feature.levels is None for feature in self.features)
+
+    def position(self, key: Hashable) -> int:
+        """The position of a feature that is given by name or, failing that, by position."""
+        if isinstance(key, Hashable) and not isinstance(key, bool):
+            if key in self.names:
+                return int(self.names.get_loc(key))
+            if isinstance(key, Integral) and 0 <= int(key) < len(self):
+                return int(key)
+        raise ValueError(
+            f"The model has no feature {key!r}.{_suggestion(key, self.names)} Give one of "
+            f"{listed(self.names)}, or a position from 0 to {len(self) - 1}."
+        )
+
+    def positions(self, keys: FeatureKeys) -> list[int]:
+        """The positions of one feature or of several, without repeats. `None` means all."""
+        if keys is None:
+            return list(range(len(self)))
+        if isinstance(keys, str) or not isinstance(keys, Iterable):
+            return [self.position(keys)]
+        positions = list(dict.fromkeys(self.position(key) for key in keys))
+        if not positions:
+            raise ValueError("No features were chosen. Name at least one, or pass None for all.")
+        return positions
+
+    def pair(self, a: Hashable, b: Hashable) -> tuple[int, int]:
+        """The positions of two different features."""
+        if (first := self.position(a)) == (second := self.position(b)):
+            raise ValueError(f"A pair needs two different features, but both are {a!r}.")
+        return first, second
+
+    def named_after(self, X: Any) -> Self:
+        """This schema with the column names of `X`, if the model itself kept none."""
+        if self.named or self.prepare is not None:
+            return self
+        table = as_table(X)
+        if not isinstance(table, pd.DataFrame):
+            return self
+        names = self._select(table).columns
+        features = (replace(f, name=name) for f, name in zip(self.features, names, strict=True))
+        return replace(self, features=tuple(features), named=True)
+
+    def encode(self, X: Any) -> tuple[Floats2, pd.Index]:
+        """The user's rows as a new (rows, features) matrix, and their index labels."""
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        table = self._select(as_table(X if self.prepare is None else self.prepare(X)))
+        if self.all_numeric and _is_all_numbers(table):
+            matrix = np.array(table, np.float64, order="C")
+        else:
+            frame = pd.DataFrame(table, copy=False)
+            matrix = np.empty(frame.shape)
+            for position, (_, column) in enumerate(frame.items()):
+                matrix[:, position] = self.features[position].encode(column)
+        self._check_values(matrix)
+        return matrix, pd.RangeIndex(len(matrix)) if index is None else index
+
+    def decode(self, matrix: Floats2) -> pd.DataFrame:
+        """A matrix as a frame in the user's own labels."""
+        if self.all_numeric:
+            return pd.DataFrame(matrix, columns=self.names)
+        columns = {f.name: f.decode(matrix[:, j]) for j, f in enumerate(self.features)}
+        return pd.DataFrame(columns).infer_objects()
+
+    def _select(self, table: Any) -> Any:
+        """The model's columns, in the model's order."""
+        if isinstance(table, pd.DataFrame) and self.named:
+            return select_columns(table, self.names)
+        if table.shape[1] != len(self):
+            raise ValueError(
+                f"The model reads {len(self)} columns by position, but X has {table.shape[1]}. "
+                "Pass the columns that it was fitted on, in the same order."
+            )
+        if isinstance(table, pd.DataFrame):
+            in_order = list(range(len(self)))
+            if list(table.columns) != in_order and set(table.columns) == set(in_order):
+                raise ValueError(
+                    f"The model kept no column names, and X's columns {listed(table.columns)} "
+                    "could be meant by number or by position. Pass X.sort_index(axis=1) for the "
+                    "first, or X.to_numpy() for the second."
+                )
+            return select_columns(table, table.columns)
+        return table
+
+    def _check_values(self, matrix: Floats2) -> None:
+        # NaN spreads to both extremes, so clean data passes in two sweeps.
+        if -self.largest <= matrix.min() and matrix.max() <= self.largest:
+            return
+        too_large = np.fmax(np.fmax.reduce(matrix), -np.fmin.reduce(matrix)) > self.largest
+        if too_large.any():
+            raise ValueError(
+                f"Column {listed(self.names[too_large])} holds infinite or huge values, which the "
+                f"model refuses (beyond {self.largest:.3g}). Replace them with NaN or cap them."
+            )
+        strict = [j for j, feature in enumerate(self.features) if not feature.allows_missing]
+        if refused := [j for j in strict if np.isnan(matrix[:, j]).any()]:
+            raise ValueError(
+                f"Column {listed(self.names[refused])} has missing values, which the model cannot "
+                "read. Fill them in or drop those rows."
+            )
+
+
+def default_names(n_features: int) -> list[str]:
+    """What an array's columns are called."""
+    return [f"x{position}" for position in range(n_features)]
+
+
+def as_table(X: Any) -> Any:
+    """Any supported table as a pandas frame if it has names, or else as a 2-D array."""
+    if isinstance(X, pd.DataFrame | np.ndarray):
+        table = X
+    elif sparse.issparse(X):
+        what = f"A dense copy of the {X.shape[0]:,} x {X.shape[-1]:,} sparse matrix"
+        require_memory(8.0 * X.shape[0] * X.shape[-1], what, "Pass fewer rows")
+        table = X.toarray()
+    elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
+        table = pd.DataFrame({c.name: c.to_numpy() for c in frame.iter_columns()}, copy=False)
+    elif isinstance(frame, nw.LazyFrame):
+        raise ValueError("X is a lazy frame. Collect or compute it first.")
+    else:
+        table = np.asarray(X)
+        if table.dtype.kind == "U":  # NumPy turns the numbers in a mixed list into text.
+            table = np.asarray(X, object)
+    if isinstance(table, np.ma.MaskedArray):
+        table = table.astype(np.float64).filled(np.nan)
+    if table.ndim != 2:
+        raise ValueError(
+            f"X must be a table of rows and columns, but this {type(X).__name__} has "
+            f"{table.ndim} dimension(s). For one row, pass X.iloc[[i]] or X[[i]]."
+        )
+    if 0 in table.shape:
+        raise ValueError(f"X is empty (shape {table.shape}). Pass at least one row and column.")
+    return table
+
+
+def select_columns(frame: pd.DataFrame, names: pd.Index) -> pd.DataFrame:
+    """The columns of `frame` called `names`, in that order."""
+    if not frame.columns.is_unique:
+        repeated = frame.columns[frame.columns.duplicated()]
+        if len(repeated := repeated.intersection(names)):
+            raise ValueError(f"X has more than one column named {listed(repeated)}. Rename them.")
+    if frame.columns.equals(names):
+        return frame
+    if absent := [name for name in names if name not in frame.columns]:
+        spare = [name for name in frame.columns if name not in names]
+        raise ValueError(
+            f"X lacks the column {listed(absent)}, which the model needs."
+            f"{_suggestion(absent[0], spare)} Add or rename it."
+        )
+    return frame[names]
+
+
+def as_numbers(column: pd.Series, what: str) -> Floats:
+    """A column as floats, with NaN for every kind of missing value. Text is refused."""
+    if column.dtype.kind not in "biuf":
+        present = column.dropna().astype(object)
+        if pd.api.types.infer_dtype(present) not in _NUMBER_KINDS:
+            odd = [x for x in present.unique() if not isinstance(x, int | float | np.number)]
+            if odd:
+                raise ValueError(
+                    f"{what} must be numeric, but holds {listed(odd)}. Convert it to numbers, "
+                    "for example with pd.to_numeric."
+                )
+        column = column.astype(object).where(column.notna(), np.nan)
+    numbers: Floats = column.to_numpy(np.float64, na_value=np.nan)
+    return numbers
+
+
+def listed(items: Sequence[Any], most: int = 6) -> str:
+    """The first few of `items`, for a message."""
+    shown = [repr(x.item() if isinstance(x, np.generic) else x) for x in items[:most]]
+    return ", ".join(shown) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def _is_all_numbers(table: Any) -> bool:
+    dtypes = set(table.dtypes) if isinstance(table, pd.DataFrame) else {table.dtype}
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+
+
+def _suggestion(key: object, names: Iterable[Hashable]) -> str:
+    by_lower_case = {str(name).lower(): name for name in names}
+    close = difflib.get_close_matches(str(key).lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
