@@ -1,14 +1,16 @@
 """A forest with the user's rows, and the choice of rows for each kind of question."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from forest_lens.analyses.replay import InBag, replay_training
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.limits import require_choice
 from forest_lens.results import About
+
+_Value = TypeVar("_Value")
 
 
 class Study:
@@ -21,15 +23,21 @@ class Study:
         self.train = train
         self.test = test
         self.n_jobs = n_jobs
+        self._remembered: dict[Hashable, Any] = {}
 
-    @cached_property
-    def _in_bag(self) -> InBag:
-        return replay_training(self.forest, training_rows(self), self.n_jobs)
+
+def remembered(study: Study, key: Hashable, compute: Callable[[], _Value]) -> _Value:
+    """`compute()`, worked out once for each lens. Threads that race may each do it, to no harm."""
+    if key not in study._remembered:
+        study._remembered[key] = compute()
+    value: _Value = study._remembered[key]
+    return value
 
 
 def in_bag(study: Study) -> InBag:
     """How the trees weighed the training rows, after proving that these are the model's own."""
-    return study._in_bag
+    train = training_rows(study)
+    return remembered(study, "in bag", lambda: replay_training(study.forest, train, study.n_jobs))
 
 
 def about(study: Study, rows: Rows | None, scale: str, **more: Any) -> About:
