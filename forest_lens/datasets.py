@@ -6,6 +6,8 @@ from scipy.special import expit
 
 from forest_lens.limits import require_choice, require_count
 
+_REGIONS = {"city": 1.5, "suburb": 1.15, "town": 1.0, "country": 0.75}
+
 
 def additive(
     n_rows: int = 500, *, response: str = "continuous", random_state: int | None = 0
@@ -60,3 +62,66 @@ def with_outlier(
         X.loc[0, ["A", "B"]] = -1.5
     y[0] = 1 if response == "logistic" else 15.0
     return X, y
+
+
+def claims(
+    n_rows: int = 20_000, *, interaction: float = 2.5, random_state: int | None = 0
+) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
+    """Motor policies with Poisson claim counts, at the yearly rates that `claim_rates` gives.
+
+    The fields are `age`, `bonus` (years without a claim, which goes with age), `power`, `region`
+    and `fuel`, and two that have no effect, `vehicle_age` and `colour`.
+
+    Args:
+        n_rows: How many policies to draw.
+        interaction: The extra factor for young drivers of powerful cars; 1 for none.
+        random_state: The seed.
+
+    Returns:
+        The fields, the number of claims, and the exposure in years.
+
+    Examples:
+        >>> policies, counts, exposure = fl.datasets.claims(1000)
+        >>> policies.shape
+        (1000, 7)
+    """
+    rng = np.random.default_rng(random_state)
+    age = np.round(18 + 67 * rng.beta(1.5, 2.5, require_count("n_rows", n_rows))).astype(int)
+    X = pd.DataFrame(
+        {
+            "age": age,
+            "bonus": rng.binomial(np.minimum(age - 18, 9), rng.beta(2, 1, n_rows)),
+            "power": 5 * np.round(rng.lognormal(np.log(16), 0.35, n_rows)).astype(int),
+            "region": rng.choice(list(_REGIONS), n_rows, p=[0.2, 0.3, 0.35, 0.15]),
+            "fuel": rng.choice(["diesel", "petrol"], n_rows, p=[0.4, 0.6]),
+            "vehicle_age": rng.poisson(rng.gamma(3, 2, n_rows)),
+            "colour": rng.choice(["black", "blue", "grey", "red", "white"], n_rows),
+        }
+    )
+    exposure = pd.Series(np.minimum(rng.uniform(0.05, 3, n_rows), 1), name="exposure")
+    counts = rng.poisson(exposure * claim_rates(X, interaction=interaction))
+    return X, pd.Series(counts, name="claims"), exposure
+
+
+def claim_rates(X: pd.DataFrame, *, interaction: float = 2.5) -> pd.Series:
+    """The true yearly claim rate of each policy from `claims`.
+
+    The log-linear part is 0.15, times 0.99 for each year of age over 45, 0.94 for each year of
+    bonus, 1.002 for each unit of power over 80, 1.2 for diesel, and 1.5, 1.15, 1 or 0.75 for the
+    city, suburb, town or country. Drivers under 35 with a power of 90 or more have `interaction`
+    times that.
+
+    Args:
+        X: The fields of the policies.
+        interaction: The extra factor; 1 gives the log-linear part alone.
+
+    Examples:
+        >>> policies, counts, exposure = fl.datasets.claims()
+        >>> round(float(counts.sum() / (exposure @ fl.datasets.claim_rates(policies))), 1)
+        1.0
+    """
+    if not 0 < interaction < np.inf:
+        raise ValueError(f"`interaction` must be a positive factor, not {interaction!r}.")
+    rate = 0.15 * 0.99 ** (X["age"] - 45) * 0.94 ** X["bonus"] * 1.002 ** (X["power"] - 80)
+    rate *= X["region"].map(_REGIONS).astype(float) * np.where(X["fuel"] == "diesel", 1.2, 1.0)
+    return (rate * np.where((X["age"] < 35) & (X["power"] >= 90), interaction, 1.0)).rename("rate")

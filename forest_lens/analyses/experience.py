@@ -1,0 +1,188 @@
+"""What happened to some rows beside what was predicted, and its sampling error in groups."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from forest_lens.analyses.study import Study, about, scoring_rows
+from forest_lens.data import Aligned, Rows, as_columns
+from forest_lens.kernels import grouping
+from forest_lens.kernels.types import Floats, Floats2, Floats3, Indices, Ints
+from forest_lens.limits import require_count
+from forest_lens.results import About, choose_output
+
+_HANDS = 1000
+_MOST_RESAMPLES = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Experience:
+    """Rows of positive weight.
+
+    Attributes:
+        observed: (rows) a rate, where there is an exposure.
+        modelled: (rows) for each model.
+        kept: Picks these rows from those that were given.
+        about: The start of a result's `.about`.
+        variance_factor: By how much a model's apparent skill varies more than it would over
+            independent rows.
+    """
+
+    observed: Floats
+    weights: Floats
+    modelled: tuple[Floats, ...]
+    kept: Any
+    about: About
+    variance_factor: float = 1.0
+
+    @cached_property
+    def is_non_negative(self) -> bool:
+        return bool(self.observed.min() >= 0)
+
+    @cached_property
+    def has_claims(self) -> bool:
+        """Whether rows are either nil or positive, and some are each."""
+        return bool(self.observed.min() == 0 < self.observed.max())
+
+    @cached_property
+    def is_binary(self) -> bool:
+        return self.has_claims and bool(((self.observed == 0) | (self.observed == 1)).all())
+
+
+def given_experience(
+    y: Any, predictions: Mapping[str, Any], weights: Any, exposure: Any, *others: Any
+) -> tuple[Experience, Aligned]:
+    """Check the user's columns. `predictions` is keyed by what errors should call each."""
+    columns = as_columns(y, "y")
+    if columns.empty:
+        raise ValueError("`y` is empty. Pass at least one row.")
+    given = (y, *predictions.values(), weights, exposure, *others)
+    index = next((each.index for each in given if isinstance(each, pd.Series | pd.DataFrame)), None)
+    aligned = Aligned(len(columns), index)
+    observed = aligned.numbers(y, "y")[:, 0]
+    modelled = [aligned.numbers(values, what)[:, 0] for what, values in predictions.items()]
+    volume, exposure, weighting = aligned.volumes(weights, exposure)
+    if exposure is not None:
+        observed /= exposure
+    name = columns.columns[0] if isinstance(columns.columns[0], str) else "y"
+    facts = {"rows": "given", "n_rows": len(volume), "weights": weighting, "scale": "response"}
+    return _weighed(observed, volume, modelled, facts | {"output": name}), aligned
+
+
+def unseen_experience(
+    study: Study, on: str | None, output: Hashable
+) -> tuple[Experience, Rows, int]:
+    """A lens's experience of one output, with the rows and the output's position."""
+    forest, rows = study.forest, scoring_rows(study, on)
+    facts = about(study, rows, forest.response_scale)
+    column = choose_output(forest.responses, output, facts)
+    facts["output"] = forest.responses.tolist()[column]
+    # Out of bag, two neighbours each help to predict the other, so every chance likeness between
+    # them counts twice.
+    variance_factor = 2.0 if len(rows.bags) else 1.0
+    modelled = [forest.predict(rows, study.n_jobs)[:, column]]
+    observed = rows.observed[:, column]
+    return _weighed(observed, rows.weights, modelled, facts, variance_factor), rows, column
+
+
+def _weighed(
+    observed: Floats,
+    weights: Floats,
+    modelled: Sequence[Floats],
+    facts: About,
+    variance_factor: float = 1.0,
+) -> Experience:
+    kept = slice(None) if weights.min() > 0 else weights > 0
+    observed, weights, *modelled = (
+        np.ascontiguousarray(column[kept]) for column in (observed, weights, *modelled)
+    )
+    return Experience(observed, weights, tuple(modelled), kept, facts, variance_factor)
+
+
+class Groups:
+    """The observed mean of each group of rows. An empty group gets NaN."""
+
+    def __init__(self, codes: Indices, n_groups: int, weights: Floats, observed: Floats) -> None:
+        sums = grouping.group_moments(codes, n_groups, weights, observed).T
+        self.n_rows, self.n_claims = sums[0].astype(np.int64), sums[1]
+        self.weight, self.amount = sums[2], sums[4]
+        self.observed = divide(self.amount, self.weight)
+        #: The number of equally weighted rows that would be as informative (Kish).
+        self.effective_rows = divide(self.weight**2, sums[3])
+        self.freedom = np.where(self.n_rows > 1, np.maximum(self.effective_rows - 1, 1), np.nan)
+        self.std_error = divide(np.sqrt(sums[5] * (1 + 1 / self.freedom)), self.weight)
+
+    @property
+    def claim_size(self) -> Floats:
+        """The mean amount of a group's rows that have any, or else of all such rows."""
+        overall = divide(self.amount.sum(), self.n_claims.sum())
+        return np.where(self.n_claims > 0, divide(self.amount, self.n_claims), overall)
+
+    def interval(self, experience: Experience, level: float) -> tuple[Floats, Floats]:
+        """Limits for each mean: Student's, or Wilson's where the target has bounds.
+
+        Wilson's stay inside the bounds, and have a width even where a group had no claim.
+        """
+        mean, student = self.observed, special.stdtrit(self.freedom, (1 + level) / 2)
+        if not experience.is_non_negative:
+            return mean - student * self.std_error, mean + student * self.std_error
+        # The variance at a mean of m is taken to be slope x m, or slope x m x (1 - m).
+        capped = float(experience.is_binary)
+        shape = mean * (1 - capped * mean)
+        unseen = divide(self.claim_size, self.weight) if experience.has_claims else 0.0
+        slope = np.where(shape > 1e-12 * mean, divide(self.std_error**2, shape), unseen)
+        reach = student**2 * slope
+        half = np.sqrt(reach * np.maximum(shape, 0) + reach**2 / 4)
+        centre, scale = mean + reach / 2, 1 + capped * reach
+        return np.maximum(centre - half, 0) / scale, (centre + half) / scale
+
+
+def groups_of_runs(cuts: Ints, weights: Floats, observed: Floats) -> Groups:
+    """The groups that are the runs of rows between `cuts`."""
+    codes = np.arange(len(cuts) - 1, dtype=np.uint32).repeat(np.diff(cuts))
+    return Groups(codes, len(cuts) - 1, weights, observed)
+
+
+def resampled_sums(
+    cuts: Ints,
+    terms: Sequence[Floats],
+    n_resamples: int,
+    variance_factor: float,
+    rng: np.random.Generator,
+) -> Floats3:
+    """(terms, resamples, runs) the Bayesian bootstrap of sums over the runs between `cuts`.
+
+    Beyond a thousand rows, they are dealt at random into a thousand hands and the hands are
+    reweighted. Hands are as independent as rows, and a resample no longer costs a pass over them.
+    """
+    require_count("n_resamples", n_resamples, least=20, most=_MOST_RESAMPLES)
+    n_rows = len(terms[0])
+    n_hands = min(n_rows, _HANDS)
+    hands = np.arange(n_rows, dtype=np.uint32)
+    if n_rows > n_hands:
+        hands = rng.integers(n_hands, size=n_rows, dtype=np.uint32)
+    draws = rng.gamma(1 / variance_factor, variance_factor, (n_resamples, n_hands))
+    return np.stack([draws @ grouping.dealt_sums(cuts, hands, n_hands, term).T for term in terms])
+
+
+def bootstrap_band(resamples: Floats2, freedom: Any, level: float) -> Floats2:
+    """(2, columns) percentiles of (resamples, columns), widened as Student's t would be.
+
+    A column without degrees of freedom, or with an undefined resample, has no band.
+    """
+    widened = special.stdtrit(freedom, (1 - level) / 2) * np.sqrt(1 + 2 / freedom)
+    tail = np.broadcast_to(special.ndtr(widened), resamples.shape[1])
+    rank = (np.nan_to_num(tail) * len(resamples)).astype(np.intp)
+    band = np.take_along_axis(np.sort(resamples, axis=0), np.stack([rank, -1 - rank]), axis=0)
+    return np.where(np.isnan(tail) | np.isnan(resamples).any(axis=0), np.nan, band)
+
+
+def divide(top: Any, bottom: Any) -> Any:
+    """A ratio that is infinite or NaN, without a warning, where `bottom` is zero."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return np.divide(top, bottom)

@@ -1,0 +1,109 @@
+"""Bands of equal volume, and the score from 1 to 999 that is made of them."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forest_lens.kernels.types import Floats, Ints
+from forest_lens.limits import require_count
+from forest_lens.schema import Feature, Schema, as_numbers
+
+MOST_BANDS = 1000
+TOP_SCORE = 999
+
+# Rounding in a running total must not decide the band of a row that lies on a boundary.
+_ROUNDING = 1e-10
+
+
+def sort_rows(values: Floats) -> tuple[Ints, Floats]:
+    """The stable order of values without NaN, and the values in that order.
+
+    NumPy sorts numbers several times faster than it finds their order, so each row's position
+    rides in the last bits of its value. A second, quick sort mends the few values that differ in
+    those bits alone.
+    """
+    position_bits = (1 << len(values).bit_length()) - 1
+    order = (values + 0.0).view(np.int64)
+    if order.min(initial=0) < 0:
+        order ^= (order >> 63) & np.iinfo(np.int64).max
+    order &= ~position_bits
+    order |= np.arange(len(values))
+    order.sort()
+    order &= position_bits
+    ordered = values.take(order)
+    mended = np.argsort(ordered, kind="stable")
+    moved = np.flatnonzero(mended != np.arange(len(values)))
+    order[moved], ordered[moved] = order[mended[moved]], ordered[mended[moved]]
+    return order, ordered
+
+
+def volume_cuts(ordered: Floats, running: Floats, n_bands: int) -> Ints:
+    """(bands + 1) the row at which each band starts, and the end. A band may be empty.
+
+    `ordered` holds sorted values, and `running` the running total of their weights. Tied values
+    stay together, in the band that the middle of their volume falls in.
+    """
+    targets = running[-1] * (np.arange(1, n_bands) / n_bands - _ROUNDING)
+    straddling = ordered[running.searchsorted(targets)]
+    first, end = ordered.searchsorted(straddling), ordered.searchsorted(straddling, "right")
+    middle = (np.where(first > 0, running[first - 1], 0.0) + running[end - 1]) / 2
+    cuts: Ints = np.r_[0, np.where(middle >= targets, first, end), len(ordered)]
+    return cuts
+
+
+def band_edges(values: Floats, weights: Floats, bins: Any) -> Floats:
+    """The value at which each band but the first starts. Weights are positive.
+
+    `bins` is those values, or a number of bands. With no more distinct values than that, each is
+    a band of its own.
+    """
+    if np.ndim(bins) > 0:
+        edges = np.unique(as_numbers(pd.Series(list(bins), dtype=object), "`bins`"))
+        require_count("len(bins)", len(edges), most=MOST_BANDS)
+        if np.isnan(edges).any():
+            raise ValueError("`bins` holds NaN. Missing values get a level of their own unasked.")
+        return edges
+    n_bands = require_count("bins", bins, most=MOST_BANDS)
+    if (missing := np.isnan(values)).any():
+        values, weights = values[~missing], weights[~missing]
+    order, ordered = sort_rows(values)
+    rises = ordered[1:] > ordered[:-1]
+    if np.count_nonzero(rises) < n_bands:
+        return np.compress(rises, ordered[1:])
+    return ordered[np.unique(volume_cuts(ordered, weights.take(order).cumsum(), n_bands))[1:-1]]
+
+
+def bins_by_field(bins: Any, schema: Schema, default: int) -> list[Any]:
+    """`bins` for each feature, given once for all or as a dictionary for some."""
+    if not isinstance(bins, Mapping):
+        return [bins] * len(schema)
+    given = {schema.position(key): entry for key, entry in bins.items()}
+    return [given.get(position, default) for position in range(len(schema))]
+
+
+def score_edges(predictions: Floats, weights: Floats) -> Floats:
+    """The prediction at which each score from 2 to 999 starts, so that all hold equal volume."""
+    order, ordered = sort_rows(predictions[weights > 0])
+    cuts = volume_cuts(ordered, weights[weights > 0].take(order).cumsum(), TOP_SCORE)
+    return np.append(ordered, np.nextafter(ordered[-1], np.inf))[cuts[1:-1]]
+
+
+def to_score(predictions: Floats, edges: Floats) -> Ints:
+    """Predictions as scores from 1 to 999."""
+    return 1 + edges.searchsorted(predictions, "right")
+
+
+def feature_of(name: Hashable, column: pd.Series) -> Feature:
+    """A column as numbers, or as levels if it holds categories or text."""
+    is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    if column.dtype.kind in "biufcmM" and not is_category:
+        return Feature(name)
+    labels = column.dropna().drop_duplicates()
+    if is_category and column.cat.ordered:
+        return Feature(name, tuple(labels.sort_values().tolist()))
+    labels = labels.tolist()
+    if not is_category and not any(isinstance(label, str) for label in labels):
+        return Feature(name)
+    return Feature(name, tuple(sorted(labels, key=lambda label: (isinstance(label, str), label))))
