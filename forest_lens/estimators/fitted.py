@@ -1,0 +1,81 @@
+"""What every estimator that holds a `Forest` can do: predict, rank its features, and pickle."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
+
+from forest_lens.data import Rows
+from forest_lens.estimators import storage
+from forest_lens.forest import Forest
+from forest_lens.kernels.types import Floats, Floats2, Ints2
+from forest_lens.parallel import join_blocks
+from forest_lens.schema import as_table
+
+
+class HoldsForest(BaseEstimator):  # type: ignore[misc]
+    """An estimator whose fitted state is `forest_`."""
+
+    forest_: Forest
+    n_jobs: int | None
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each feature's share of the in-bag gain. `Lens.impurity_importance` has a fairer one."""
+        check_is_fitted(self)
+        trees = self.forest_.trees
+        gain = np.bincount(trees.nodes["feature"], trees.gain, len(self.forest_.schema))
+        shares: Floats = gain / (gain.sum() or 1.0)
+        return shares
+
+    def apply(self, X: Any) -> Ints2:
+        """(rows, trees) the number, within its tree, of the leaf that each row reaches."""
+        rows = self._read(X)
+        parts = self.forest_.map_rows(_leaf_numbers, rows, n_jobs=self.n_jobs, label="Routing")
+        return join_blocks(parts, len(rows))
+
+    def _read(self, X: Any) -> Rows:
+        check_is_fitted(self)
+        schema = self.forest_.schema
+        if schema.prepare is None and not isinstance(X, pd.DataFrame):
+            X = checked_table(X)
+            if not isinstance(X, pd.DataFrame) and X.shape[1] != len(schema):
+                raise ValueError(
+                    f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{len(schema)} features as input. Pass the columns that it was fitted on."
+                )
+        return self.forest_.read(X)
+
+    def _response(self, X: Any) -> Floats2:
+        rows = self._read(X)
+        return self.forest_.predict(rows, self.n_jobs)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "forest_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return storage.store(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A parameter that is newer than the pickle takes its default.
+        vars(self).update(vars(type(self)()), **storage.restore(state))
+
+
+def checked_table(X: Any) -> Any:
+    """`as_table`, with scikit-learn's own errors for arrays that are flat, empty or complex."""
+    if isinstance(X, np.ndarray) and not isinstance(X, np.ma.MaskedArray):
+        check_array(X := np.asarray(X), dtype=None, ensure_all_finite=False)
+    return as_table(X.tocsr() if sparse.issparse(X) else X)
+
+
+def _leaf_numbers(forest: Forest, rows: Rows) -> Ints2:
+    return forest.trees.number_of(forest.leaves(rows)).T
