@@ -12,7 +12,7 @@ from forest_lens.data import Rows, Target, read_rows
 from forest_lens.kernels import layout, predict
 from forest_lens.kernels.types import Counts2, Floats, Floats2, Floats3, Indices, Indices2
 from forest_lens.losses import IDENTITY, Columns, Link, Loss
-from forest_lens.parallel import join_blocks, map_blocks, spans
+from forest_lens.parallel import join_blocks, map_blocks, n_workers, spans
 from forest_lens.schema import Schema
 from forest_lens.trees import Trees
 
@@ -68,7 +68,7 @@ class Forest:
 
     def __post_init__(self) -> None:
         trees = self.trees
-        per_tree = [self.tree_weights, self.first_output, self.rounds]
+        per_tree: list[Any] = [self.tree_weights, self.first_output, self.rounds]
         per_tree += [] if self.bags is None else [self.bags]
         for array in (self.base, *per_tree):
             array.setflags(write=False)
@@ -145,12 +145,16 @@ class Forest:
         label: str,
         passes: float = 1.0,
         bytes_each: float = 0.0,
+        row_wise: bool = False,
     ) -> Iterator[_Part]:
         """Yield `function(forest, *shared, block)` for blocks of `rows`, in order.
 
         `passes` is the work for a row, in predictions; `bytes_each` is its scratch memory.
+        `row_wise` promises that no result is summed over rows, which allows one large block for
+        each thread: every block has to pull all the trees through the processor's cache.
         """
-        blocks = spans(len(rows), passes * self.trees.steps, bytes_each)
+        pieces = [n_workers(n_jobs)] if row_wise and len(rows) > 1 else []
+        blocks = spans(len(rows), passes * self.trees.steps, bytes_each, *pieces)
         return map_blocks(
             function, (self, *shared), blocks, cut=rows.__getitem__, n_jobs=n_jobs, label=label
         )
@@ -161,7 +165,7 @@ class Forest:
 
     def predict_raw(self, rows: Rows, n_jobs: int | None) -> Floats2:
         """(rows, raw outputs), in blocks."""
-        blocks = self.map_rows(Forest.raw, rows, n_jobs=n_jobs, label="Predicting")
+        blocks = self.map_rows(Forest.raw, rows, n_jobs=n_jobs, label="Predicting", row_wise=True)
         return join_blocks(blocks, len(rows))
 
     def raw(self, rows: Rows) -> Floats2:

@@ -17,6 +17,7 @@ from forest_lens.analyses import (
     neighbours,
     observed_vs_modelled,
     performance,
+    permutation,
     prediction,
     prediction_sets,
     proximities,
@@ -75,6 +76,8 @@ class Lens(Study):
 
     # Each analysis takes the study first, so its signature and docstring are written once.
     predict = prediction.predict
+
+    permutation_importance = permutation.permutation_importance
 
     partial_dependence = dependence.partial_dependence
     pair_dependence = dependence.pair_dependence

@@ -23,20 +23,27 @@ _BLOCKS = 8
 _SECONDS_BEFORE_BAR = 2.0
 
 
-def spans(n_items: int, steps_each: float, bytes_each: float = 0.0) -> list[slice]:
+def spans(
+    n_items: int, steps_each: float, bytes_each: float = 0.0, pieces: int = _BLOCKS
+) -> list[slice]:
     """Cut `n_items` into even blocks, given the work and the scratch memory for one item.
 
-    The cuts never depend on the number of threads, so neither do sums over blocks.
+    A job of middling size is cut into `pieces`. That may follow the number of threads only if
+    nothing is summed over the blocks, because rounding would then follow it too.
     """
     steps = n_items * steps_each
     n_blocks = max(
-        min(_BLOCKS, int(steps / _LEAST_STEPS)),
+        min(pieces, int(steps / _LEAST_STEPS)),
         math.ceil(steps / _MOST_STEPS),
         math.ceil(n_items * bytes_each / _MOST_BYTES),
         1,
     )
     size = max(math.ceil(n_items / n_blocks), 1)
     return [slice(start, min(start + size, n_items)) for start in range(0, n_items, size)]
+
+
+def n_workers(n_jobs: int | None) -> int:
+    return int(joblib.effective_n_jobs(n_jobs))
 
 
 def map_blocks(
@@ -59,7 +66,7 @@ def map_blocks(
         return
     calls = ((*shared, cut(block)) for block in blocks)
     if isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend):
-        parts = _on_threads(function, calls, joblib.effective_n_jobs(n_jobs))
+        parts = _on_threads(function, calls, n_workers(n_jobs))
     else:
         run = joblib.Parallel(n_jobs, return_as="generator", batch_size=1)
         parts = run(joblib.delayed(function)(*call) for call in calls)

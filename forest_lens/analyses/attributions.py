@@ -44,7 +44,7 @@ class Attributions(Result):
     )
 
     @cached_property
-    def table(self) -> pd.DataFrame:  # type: ignore[override]
+    def table(self) -> pd.DataFrame:
         axes = {"row": self._rows.index, "feature": self._schema.names, "output": self.outputs}
         return long_table(axes.items(), contribution=self.values)
 

@@ -39,6 +39,7 @@ def contributions(study: Study, X: Any) -> Attributions:
         label="Contributions",
         passes=1 + forest.trees.value.shape[1],
         bytes_each=8.0 * len(forest.schema) * forest.n_outputs,
+        row_wise=True,
     )
     values = join_blocks(blocks, len(rows))
     return attributions(study, rows, values, at_roots(forest, rows), method="path contributions")

@@ -47,7 +47,7 @@ class InBag:
         wanted = trees.cover[root] * trees.value[root] / forest.tree_weights[tree]
         drawn = weights @ train.observed
         factors = np.divide(wanted, drawn, out=np.zeros_like(drawn), where=drawn > 0)
-        return weights * (train.observed @ factors)
+        return np.asarray(weights * (train.observed @ factors))
 
 
 def replay_training(forest: Forest, train: Rows, n_jobs: int | None) -> InBag:

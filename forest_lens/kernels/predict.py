@@ -38,9 +38,13 @@ def sum_leaves(
     leaves = np.empty(len(matrix), np.uint32)
     for tree in range(len(roots)):
         find_leaves(nodes, sets, roots[tree], matrix, plain, leaves)
-        for column in range(value.shape[1]):
-            output = np.uint32(first_output[tree] + column)
+        first, width = first_output[tree], value.shape[1]
+        if width == 1 and len(bags) == 0:  # The commonest case, without its inner loop.
             for row in range(len(matrix)):
-                counted = len(bags) == 0 or bags[tree, row] == 0
-                total[row, output] += counted * value[leaves[row], column]
+                total[row, first] += value[leaves[row], 0]
+            continue
+        for row in range(len(matrix)):
+            counted = len(bags) == 0 or bags[tree, row] == 0
+            for column in range(width):
+                total[row, np.uint32(first + column)] += counted * value[leaves[row], column]
     return total

@@ -35,16 +35,19 @@ def child_for(node: Any, x: float, sets: Bytes, plain: bool) -> Any:
 
 
 @inline
-def _advance(nodes: Nodes, sets: Bytes, matrix: Floats2, plain: bool, at: Out[Indices]) -> None:
-    """Move each of the first `len(at)` rows of `matrix` down from node `at[row]` to a leaf."""
-    moved = True
-    while moved:
-        moved = False
-        for row in range(len(at)):
+def _advance(
+    nodes: Nodes, sets: Bytes, matrix: Floats2, plain: bool, n_rows: int, at: Out[Indices]
+) -> None:
+    """Move each of the first `n_rows` rows of `matrix` down from node `at[row]` to a leaf."""
+    # Children come after their parents, so the sum of the positions grows until all are leaves.
+    before, after = np.uint64(1), np.uint64(0)
+    while after != before:
+        before, after = after, np.uint64(0)
+        for row in range(n_rows):
             node = nodes[at[row]]
             child = child_for(node, matrix[row, node.feature], sets, plain)
-            moved |= child != at[row]
             at[row] = child
+            after += child
 
 
 @helper
@@ -54,7 +57,8 @@ def find_leaves(
     """Fill `leaves` (rows) with the leaf that each row of `matrix` reaches from `root`."""
     leaves[:] = root
     for start in range(0, len(matrix), LANES):
-        if plain:
-            _advance(nodes, sets, matrix[start:], True, leaves[start : start + LANES])
+        rows, at = matrix[start:], leaves[start:]
+        if plain and len(rows) >= LANES:  # Constants let the compiler unroll the lanes.
+            _advance(nodes, sets, rows, True, LANES, at)
         else:
-            _advance(nodes, sets, matrix[start:], False, leaves[start : start + LANES])
+            _advance(nodes, sets, rows, plain, min(len(rows), LANES), at)

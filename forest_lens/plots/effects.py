@@ -71,7 +71,7 @@ def draw_effect(
     order = np.flatnonzero(~is_level)[np.argsort(x[~is_level])]
     marker = _MARKERS[series % len(_MARKERS)]
     if len(order):
-        few = {"marker": marker, "markersize": 4} if len(order) <= 12 else {}
+        few: dict[str, Any] = {"marker": marker, "markersize": 4} if len(order) <= 12 else {}
         ax.plot(x[order], y[order], color=colour, linewidth=2, label=label, **few)
     if is_level.any():
         size = 6 if is_level.sum() <= 20 else 3
@@ -124,4 +124,4 @@ def _cell_edges(axis: FeatureAxis, centres: NDArray[np.float64]) -> NDArray[np.f
     middles = (numbers[1:] + numbers[:-1]) / 2
     bounds = np.r_[numbers[:1] - 0.02, middles.repeat(2), numbers[-1:] + 0.02]
     half = 0.05 if axis.numeric else 0.48
-    return np.r_[bounds, (centres[len(numbers) :, None] + [-half, half]).ravel()]
+    return np.concatenate([bounds, np.ravel(centres[len(numbers) :, None] + [-half, half])])

@@ -21,6 +21,8 @@ from numpy.typing import NDArray
 #: For reference lines and for data in the background.
 GREY = "#777777"
 LIGHT_GREY = "#cccccc"
+#: For a figure that flatters, such as in-bag gain, behind the honest one.
+PALE = "#a9cbe3"
 #: Colour maps for magnitudes and for signed values; both are colour-blind safe.
 SEQUENTIAL = "viridis"
 DIVERGING = "RdBu_r"
@@ -40,6 +42,11 @@ def colour(position: int) -> Any:
     chosen = cycle != mpl.rcParamsDefault["axes.prop_cycle"] and "color" in cycle.keys
     colours = cycle.by_key()["color"] if chosen else _PALETTE
     return colours[position % len(colours)]
+
+
+def ink() -> Any:
+    """The colour of text, for marks that must stand out on any background."""
+    return mpl.rcParams["text.color"]
 
 
 def text(label: object, width: int = 32) -> str:
@@ -141,8 +148,10 @@ def quantity(output: object, scale: str) -> str:
     return text(output) if scale == "response" else f"{text(output)} ({text(scale)})"
 
 
-def legend(axes: Sequence[Axes] | NDArray[Any], title: str | None = None) -> None:
-    """One legend for the labelled artists of all `axes`: under a grid, or inside one panel."""
+def legend(
+    axes: Sequence[Axes] | NDArray[Any], title: str | None = None, above: bool = False
+) -> None:
+    """One legend for the labelled artists of all `axes`: under a grid, or in or above one panel."""
     entries = {
         label: handle
         for ax in axes
@@ -150,8 +159,12 @@ def legend(axes: Sequence[Axes] | NDArray[Any], title: str | None = None) -> Non
     }
     if not entries:
         return
-    style = {"frameon": False, "fontsize": "small", "title": title, "title_fontsize": "small"}
-    if len(axes) == 1:
+    place: dict[str, Any]
+    style: dict[str, Any] = {"frameon": False, "fontsize": "small", "title": title, "title_fontsize": "small"}
+    if len(axes) == 1 and above:
+        place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": min(len(entries), 3)}
+        axes[0].legend(entries.values(), entries, borderaxespad=0.1, **place, **style)
+    elif len(axes) == 1:
         axes[0].legend(entries.values(), entries, ncols=1 + len(entries) // 7, **style)
     else:
         place = {"loc": "outside lower center", "ncols": min(len(entries), 5)}

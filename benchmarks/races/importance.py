@@ -1,0 +1,54 @@
+"""Permutation importance."""
+
+import numpy as np
+from sklearn import inspection, metrics
+from sklearn.base import is_classifier
+
+from benchmarks.timing import Peer, Race
+
+
+def races(work):
+    if work.shape == "1 row":
+        return
+    yield Race(
+        "permutation_importance",
+        lambda: work.lens.permutation_importance(),
+        lambda: [_scikit_learn(work)],
+    )
+    if work.lens.forest.bags is not None and work.shape != "1,000,000 rows":
+        yield Race(
+            "permutation_importance, per tree, out of bag",
+            lambda: work.lens.permutation_importance(per_tree=True, on="oob"),
+        )
+
+
+def _scikit_learn(work):
+    """scikit-learn's cost is one prediction for each column and repeat, so it does a share."""
+    whole = work.shape == "reference"
+    repeats, n_rows = (5 if whole else 1), min(len(work.y_new), 20_000)
+    X, y = work.X_new[:n_rows], work.y_new[:n_rows]
+    X = X.to_pandas() if work.shape == "polars" else X
+    if is_classifier(work.model):
+        scoring = metrics.make_scorer(
+            metrics.brier_score_loss, greater_is_better=False, response_method="predict_proba"
+        )
+    else:
+        scoring = "neg_mean_squared_error"
+    if work.shape == "2,000 columns":
+        return Peer("one prediction a shuffle", lambda: work.predict(X), None, share=1 / 10_000)
+
+    def agrees(ours, theirs):
+        table = ours.table.set_index("feature").loc[work.lens.forest.schema.names]
+        gap = np.abs(table["importance"] - theirs.importances_mean)
+        # The shuffles differ, so the answers agree only within their noise.
+        return bool((gap <= 10 * table["std_error"] * np.sqrt(len(work.y_new) / n_rows)).all())
+
+    return Peer(
+        "scikit-learn",
+        lambda: inspection.permutation_importance(
+            work.model, X, y, scoring=scoring, n_repeats=repeats, random_state=0
+        ),
+        agrees,
+        target=12 if whole else None,
+        share=repeats / 5 * n_rows / len(work.y_new),
+    )

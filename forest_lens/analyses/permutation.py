@@ -1,0 +1,130 @@
+"""Permutation importance: how much the loss rises when a feature's values are shuffled."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forest_lens.analyses.scoring import resolve_loss
+from forest_lens.analyses.shuffling import mean_rise, shuffle
+from forest_lens.analyses.study import Study, about, scoring_rows
+from forest_lens.limits import require_count
+from forest_lens.results import About, Drawn, Result
+from forest_lens.schema import Schema
+
+_MOST_REPEATS = 1000
+
+#: The positions of the features in each group, by the group's name.
+Groups = Mapping[Hashable, Sequence[int]]
+
+
+class PermutationImportance(Result):
+    """The rise in loss when each feature, or group of features, is shuffled.
+
+    Attributes:
+        table: `feature, importance, std_error`, most important first.
+        groups: The names of the features in each entry of `feature`.
+    """
+
+    table: pd.DataFrame
+    groups: Mapping[Hashable, Sequence[Hashable]]
+    about: About
+
+    title = "Permutation importance"
+    guide = (
+        "Each bar is how much worse the model does when that feature's values are shuffled among "
+        "the rows. The whisker is two standard errors; where it crosses zero, there is no evidence "
+        "that the feature helps."
+    )
+
+    def plot(self, *, beside: Any = None, top: int = 20, ax: Any = None) -> Drawn:
+        """Draw a bar for each of the `top` features.
+
+        Args:
+            beside: A result of `impurity_importance`, to draw in a second panel.
+            top: How many features to draw.
+            ax: The axes to draw on, without `beside`.
+        """
+        from forest_lens.plots import importance
+
+        label = f"Rise in {self.about['loss']}"
+        if beside is None:
+            return importance.permutation(self.table, label, top, ax)
+        return importance.side_by_side(self.table, label, self.groups, beside.table, top, ax)
+
+
+def permutation_importance(
+    study: Study,
+    n_repeats: int = 5,
+    groups: Any = None,
+    loss: str | Callable[..., Any] | None = None,
+    per_tree: bool = False,
+    *,
+    on: str | None = None,
+    random_state: int | None = 0,
+) -> PermutationImportance:
+    """The rise in mean loss when a feature's values are shuffled among the rows (Breiman).
+
+    The standard error shows how much the figure would vary on other rows like these, for this
+    fitted model. Correlated features hide one another, and shuffling one makes rows that
+    cannot exist.
+
+    Args:
+        n_repeats: How many shuffles to average.
+        groups: Features to shuffle together, as a dictionary from a name to its features or as a
+            list of lists. Every other feature is shuffled alone.
+        loss: By default the loss that the model was fitted to. Otherwise `"squared_error"`,
+            `"absolute_error"`, `"poisson"`, `"gamma"`, `"brier"`, `"log_loss"`, `"error_rate"`, or
+            a function of `(y, prediction)` that returns a loss for each row.
+        per_tree: Score each tree on its own and average the trees, as Breiman did.
+        on: `"test"`, `"oob"` or `"train"`; by default the test rows, or else out of bag.
+        random_state: The seed.
+
+    Examples:
+        >>> sorted(lens.permutation_importance().table["feature"][:2])
+        ['A', 'B']
+    """
+    forest = study.forest
+    require_count("n_repeats", n_repeats, most=_MOST_REPEATS)
+    if per_tree and not (forest.averaged and forest.n_rounds == len(forest.trees)):
+        raise ValueError(
+            f"The trees of this {forest.source} do not each predict the target, so they cannot be "
+            "scored one at a time. Leave `per_tree` out."
+        )
+    members = _resolve_groups(forest.schema, groups)
+    rows = scoring_rows(study, on)
+    rows = rows if rows.weights.all() else rows[rows.weights > 0]
+    scored = resolve_loss(forest, loss, rows)
+    donors = shuffle(rows.weights, n_repeats, np.random.default_rng(random_state))[:, :, None]
+    importance, std_error = mean_rise(
+        forest, rows, list(members.values()), donors, scored, per_tree, study.n_jobs
+    )
+    names = pd.Index(list(members), tupleize_cols=False)
+    table = pd.DataFrame({"feature": names, "importance": importance, "std_error": std_error})
+    details = {"loss": scored.name, "repeats": n_repeats, "seed": random_state}
+    return PermutationImportance(
+        table=table.sort_values("importance", ascending=False, kind="stable", ignore_index=True),
+        groups={name: forest.schema.names[list(group)].tolist() for name, group in members.items()},
+        about=about(study, rows, "each tree's loss" if per_tree else "the model's loss", **details),
+    )
+
+
+def _resolve_groups(schema: Schema, groups: Any) -> Groups:
+    if isinstance(groups, str):
+        raise ValueError(f"`groups` must be a dictionary or a list of lists, not {groups!r}.")
+    if isinstance(groups, Mapping):
+        members = {name: schema.positions(keys) for name, keys in groups.items()}
+    else:
+        listed = [schema.positions(keys) for keys in ([] if groups is None else groups)]
+        members = {" + ".join(map(str, schema.names[group])): group for group in listed}
+    taken = np.bincount([j for group in members.values() for j in group], minlength=len(schema))
+    if taken.max() > 1:
+        name = schema.names[taken.argmax()]
+        raise ValueError(f"{name!r} is in more than one group. Use a separate call for each.")
+    alone = {schema.features[j].name: [j] for j in np.flatnonzero(taken == 0).tolist()}
+    if clash := alone.keys() & members.keys():
+        raise ValueError(
+            f"The group {clash.pop()!r} is named after a feature outside it. Rename it."
+        )
+    return members | alone
