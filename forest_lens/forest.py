@@ -1,7 +1,7 @@
 """The one model form that every analysis reads."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -29,6 +29,7 @@ class Forest:
     Attributes:
         source: The kind of model that this was read from.
         base: (raw outputs).
+        offset_replaces_base: Whether a user's offset stands in for `base`, as in XGBoost.
         loss: The loss that the model was fitted to minimise.
         averaged: Whether each round of trees estimates the target on its own, as in a random
             forest, and does not correct the rounds before it.
@@ -52,6 +53,7 @@ class Forest:
     schema: Schema
     targets: tuple[Target, ...]
     base: Floats
+    offset_replaces_base: bool = False
     link: Link = IDENTITY
     loss: Loss
     averaged: bool
@@ -130,7 +132,10 @@ class Forest:
 
     def read(self, given: Any, name: str = "given") -> Rows:
         """Check rows that the user passed as `X`, `(X, y)` or `Data`."""
-        return read_rows(given, name, self.schema, self.targets, self.n_outputs)
+        rows = read_rows(given, name, self.schema, self.targets, self.n_outputs)
+        if self.offset_replaces_base and rows.offset is not None:
+            return replace(rows, offset=rows.offset - self.base)
+        return rows
 
     def is_plain(self, rows: Rows) -> bool:
         """Whether kernels may route these rows by comparison alone."""

@@ -11,11 +11,14 @@ from forest_lens.analyses import (
     contributions,
     dependence,
     error_curve,
+    explain,
+    impurity,
     interactions,
     intervals,
     lift,
     neighbours,
     observed_vs_modelled,
+    pair_map,
     performance,
     permutation,
     prediction,
@@ -23,6 +26,9 @@ from forest_lens.analyses import (
     proximities,
     shap_interactions,
     shapley,
+    split_map,
+    splits,
+    spread,
     stability,
 )
 from forest_lens.analyses.study import Study
@@ -77,6 +83,12 @@ class Lens(Study):
     # Each analysis takes the study first, so its signature and docstring are written once.
     predict = prediction.predict
 
+    splits = splits.splits
+    split_map = split_map.split_map
+    pair_grid = pair_map.pair_grid
+    pair_map = pair_map.pair_map
+
+    impurity_importance = impurity.impurity_importance
     permutation_importance = permutation.permutation_importance
 
     partial_dependence = dependence.partial_dependence
@@ -85,9 +97,11 @@ class Lens(Study):
     interactions = interactions.interactions
 
     contributions = contributions.contributions
+    explain = explain.explain
     shap_values = shapley.shap_values
     shap_interactions = shap_interactions.shap_interactions
 
+    spread = spread.spread
     confidence_intervals = confidence.confidence_intervals
     prediction_intervals = intervals.prediction_intervals
     prediction_sets = prediction_sets.prediction_sets

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from forest_lens.analyses.tree_passes import map_trees, nodes_of, sum_at_nodes
 from forest_lens.data import NO_BAGS, Rows
 from forest_lens.forest import Forest
-from forest_lens.kernels import predict, replay
+from forest_lens.kernels import predict
+from forest_lens.kernels.node_rows import IN_BAG
 from forest_lens.kernels.types import Counts2, Floats, Floats2, Indices
 from forest_lens.losses import IDENTITY
-from forest_lens.parallel import map_blocks, spans
 
 _TREES_WEIGHED = 3
 _REMEDY = (
@@ -60,10 +61,8 @@ def replay_training(forest: Forest, train: Rows, n_jobs: int | None) -> InBag:
         )
     if forest.trees.size is None:
         return InBag(counts, train.weights)
-    blocks = spans(len(forest.trees), len(train) * forest.trees.steps / len(forest.trees))
-    parts = map_blocks(
-        _misplaced, (forest, train, counts), blocks, n_jobs=n_jobs, label="Replaying the bags"
-    )
+    counted = np.column_stack([np.ones(len(train)), train.weights > 0])
+    parts = map_trees(_misplaced, forest, train, counts, counted, n_jobs=n_jobs, label="Replaying")
     # Rows of zero weight are counted by some libraries and dropped by others.
     misplaced = np.sum(list(parts), axis=0).min() / forest.trees.size[forest.trees.roots].sum()
     if misplaced > (0.0 if train.complete else forest.size_tolerance):
@@ -76,13 +75,16 @@ def replay_training(forest: Forest, train: Rows, n_jobs: int | None) -> InBag:
     return _find_weights(forest, train, counts)
 
 
-def _misplaced(forest: Forest, train: Rows, counts: Counts2, block: slice) -> Floats:
-    trees = forest.trees
+def _misplaced(
+    forest: Forest, train: Rows, counts: Counts2, counted: Floats2, run: slice
+) -> Floats:
+    """For each way of counting rows, how far a run of trees' leaves are from their stored size."""
+    trees, span = forest.trees, nodes_of(forest, run)
     assert trees.size is not None
-    return replay.count_misplaced(
-        trees.nodes, trees.sets, trees.starts[block.start : block.stop + 1], trees.size,
-        train.matrix, forest.is_plain(train), counts[block], train.weights,
-    )  # fmt: skip
+    arrived = sum_at_nodes(forest, train, counts, IN_BAG, counted, run)
+    return np.array(
+        [np.abs(way - trees.size[span]).sum(where=~trees.is_split[span]) for way in arrived.T]
+    )
 
 
 def _find_weights(forest: Forest, train: Rows, counts: Counts2) -> InBag:

@@ -96,7 +96,7 @@ class FeatureAxis:
         if self._knee is None:
             whole = len(self._data) > 0 and not (self._data["value"].dropna() % 1).any()
             long = max(abs(self.low), abs(self.high)) >= 1e5
-            locator = MaxNLocator(3 if long else 5, steps=[1, 2, 5, 10], integer=whole)
+            locator = MaxNLocator(3 if long else 6, steps=[1, 2, 5, 10], integer=whole)
             ticks = np.asarray(locator.tick_values(self.low, self.high))
         else:
             powers = np.arange(np.ceil(np.log10(self._knee)), np.log10(self.high) + 1e-9)

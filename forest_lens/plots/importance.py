@@ -10,9 +10,11 @@ from matplotlib.axes import Axes
 from forest_lens.plots import style
 
 
-def ranked_axes(names: Sequence[Hashable], total: int, ax: Axes | None) -> Axes:
+def ranked_axes(
+    names: Sequence[Hashable], total: int, ax: Axes | None, line_height: float = 0.28
+) -> Axes:
     """Axes with a labelled line for each name, the first on top, out of `total` features."""
-    ax = style.one_panel(ax, 6.5, _height(len(names)))
+    ax = style.one_panel(ax, 6.5, _height(len(names), line_height))
     ax.set_yticks(np.arange(len(names)), [style.text(name) for name in names])
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
@@ -23,8 +25,8 @@ def ranked_axes(names: Sequence[Hashable], total: int, ax: Axes | None) -> Axes:
     return ax
 
 
-def _height(n_bars: int) -> float:
-    return 1.3 + 0.28 * n_bars
+def _height(n_lines: int, line_height: float = 0.28) -> float:
+    return 1.3 + line_height * n_lines
 
 
 def permutation(table: pd.DataFrame, label: str, top: int, ax: Axes | None) -> Axes:
@@ -43,7 +45,7 @@ def impurity(table: pd.DataFrame, top: int, ax: Axes | None) -> Axes:
     ax = ranked_axes(shown["feature"].tolist(), len(table), ax)
     lines = np.arange(len(shown))
     if "unseen_gain" in shown:
-        ax.barh(lines, shown["gain"], 0.76, color=style.PALE, label="On the rows it was fitted to")
+        ax.barh(lines, shown["gain"], 0.76, color=style.PALE, label="On fitted rows")
         ax.barh(lines, shown["unseen_gain"], 0.42, color=style.colour(0), label="On unseen rows")
         style.legend([ax], above=True)
     else:

@@ -160,7 +160,12 @@ def legend(
     if not entries:
         return
     place: dict[str, Any]
-    style: dict[str, Any] = {"frameon": False, "fontsize": "small", "title": title, "title_fontsize": "small"}
+    style: dict[str, Any] = {
+        "frameon": False,
+        "fontsize": "small",
+        "title": title,
+        "title_fontsize": "small",
+    }
     if len(axes) == 1 and above:
         place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": min(len(entries), 3)}
         axes[0].legend(entries.values(), entries, borderaxespad=0.1, **place, **style)

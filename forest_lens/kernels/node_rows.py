@@ -1,0 +1,173 @@
+"""What the rows that reach each node have in common.
+
+Each kernel takes a run of trees: `starts` holds their roots and then the end of the last, and
+results are indexed from the first root. `bags` is (trees, rows), or empty if there are none.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from forest_lens.kernels.compiler import helper, inline, kernel
+from forest_lens.kernels.routing import LANES, find_leaves, goes_right
+from forest_lens.kernels.types import Bytes, Counts2, Floats, Floats2, Indices, Nodes, Out
+
+#: How a row counts in a tree: once if it was not drawn, once if it was, or once for each draw.
+OUT_OF_BAG, IN_BAG, DRAWS = 0, 1, 2
+
+
+@inline
+def _times(bags: Counts2, tree: int, row: int, counting: int) -> Any:
+    if len(bags) == 0:
+        return 1
+    drawn = np.int64(bags[tree, row])
+    return drawn if counting == DRAWS else np.int64((drawn > 0) == (counting == IN_BAG))
+
+
+@helper
+def _sum_upwards(nodes: Nodes, root: int, sums: Out[Floats2]) -> None:
+    """Give each inner node of one tree the sum of its children. `sums` starts at the root."""
+    for index in range(len(sums) - 1, -1, -1):
+        left = nodes[root + index].left - root
+        if left != index:
+            for column in range(sums.shape[1]):
+                sums[index, column] = sums[left, column] + sums[left + 1, column]
+
+
+@kernel
+def sum_at_nodes(
+    nodes: Nodes,
+    sets: Bytes,
+    starts: Indices,
+    matrix: Floats2,
+    plain: bool,
+    bags: Counts2,
+    counting: int,
+    columns: Floats2,
+) -> Floats2:
+    """(nodes, columns) the sum of `columns` (rows, columns) over the rows that reach each node."""
+    sums = np.zeros((starts[-1] - starts[0], columns.shape[1]))
+    leaves = np.empty(len(matrix), np.uint32)
+    for tree in range(len(starts) - 1):
+        root = starts[tree]
+        own = sums[root - starts[0] : starts[tree + 1] - starts[0]]
+        find_leaves(nodes, sets, root, matrix, plain, leaves)
+        for row in range(len(matrix)):
+            times = _times(bags, tree, row, counting)
+            for column in range(columns.shape[1]):
+                own[leaves[row] - root, column] += times * columns[row, column]
+        _sum_upwards(nodes, np.int64(root), own)
+    return sums
+
+
+@kernel
+def nearest_to_cuts(
+    nodes: Nodes,
+    sets: Bytes,
+    starts: Indices,
+    matrix: Floats2,
+    plain: bool,
+    bags: Counts2,
+    weights: Floats,
+) -> Floats:
+    """(nodes) the in-bag value that is nearest to the cut above each node, on the node's side.
+
+    A right child holds minus that value, so that both sides are a maximum. It is minus infinity
+    where no value is present.
+    """
+    nearest = np.full(starts[-1] - starts[0], -np.inf)
+    in_bag, at = np.empty(len(matrix), np.uint32), np.empty(LANES, np.uint32)
+    for tree in range(len(starts) - 1):
+        count = 0
+        for row in range(len(matrix)):
+            in_bag[count] = row
+            count += _times(bags, tree, row, IN_BAG) * (weights[row] > 0)
+        for start in range(0, count, LANES):
+            at[:], rows, moved = starts[tree], in_bag[start : min(start + LANES, count)], True
+            while moved:
+                moved = False
+                for lane in range(len(rows)):
+                    node = nodes[at[lane]]
+                    x = matrix[rows[lane], node.feature]
+                    right = goes_right(node, x, sets, plain)
+                    child = np.uint32(node.left + right)
+                    # A row that is already at its leaf writes to the root, which has no cut.
+                    slot = np.uint32((child != at[lane]) * np.int64(child - starts[0]))
+                    signed = x * (1.0 - 2.0 * right)
+                    nearest[slot] = signed if signed > nearest[slot] else nearest[slot]
+                    moved |= child != at[lane]
+                    at[lane] = child
+    return nearest
+
+
+@kernel
+def isolation_credits(
+    nodes: Nodes,
+    sets: Bytes,
+    starts: Indices,
+    gain: Floats,
+    matrix: Floats2,
+    plain: bool,
+    bags: Counts2,
+    weights: Floats,
+    target: Floats2,
+    few: int,
+    least_ratio: float,
+) -> Floats2:
+    """The gain from cutting at most `few` rows off a node `least_ratio` times their number.
+
+    Returns a line of `row, feature, gain` for each row so cut off, at the first such cut on its
+    path. The rows share a split's gain by how far their `target` (rows, columns) pulls their
+    side away from the node's mean.
+    """
+    credits = np.empty(((len(starts) - 1) * len(matrix), 3))
+    leaves, count = np.empty(len(matrix), np.uint32), 0
+    for tree in range(len(starts) - 1):
+        root, n_nodes = np.int64(starts[tree]), np.int64(starts[tree + 1] - starts[tree])
+        find_leaves(nodes, sets, starts[tree], matrix, plain, leaves)
+        sums = np.zeros((n_nodes, 2 + target.shape[1]))  # Rows, weight, then weighted targets.
+        for row in range(len(matrix)):
+            weight, leaf = weights[row] * _times(bags, tree, row, DRAWS), leaves[row] - root
+            sums[leaf, 0] += weight > 0
+            sums[leaf, 1] += weight
+            for column in range(target.shape[1]):
+                sums[leaf, 2 + column] += weight * target[row, column]
+        _sum_upwards(nodes, root, sums)
+        split_of, side_of = _first_small_cuts(nodes, root, sums, few, least_ratio)
+        first, pulls = count, np.zeros(n_nodes)
+        for row in range(len(matrix)):
+            split, side = split_of[leaves[row] - root], side_of[leaves[row] - root]
+            weight = weights[row] * _times(bags, tree, row, DRAWS)
+            if split < 0 or weight == 0:
+                continue
+            pull = 0.0
+            for column in range(target.shape[1]):
+                centre = sums[split, 2 + column] / sums[split, 1]
+                direction = sums[side, 2 + column] / sums[side, 1] - centre
+                pull += weight * (target[row, column] - centre) * direction
+            if pull > 0:
+                credits[count, 0], credits[count, 1], credits[count, 2] = row, split, pull
+                pulls[split] += pull
+                count += 1
+        for line in range(first, count):
+            split = np.int64(credits[line, 1])
+            credits[line, 1] = nodes[root + split].feature
+            credits[line, 2] *= gain[root + split] / pulls[split]
+    return credits[:count].copy()
+
+
+@helper
+def _first_small_cuts(nodes: Nodes, root: int, sums: Floats2, few: int, least_ratio: float) -> Any:
+    """For each node, the highest split above it that cut its rows off, or -1; and their side."""
+    split_of, side_of = np.full(len(sums), -1), np.zeros(len(sums), np.int64)
+    for index in range(len(sums)):
+        left = nodes[root + index].left - root
+        if left == index:
+            continue
+        for child in range(left, left + 2):
+            size = sums[child, 0]
+            if split_of[index] < 0 and size <= few and sums[index, 0] >= least_ratio * size:
+                split_of[child], side_of[child] = index, child
+            else:
+                split_of[child], side_of[child] = split_of[index], side_of[index]
+    return split_of, side_of

@@ -1,0 +1,45 @@
+"""The part of one feature's range that can reach a node, found by climbing to the root."""
+
+import numpy as np
+
+from forest_lens.kernels.compiler import kernel
+from forest_lens.kernels.types import Bytes, Indices, Ints, Ints2, Nodes, Out
+
+
+@kernel
+def bounding_splits(nodes: Nodes, parent: Indices, which: Ints, feature: int) -> Ints2:
+    """(3, nodes) the ancestors that bound a feature from below, from above, and to present values.
+
+    Each is -1 where there is none.
+    """
+    bounds = np.full((3, len(which)), -1)
+    for position in range(len(which)):
+        child, lowest, highest = which[position], -np.inf, np.inf
+        while parent[child] != child:
+            above = np.int64(parent[child])
+            node = nodes[above]
+            if node.feature == feature and node.left == child and node.threshold < highest:
+                bounds[1, position], highest = above, node.threshold
+            elif node.feature == feature and node.left != child and node.threshold > lowest:
+                bounds[0, position], lowest = above, node.threshold
+            if node.feature == feature and node.missing_left != (node.left == child):
+                bounds[2, position] = above
+            child = above
+    return bounds
+
+
+@kernel
+def narrow_levels(
+    nodes: Nodes, sets: Bytes, parent: Indices, which: Ints, feature: int, reaching: Out[Bytes]
+) -> None:
+    """Clear the levels that cannot reach each node from its set in `reaching`, laid end to end."""
+    size = len(reaching) // len(which)
+    for position in range(len(which)):
+        child, own = which[position], reaching[position * size : (position + 1) * size]
+        while parent[child] != child:
+            node = nodes[parent[child]]
+            if node.feature == feature:
+                flip, left = np.uint8(0 if node.left == child else 255), sets[node.level_set :]
+                for byte in range(size):
+                    own[byte] &= left[byte] ^ flip
+            child = np.int64(parent[child])

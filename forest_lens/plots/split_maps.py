@@ -1,0 +1,85 @@
+"""Gain along each feature."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from forest_lens.plots import style
+from forest_lens.plots.feature_axis import FeatureAxis, of_feature
+
+_BINS = 50
+# A real value is marked when its cuts lie this far off, as a part of the axis, and earn this much.
+_WIDE_GAP, _NOTABLE_SHARE = 0.12, 0.1
+
+
+def maps(
+    table: pd.DataFrame,
+    distribution: pd.DataFrame,
+    features: Sequence[Hashable],
+    by_class: pd.DataFrame | None,
+    ax: Axes | None,
+) -> Any:
+    """A panel for each feature, from a split map's table."""
+    axes = style.panels(len(features), ax, sharey=True)
+    for panel, name in zip(axes, features, strict=True):
+        cuts, data = of_feature(table, name), of_feature(distribution, name)
+        axis = FeatureAxis(name, data, cuts)
+        draw_gain(panel, axis, cuts, by_class)
+        if "data_value" in cuts and data["value"].count() > 2:
+            _mark_real_values(panel, axis, cuts)
+        axis.draw_beneath(panel)
+        panel.set_title(f"{cuts['share'].sum():.1%} of all gain", loc="right", fontsize="small")
+    style.shared_label(axes, "Gain per tree")
+    style.legend(axes, None if by_class is None else "Class whose impurity fell")
+    return style.unwrap(axes)
+
+
+def draw_gain(
+    ax: Axes, axis: FeatureAxis, cuts: pd.DataFrame, by_class: pd.DataFrame | None = None
+) -> None:
+    """One feature's gain as bars: stacked by class, or with its unseen gain in front."""
+    ax.axhline(0, color=style.GREY, linewidth=0.6)
+    if by_class is not None:
+        bottoms = 0.0
+        for series, (label, gains) in enumerate(by_class.loc[cuts.index].items()):
+            centres, widths, heights = axis.binned(cuts.assign(gain=gains), "gain", _BINS)
+            look = {"color": style.colour(series), "label": style.text(label)}
+            style.bars(ax, centres, widths, bottoms, heights, **look)
+            bottoms = bottoms + heights  # type: ignore[assignment]
+        return
+    centres, widths, heights = axis.binned(cuts, "gain", _BINS)
+    if "unseen_gain" not in cuts:
+        style.bars(ax, centres, widths, 0.0, heights, color=style.colour(0))
+        return
+    unseen = axis.binned(cuts, "unseen_gain", _BINS)[2]
+    style.bars(ax, centres, widths, 0.0, heights, color=style.PALE, label="On fitted rows")
+    style.bars(
+        ax, centres, 0.6 * widths, 0.0, unseen, color=style.colour(0), label="On unseen rows"
+    )
+
+
+def _mark_real_values(ax: Axes, axis: FeatureAxis, cuts: pd.DataFrame) -> None:
+    far = np.abs(axis.at(cuts["data_value"]) - axis.at(cuts["value"])) > _WIDE_GAP
+    earned = cuts[far].groupby("data_value")["feature_share"].sum().nlargest(1)
+    for value in earned.index[earned > _NOTABLE_SHARE]:
+        mark_value(ax, axis, value, f"{value:,.6g}", "Data value that is cut off")
+
+
+def mark_value(ax: Axes, axis: FeatureAxis, value: float, note: str, label: str) -> None:
+    """Point out one value of the feature, with a note beside it."""
+    x = axis.at(value)[0]
+    ax.axvline(x, color=style.colour(1), linewidth=1.2, linestyle=":", label=label)
+    ax.annotate(
+        note,
+        (x, 0.98),
+        xycoords=ax.get_xaxis_transform(),
+        xytext=(4 if x < 0.5 else -4, 0),
+        textcoords="offset points",
+        ha="left" if x < 0.5 else "right",
+        va="top",
+        color=style.colour(1),
+        fontsize="small",
+    )
