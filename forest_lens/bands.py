@@ -90,20 +90,6 @@ def score_edges(predictions: Floats, weights: Floats) -> Floats:
     return np.append(ordered, np.nextafter(ordered[-1], np.inf))[cuts[1:-1]]
 
 
-def to_score(predictions: Floats, edges: Floats) -> Ints:
+def to_score(predictions: Floats, edges: Floats) -> Floats:
     """Predictions as scores from 1 to 999."""
-    return 1 + edges.searchsorted(predictions, "right")
-
-
-def feature_of(name: Hashable, column: pd.Series) -> Feature:
-    """A column as numbers, or as levels if it holds categories or text."""
-    is_category = isinstance(column.dtype, pd.CategoricalDtype)
-    if column.dtype.kind in "biufcmM" and not is_category:
-        return Feature(name)
-    labels = column.dropna().drop_duplicates()
-    if is_category and column.cat.ordered:
-        return Feature(name, tuple(labels.sort_values().tolist()))
-    labels = labels.tolist()
-    if not is_category and not any(isinstance(label, str) for label in labels):
-        return Feature(name)
-    return Feature(name, tuple(sorted(labels, key=lambda label: (isinstance(label, str), label))))
+    return (1 + edges.searchsorted(predictions, "right")).astype(np.float64)

@@ -111,17 +111,27 @@ class Groups:
         sums = grouping.group_moments(codes, n_groups, weights, observed).T
         self.n_rows, self.n_claims = sums[0].astype(np.int64), sums[1]
         self.weight, self.amount = sums[2], sums[4]
+        self._squares, self._cubes = sums[5], sums[6]
         self.observed = divide(self.amount, self.weight)
         #: The number of equally weighted rows that would be as informative (Kish).
         self.effective_rows = divide(self.weight**2, sums[3])
         self.freedom = np.where(self.n_rows > 1, np.maximum(self.effective_rows - 1, 1), np.nan)
         self.std_error = divide(np.sqrt(sums[5] * (1 + 1 / self.freedom)), self.weight)
 
-    @property
-    def claim_size(self) -> Floats:
-        """The mean amount of a group's rows that have any, or else of all such rows."""
-        overall = divide(self.amount.sum(), self.n_claims.sum())
-        return np.where(self.n_claims > 0, divide(self.amount, self.n_claims), overall)
+    def unseen_claim(self, experience: Experience) -> Floats:
+        """(groups) the excess amount of a large row that a group may have escaped by luck.
+
+        A group without its large claims looks both cheap and certain. The size comes from the
+        skewness of all groups together, each in units of its own mean claim.
+        """
+        if not experience.is_non_negative or not self.n_claims.any():
+            return np.zeros(len(self.weight))
+        some = self.n_claims > 0
+        overall = self.amount.sum() / self.n_claims.sum()
+        size = np.where(some, divide(self.amount, self.n_claims), overall)
+        skew = divide((self._cubes / size**3).sum(), (self._squares / size**2).sum())
+        excess: Floats = size * np.fmax(skew, experience.has_claims)
+        return excess
 
     def interval(self, experience: Experience, level: float) -> tuple[Floats, Floats]:
         """Limits for each mean: Student's, or Wilson's where the target has bounds.
@@ -134,9 +144,9 @@ class Groups:
         # The variance at a mean of m is taken to be slope x m, or slope x m x (1 - m).
         capped = float(experience.is_binary)
         shape = mean * (1 - capped * mean)
-        unseen = divide(self.claim_size, self.weight) if experience.has_claims else 0.0
-        slope = np.where(shape > 1e-12 * mean, divide(self.std_error**2, shape), unseen)
-        reach = student**2 * slope
+        unseen = divide(self.unseen_claim(experience), self.weight)
+        slope = divide(self.std_error**2 + unseen**2 / 2, shape + unseen / 2)
+        reach = student**2 * np.nan_to_num(slope)
         half = np.sqrt(reach * np.maximum(shape, 0) + reach**2 / 4)
         centre, scale = mean + reach / 2, 1 + capped * reach
         return np.maximum(centre - half, 0) / scale, (centre + half) / scale

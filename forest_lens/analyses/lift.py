@@ -191,7 +191,7 @@ def _lift(
         "upper": upper,
     }
 
-    measures = _ends(groups, means, level)
+    measures = _ends(groups, divide(binned[1], binned[0]), means, level)
     curve, measures["gini"] = np.empty((0, 4)), [np.nan] * 3
     if groups.observed.min() >= 0 < groups.observed.max():
         area = grouping.lorenz_area(modelled, weights, amounts)
@@ -218,30 +218,42 @@ def _resampled_means(
 ) -> Floats2:
     """(resamples, bins) the observed means.
 
-    Resampling alone would be certain that a bin without a claim can never have one. So each bin
-    gains half a row with a claim and half a row without, which is Jeffreys' prior.
+    Resampling alone would be certain that a bin without a large claim can never have one. So each
+    bin gains half such a claim and, if there are any, half a row without. For counts and for
+    classes this is Jeffreys' prior.
     """
+    claim, nil = rng.gamma(0.5, size=(2, *weight.shape))
     if experience.has_claims:
-        claim, nil = rng.gamma(0.5, size=(2, *weight.shape))
-        amount = amount + claim * groups.claim_size
         weight = weight + (claim + nil) * groups.weight / groups.n_rows
-    means: Floats2 = divide(amount, weight)
+    means: Floats2 = divide(amount + claim * groups.unseen_claim(experience), weight)
     return means
 
 
-def _ends(groups: Groups, means: Floats2, level: float) -> dict[str, list[float]]:
-    """The value and the band of each measure that compares the two end bins."""
-    both = np.vstack([groups.observed, means])
-    lowest, highest = both[:, 0], both[:, -1]
+def _ends(groups: Groups, plain: Floats2, padded: Floats2, level: float) -> dict[str, list[float]]:
+    """The value and the band of each measure that compares the two end bins.
+
+    `padded` resamples hold the claim that a bin may have escaped. Each limit gives that claim to
+    the end where it does the most harm, since a claim at both would cancel.
+    """
+    if len(groups.observed) == 1:
+        plain = padded
+    value = _compare(groups.observed[:1], groups.observed[-1:])[0]
+    ends = groups.freedom[[0, -1]]
+    freedom = np.r_[ends, ends.min(), ends.min()]
+    least = bootstrap_band(_compare(padded[:, 0], plain[:, -1]), freedom, level)
+    most = bootstrap_band(_compare(plain[:, 0], padded[:, -1]), freedom, level)
+    figures = np.column_stack([value, least[0], most[1]])
+    figures[0, 1:], figures[1, 1:] = least[:, 0], most[:, 1]
+    if len(groups.observed) > 1 and groups.observed.min() < 0:
+        figures[2] = np.nan
+    return dict(zip(("lowest", "highest", "lift", "spread"), figures.tolist(), strict=True))
+
+
+def _compare(lowest: Floats, highest: Floats) -> Floats2:
+    """(samples, 4) the two ends, their ratio and their difference."""
     # A resample in which the lowest bin has nothing left sets no upper limit to the ratio.
     ratio = np.where(lowest == highest, 1.0, divide(highest, np.maximum(lowest, 0)))
-    if both.shape[1] > 1 and groups.observed.min() < 0:
-        ratio[:] = np.nan
-    columns = np.column_stack([lowest, highest, ratio, highest - lowest])
-    ends = groups.freedom[[0, -1]]
-    band = bootstrap_band(columns[1:], np.r_[ends, ends.min(), ends.min()], level)
-    rows = np.vstack([columns[0], band]).T.tolist()
-    return dict(zip(("lowest", "highest", "lift", "spread"), rows, strict=True))
+    return np.column_stack([lowest, highest, ratio, highest - lowest])
 
 
 def _lorenz(

@@ -17,8 +17,9 @@ from forest_lens.analyses.experience import (
 )
 from forest_lens.analyses.study import Study
 from forest_lens.analyses.sweep import sweep_each
-from forest_lens.bands import band_edges, bins_by_field, feature_of
+from forest_lens.bands import band_edges, bins_by_field
 from forest_lens.data import NO_BAGS
+from forest_lens.estimators.columns import Columns
 from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Floats
 from forest_lens.limits import require_fraction
@@ -97,7 +98,7 @@ def observed_vs_modelled(
 ) -> ObservedVsModelled:
     """Compare any model's mean prediction with the observed mean, by level or band of a field.
 
-    Text and categories are grouped by level, and numbers into bands of equal volume with ties
+    Text, categories and dates are grouped by level, and numbers into bands of equal volume with ties
     kept together. Missing values form a group of their own. Error bars take each row as one
     observation, and a group of one row has none.
 
@@ -124,11 +125,10 @@ def observed_vs_modelled(
         raise ValueError("`by` has no columns. Pass at least one field.")
     if not hasattr(by, "columns"):
         frame = frame.rename(columns=lambda name: f"x{name}" if isinstance(name, int) else name)
-    frame = select_columns(frame, frame.columns)
-    schema = Schema(tuple(feature_of(name, column) for name, column in frame.items()))
-    columns = [column for _, column in frame.items()]
-    parts = _group(experience, schema, dict(enumerate(columns)), bins, level, n_jobs=-1)
-    return _result(experience, schema, parts, level)
+    dates = frame.select_dtypes(["datetime", "datetimetz", "timedelta"]).columns
+    fields = Columns.read(frame.astype(dict.fromkeys(dates, "category")) if len(dates) else frame)
+    parts = _group(experience, fields.schema, dict(enumerate(fields.values)), bins, level, -1)
+    return _result(experience, fields.schema, parts, level)
 
 
 def of_lens(
@@ -178,7 +178,6 @@ def _group(
     level: float,
     n_jobs: int | None,
 ) -> dict[int, _Part]:
-    """Group by each column: the user's own series, or values from the matrix."""
     require_fraction("level", level)
     each = bins_by_field(bins, schema, _BANDS)
     fields = [(schema.features[j], column, each[j]) for j, column in columns.items()]
@@ -202,8 +201,7 @@ def _group_fields(
 def _group_field(
     experience: Experience, level: float, feature: Feature, column: Any, bins: Any
 ) -> _Part:
-    values = feature.encode(column) if isinstance(column, pd.Series) else column
-    values, weights = np.ascontiguousarray(values[experience.kept]), experience.weights
+    values, weights = np.ascontiguousarray(column[experience.kept], float), experience.weights
     edges: Floats = np.arange(1.0, feature.n_codes)
     if feature.levels is None:
         edges = band_edges(values, weights, bins)

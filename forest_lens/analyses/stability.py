@@ -108,7 +108,7 @@ def stability(
     after = forest.predict(replace(rows, matrix=matrix), study.n_jobs)[:, column]
     if scale == "score":
         edges = score_edges(before, rows.weights)
-        before, after = to_score(before, edges) * 1.0, to_score(after, edges) * 1.0
+        before, after = to_score(before, edges), to_score(after, edges)
     # Leaves that cancel each other leave a change that is only rounding.
     change = np.where(np.isclose(after, before, rtol=1e-12, atol=0), 0.0, after - before)
     if scale == "percent":

@@ -3,7 +3,7 @@
 import numpy as np
 
 from forest_lens.kernels.compiler import kernel
-from forest_lens.kernels.types import Floats, Floats2, Indices, Ints
+from forest_lens.kernels.types import Counts, Floats, Floats2, Indices, Ints
 
 
 @kernel
@@ -23,8 +23,11 @@ def band_codes(values: Floats, edges: Floats) -> Indices:
 
 @kernel
 def group_moments(codes: Indices, n_groups: int, weights: Floats, observed: Floats) -> Floats2:
-    """(groups, 6) rows, rows that are not 0, and sums of w, w², w y and (w (y - mean))²."""
-    sums = np.zeros((n_groups, 6))
+    """(groups, 7) rows, rows that are not 0, and sums of w, w², w y, r² and r³.
+
+    w is the weight, y the observed value, and r is w (y - the group's mean).
+    """
+    sums = np.zeros((n_groups, 7))
     for row, group in enumerate(codes):
         sums[group, 0] += 1.0
         sums[group, 1] += observed[row] != 0
@@ -35,7 +38,9 @@ def group_moments(codes: Indices, n_groups: int, weights: Floats, observed: Floa
     for group in range(n_groups):
         means[group] = sums[group, 4] / sums[group, 2]
     for row, group in enumerate(codes):
-        sums[group, 5] += (weights[row] * (observed[row] - means[group])) ** 2
+        residual = weights[row] * (observed[row] - means[group])
+        sums[group, 5] += residual**2
+        sums[group, 6] += residual**3
     return sums
 
 
@@ -74,3 +79,12 @@ def lorenz_area(ordered: Floats, weights: Floats, amounts: Floats) -> float:
             before += tied_amount
             tied_weight = tied_amount = 0.0
     return area
+
+
+@kernel
+def two_way_sums(first: Counts, n_first: int, second: Counts, n_second: int, terms: Floats) -> Floats2:
+    """(levels of the first, levels of the second) sums of `terms` by the levels of two fields."""
+    sums = np.zeros((n_first, n_second))
+    for row in range(len(terms)):
+        sums[first[row], second[row]] += terms[row]
+    return sums

@@ -120,12 +120,12 @@ def _experience(
     places = np.arange(1, len(groups) + 1)
     size = 5 if len(groups) <= 25 else 3
     for series, (name, heights) in enumerate(lines.items()):
-        look = {"color": style.colour(series), "marker": "sD"[series], "markersize": size - 1}
+        look = {"color": style.colour(series), "marker": "sD"[series]}
         values, dashes, label = heights.to_numpy(), ("-", "--")[series], style.text(name)
-        ax.plot(places[:n_joined], values[:n_joined], linestyle=dashes, label=label, **look)
+        ax.plot(places[:n_joined], values[:n_joined], linestyle=dashes, label=label, ms=size - 1, **look)
         if n_joined is not None:
             apart = places[n_joined:] + (series + 1) * min(0.03 * len(groups), 0.2)
-            ax.plot(apart, values[n_joined:], linestyle="", **look | {"markersize": size + 1})
+            ax.plot(apart, values[n_joined:], linestyle="", ms=size + 1, **look)
     label = f"Observed, with {_percent(about)} limits"
     ax.plot(places, groups["observed"], "o", color=_INK, markersize=size, label=label)
     ax.vlines(places, groups["lower"], groups["upper"], color=_INK, linewidth=1)
