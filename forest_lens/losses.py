@@ -42,9 +42,29 @@ def logit(slope: float = 1.0) -> Link:
     return Link(name, partial(_two_probabilities, slope=slope))
 
 
+def _scaled_softmax(raw: Columns, slope: float) -> Columns:
+    probabilities: Columns = special.softmax(slope * raw, axis=-1)
+    return probabilities
+
+
+def softmax(slope: float = 1.0) -> Link:
+    """A raw output for each class, of which `slope` times is its log probability plus a constant."""
+    return Link("class score before softmax", partial(_scaled_softmax, slope=slope))
+
+
+def _scaled_expit(raw: Columns, slope: float) -> Columns:
+    shares: Columns = special.expit(slope * raw)
+    return shares
+
+
+def separate_logits(slope: float = 1.0) -> Link:
+    """Each raw output gives one share or probability, whatever the other outputs are."""
+    return Link(logit(slope).name, partial(_scaled_expit, slope=slope))
+
+
 IDENTITY = Link("identity", _unchanged)
 LOG = Link("log", np.exp)
-SOFTMAX = Link("class score before softmax", partial(special.softmax, axis=-1))
+SOFTMAX = softmax()
 
 
 @dataclass(frozen=True)
@@ -71,6 +91,11 @@ def _squared_error(observed: Columns, predicted: Columns) -> Columns:
 
 def _absolute_error(observed: Columns, predicted: Columns) -> Columns:
     return _total(np.abs(observed - predicted))
+
+
+def _pinball(observed: Columns, predicted: Columns, quantile: float) -> Columns:
+    error = observed - predicted
+    return _total(np.maximum(quantile * error, (quantile - 1) * error))
 
 
 def _deviance(observed: Columns, predicted: Columns, power: float) -> Columns:
@@ -106,6 +131,11 @@ def deviance(power: float) -> Loss:
     name = {1.0: "Poisson deviance", 2.0: "gamma deviance"}.get(power)
     per_row = partial(_deviance, power=power)
     return Loss(name or f"Tweedie deviance (power {power:g})", per_row, non_negative=True)
+
+
+def pinball(quantile: float) -> Loss:
+    """The loss that a quantile minimises."""
+    return Loss(f"pinball loss (quantile {quantile:g})", partial(_pinball, quantile=quantile))
 
 
 #: By the names that `loss=` takes. Each equals scikit-learn's metric when averaged over rows.

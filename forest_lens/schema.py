@@ -19,6 +19,8 @@ from forest_lens.limits import require_memory
 #: How tables and plots name the missing value, and the levels that the model never saw.
 MISSING = "(missing)"
 UNSEEN = "(unseen)"
+#: The level that stands for `None`, in the rare model that tells it from NaN.
+NONE = "(None)"
 
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
@@ -32,12 +34,25 @@ class Feature:
 
     In the matrix, a level is its position in `levels`, any other label is `len(levels)`, and a
     missing value is NaN.
+
+    Attributes:
+        missing_ranges: Closed ranges of numbers that the model reads as missing, such as -999.
+        lowest: The model refuses numbers below this.
+        edges: Set where a numeric column is read in bands, which are the last `len(edges) + 1`
+            levels. Each edge is the greatest number in its band.
+        to_code: Rounds a number to a level, where the levels are a booster's integer codes.
+        ignored: Whether the model drops the column unread, so that it may hold anything.
     """
 
     name: Hashable
     levels: tuple[Hashable, ...] | None = None
     allows_missing: bool = True
     allows_unseen: bool = True
+    missing_ranges: tuple[tuple[float, float], ...] = ()
+    lowest: float = -np.inf
+    edges: tuple[float, ...] | None = None
+    to_code: Callable[[Floats], Floats] | None = None
+    ignored: bool = False
 
     @property
     def n_codes(self) -> int:
@@ -45,21 +60,48 @@ class Feature:
         return 0 if self.levels is None else len(self.levels) + 1
 
     def encode(self, column: pd.Series) -> Floats:
+        """A column of the user's values as matrix values."""
         if self.levels is None:
-            return as_numbers(column, f"Column {self.name!r}")
-        positions, labels = pd.factorize(column)
-        codes = [self._codes.get(label, len(self.levels)) for label in labels.tolist()]
-        unseen = [x for x, code in zip(labels, codes, strict=True) if code == len(self.levels)]
+            if self.ignored and column.dtype.kind not in "biuf":
+                column = pd.to_numeric(column.astype(object), errors="coerce")
+            return self.blank(as_numbers(column, f"Column {self.name!r}"))
+        if self.to_code is not None:
+            column = pd.Series(
+                self.to_code(self.blank(as_numbers(column, f"Column {self.name!r}")))
+            )
+        positions, labels = _factorize(column)
+        codes = np.array([*(self._codes.get(x, len(self.levels)) for x in labels), np.nan])
+        if len(new := np.flatnonzero(codes == len(self.levels))):
+            codes[new] = self._encode_new([labels[position] for position in new])
+        encoded: Floats = codes[positions]
+        if NONE in self._codes:
+            encoded[[x is None for x in column]] = self._codes[NONE]
+        return encoded
+
+    def blank(self, numbers: Floats) -> Floats:
+        """`numbers` with NaN for those that the model reads as missing."""
+        for low, high in self.missing_ranges:
+            numbers = np.where((low <= numbers) & (numbers <= high), np.nan, numbers)
+        return numbers
+
+    def _encode_new(self, labels: list[Any]) -> Floats:
+        """The codes of labels that are not levels."""
+        levels = self.levels or ()
+        if self.edges is not None:
+            numbers = as_numbers(pd.Series(labels), f"Column {self.name!r}")
+            bands: Floats = (
+                len(levels) - len(self.edges) - 1.0 + np.searchsorted(self.edges, numbers)
+            )
+            return bands
         # Text where the model saw none, or the reverse, is a wrong type and not a new level.
-        kinds = {isinstance(level, str) for level in self.levels} or {True, False}
-        refused = [x for x in unseen if not self.allows_unseen or isinstance(x, str) not in kinds]
-        if refused:
+        kinds = {isinstance(level, str) for level in levels} or {True, False}
+        refused = [x for x in labels if not self.allows_unseen or isinstance(x, str) not in kinds]
+        if refused and not self.ignored:
             raise ValueError(
                 f"Column {self.name!r} holds {listed(refused)}, which the model cannot read: its "
-                f"levels are {listed(self.levels)}. Recode the column or drop those rows."
+                f"levels are {listed(levels)}. Recode the column or drop those rows."
             )
-        encoded: Floats = np.array([*codes, np.nan])[positions]
-        return encoded
+        return np.full(len(labels), float(len(levels)))
 
     def decode(self, values: Floats) -> NDArray[Any]:
         """Matrix values as the user writes them: numbers, or labels with NaN for missing."""
@@ -81,12 +123,16 @@ class Schema:
         named: Whether the names are real, so that frames are matched by them.
         largest: The greatest magnitude that the model accepts.
         prepare: Turns the user's rows into a table of these features, where they differ.
+        spelling: How the model's library rewrites a column's name, if it does.
+        absent_is_missing: Whether an entry that a sparse matrix leaves out is missing, not zero.
     """
 
     features: tuple[Feature, ...]
     named: bool = True
     largest: float = np.inf
     prepare: Callable[[Any], Any] | None = None
+    spelling: Callable[[Hashable], str] | None = None
+    absent_is_missing: bool = False
 
     def __len__(self) -> int:
         return len(self.features)
@@ -98,6 +144,14 @@ class Schema:
     @cached_property
     def all_numeric(self) -> bool:
         return all(feature.levels is None for feature in self.features)
+
+    @cached_property
+    def _with_missing_ranges(self) -> list[int]:
+        return [j for j, feature in enumerate(self.features) if feature.missing_ranges]
+
+    @cached_property
+    def _with_lowest(self) -> list[int]:
+        return [j for j, feature in enumerate(self.features) if feature.lowest > -np.inf]
 
     def position(self, key: Hashable) -> int:
         """The position of a feature that is given by name or, failing that, by position."""
@@ -129,22 +183,25 @@ class Schema:
         return first, second
 
     def named_after(self, X: Any) -> Self:
-        """This schema with the column names of `X`, if the model itself kept none."""
-        if self.named or self.prepare is not None:
+        """This schema with the column names of `X`, if the model kept none or respelt them."""
+        if (self.named and self.spelling is None) or self.prepare is not None or sparse.issparse(X):
             return self
         table = as_table(X)
         if not isinstance(table, pd.DataFrame):
             return self
-        names = self._select(table).columns
+        names = self.select(table).columns
         features = (replace(f, name=name) for f, name in zip(self.features, names, strict=True))
         return replace(self, features=tuple(features), named=True)
 
     def encode(self, X: Any) -> tuple[Floats2, pd.Index]:
         """The user's rows as a new (rows, features) matrix, and their index labels."""
         index = X.index if isinstance(X, pd.DataFrame) else None
-        table = self._select(as_table(X if self.prepare is None else self.prepare(X)))
+        rows = X if self.prepare is None else self.prepare(X)
+        table = self.select(as_table(rows, np.nan if self.absent_is_missing else 0.0))
         if self.all_numeric and _is_all_numbers(table):
             matrix = np.array(table, np.float64, order="C")
+            for position in self._with_missing_ranges:
+                matrix[:, position] = self.features[position].blank(matrix[:, position])
         else:
             frame = pd.DataFrame(table, copy=False)
             matrix = np.empty(frame.shape)
@@ -160,10 +217,10 @@ class Schema:
         columns = {f.name: f.decode(matrix[:, j]) for j, f in enumerate(self.features)}
         return pd.DataFrame(columns).infer_objects()
 
-    def _select(self, table: Any) -> Any:
-        """The model's columns, in the model's order."""
+    def select(self, table: Any) -> Any:
+        """The model's columns of a frame or a matrix, in the model's order."""
         if isinstance(table, pd.DataFrame) and self.named:
-            return select_columns(table, self.names)
+            return table if table.columns.equals(self.names) else self._select_named(table)
         if table.shape[1] != len(self):
             raise ValueError(
                 f"The model reads {len(self)} columns by position, but X has {table.shape[1]}. "
@@ -180,11 +237,31 @@ class Schema:
             return select_columns(table, table.columns)
         return table
 
+    def _select_named(self, frame: pd.DataFrame) -> pd.DataFrame:
+        names = self.names
+        if self.spelling is not None:
+            own = {self.spelling(name): name for name in frame.columns}
+            names = pd.Index(
+                [x if x in frame.columns else own.get(self.spelling(x), x) for x in names],
+                tupleize_cols=False,
+            )
+        if spared := [f.name for f in self.features if f.ignored and f.name not in frame.columns]:
+            frame = pd.concat([frame, pd.DataFrame(np.nan, frame.index, spared)], axis=1)
+        return select_columns(frame, names)
+
     def _check_values(self, matrix: Floats2) -> None:
+        for position in self._with_lowest:
+            feature = self.features[position]
+            if (matrix[:, position] < feature.lowest).any():
+                raise ValueError(
+                    f"Column {feature.name!r} holds {np.nanmin(matrix[:, position]):g}, which is "
+                    "too low for the model's pipeline to transform. Drop or recode those rows."
+                )
         # NaN spreads to both extremes, so clean data passes in two sweeps.
         if -self.largest <= matrix.min() and matrix.max() <= self.largest:
             return
         too_large = np.fmax(np.fmax.reduce(matrix), -np.fmin.reduce(matrix)) > self.largest
+        too_large &= [not feature.ignored for feature in self.features]
         if too_large.any():
             raise ValueError(
                 f"Column {listed(self.names[too_large])} holds infinite or huge values, which the "
@@ -203,14 +280,21 @@ def default_names(n_features: int) -> list[str]:
     return [f"x{position}" for position in range(n_features)]
 
 
-def as_table(X: Any) -> Any:
-    """Any supported table as a pandas frame if it has names, or else as a 2-D array."""
+def as_table(X: Any, absent: float = 0.0) -> Any:
+    """Any supported table as a pandas frame if it has names, or else as a 2-D array.
+
+    `absent` fills the entries that a sparse matrix leaves out.
+    """
     if isinstance(X, pd.DataFrame | np.ndarray):
         table = X
     elif sparse.issparse(X):
         what = f"A dense copy of the {X.shape[0]:,} x {X.shape[-1]:,} sparse matrix"
         require_memory(8.0 * X.shape[0] * X.shape[-1], what, "Pass fewer rows")
         table = X.toarray()
+        if absent != 0:
+            stored = np.zeros(X.shape, bool)
+            stored[X.tocoo().coords] = True
+            table = np.where(stored, table, absent)
     elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
         table = pd.DataFrame({c.name: c.to_numpy() for c in frame.iter_columns()}, copy=False)
     elif isinstance(frame, nw.LazyFrame):
@@ -268,6 +352,12 @@ def listed(items: Sequence[Any], most: int = 6) -> str:
     """The first few of `items`, for a message."""
     shown = [repr(x.item() if isinstance(x, np.generic) else x) for x in items[:most]]
     return ", ".join(shown) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def _factorize(column: pd.Series) -> tuple[NDArray[np.intp], list[Any]]:
+    """Each row's position among the distinct labels, or -1 if it is missing, and those labels."""
+    positions, labels = pd.factorize(column.array)
+    return positions, list(labels.tolist())
 
 
 def _is_all_numbers(table: Any) -> bool:

@@ -1,41 +1,96 @@
 """Every import is compared with the model's own predictions before it is used."""
 
+import warnings
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
 
-from forest_lens.adapters.source import Imported
+from forest_lens.adapters.source import Imported, above
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.probes import place_on_thresholds
-from forest_lens.kernels.types import Floats2
+from forest_lens.kernels.types import Floats, Floats2
+from forest_lens.schema import NONE, UNSEEN, Feature
 
 _N_PROBES = 256
-_N_USER_ROWS = 256
+N_USER_ROWS = 256
 _WALKS = 4
 
 
 def check_import(imported: Imported, given: list[Rows]) -> None:
     """Raise unless the forest and its model agree on probe rows and a spread of `given` rows."""
-    if imported.predict is None:
-        return
     forest = imported.forest
-    samples = [rows.matrix[:: -(-len(rows) // _N_USER_ROWS)] for rows in given]
-    matrix = np.concatenate([probe_rows(forest), *samples])
-    rows = Rows(
-        name="probe", matrix=matrix, index=pd.RangeIndex(len(matrix)), weights=np.ones(len(matrix))
-    )
-    ours = forest.link.inverse(forest.raw(rows))
-    theirs = np.reshape(imported.predict(matrix), ours.shape)
+    if forest.schema.prepare is not None:
+        X = imported.sample
+    elif imported.model is not None:
+        samples = [rows.matrix[:: -(-len(rows) // N_USER_ROWS)] for rows in given]
+        X = _as_input(imported, np.concatenate([probe_rows(forest), *samples]))
+    else:
+        X = None
+    if X is None:
+        return
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        # Encoders warn of the unseen levels that the probes hold on purpose.
+        ours = forest.link.inverse(forest.raw(forest.read(X)))
+        theirs = np.reshape(imported.respond(imported.model, X), ours.shape)
     scale = np.abs(theirs).max(initial=0.0, where=np.isfinite(theirs))
     agree = np.isclose(ours, theirs, rtol=0, atol=imported.precision * scale, equal_nan=True)
     if not agree.all():
         raise TypeError(
             f"This {forest.source} could not be read faithfully: our predictions differ from its "
-            f"own on {(~agree).any(axis=1).sum()} of {len(matrix)} test rows, by up to "
+            f"own on {(~agree).any(axis=1).sum()} of {len(ours)} test rows, by up to "
             f"{np.abs(ours - theirs)[~agree].max():.3g}. It may override `predict`, or come from "
             "a library version that stores trees in a new way. Pass the plain fitted model, or "
             "report the version."
         )
+
+
+def _as_input(imported: Imported, matrix: Floats2) -> Any:
+    """A matrix in the form that the model was fitted on."""
+    schema = imported.forest.schema
+    if schema.all_numeric and not imported.dtypes and not imported.blanks:
+        frame = pd.DataFrame(matrix, columns=schema.names)
+    else:
+        columns = {}
+        for position, feature in enumerate(schema.features):
+            values = examples(feature, matrix[:, position], imported.blanks.get(position, np.nan))
+            dtype = imported.dtypes.get(position, values.dtype)
+            columns[feature.name] = pd.Series(values, dtype=dtype)
+        frame = pd.DataFrame(columns)
+    if imported.sparse:
+        return sparse.csr_matrix(frame.to_numpy())
+    if schema.named:
+        return frame
+    # Only a frame can hold columns of several types.
+    mixed = frame.dtypes.nunique() > 1 or "category" in imported.dtypes.values()
+    return frame.set_axis(range(len(schema)), axis=1) if mixed else frame.to_numpy()
+
+
+def examples(feature: Feature, values: Floats, blank: Any = np.nan) -> NDArray[Any]:
+    """Something that a user could write for each matrix value. `blank` stands for missing."""
+    if feature.levels is None:
+        return np.where(np.isnan(values), blank, values)
+    labels: list[Any] = [None if level == NONE else level for level in feature.levels]
+    if feature.edges is not None:
+        labels[-len(feature.edges) - 1 :] = _inside_bands(feature.edges)
+    numbers = all(isinstance(x, int | float) and not isinstance(x, bool) for x in labels)
+    # Floats cannot tell the largest integers apart.
+    numbers = numbers and blank is not None and all(x == float(x) for x in labels)
+    unseen = 2 * max(map(abs, labels), default=0) + 1 if numbers else UNSEEN
+    choices = np.fromiter([*labels, unseen, blank], float if numbers else object)
+    return choices[np.where(np.isnan(values), -1, values).astype(np.intp)]
+
+
+def _inside_bands(edges: tuple[float, ...]) -> list[float]:
+    """A number from each band: not a round one, which could be a level of its own."""
+    tops = [*edges, float(above(edges[-1])) if edges else 1.0]
+    bottoms = [tops[0] - abs(tops[0]) / 1024 - 1e-9, *edges]
+    tops[-1] += abs(tops[-1]) / 1024
+    middles = [low + (high - low) * 0.618 for low, high in zip(bottoms, tops, strict=True)]
+    return [x if x > low else top for x, low, top in zip(middles, bottoms, tops, strict=True)]
 
 
 def probe_rows(forest: Forest) -> Floats2:
@@ -43,7 +98,7 @@ def probe_rows(forest: Forest) -> Floats2:
     rng = np.random.default_rng(0)
     trees, features = forest.trees, forest.schema.features
     shape = (_N_PROBES, len(features))
-    matrix = np.zeros(shape)
+    matrix = np.ones(shape)
 
     # Start each numeric column on its own thresholds, so that it has a plausible size.
     drawn = trees.nodes[rng.integers(len(trees.nodes), size=4 * matrix.size)]
@@ -52,13 +107,19 @@ def probe_rows(forest: Forest) -> Floats2:
     matrix[rng.integers(_N_PROBES, size=len(drawn)), drawn["feature"]] = drawn["threshold"]
     for position, feature in enumerate(features):
         if feature.levels is not None:
-            # Only text has an unseen label that every library reads as one.
-            unseen = feature.allows_unseen and all(isinstance(x, str) for x in feature.levels)
+            unseen = feature.allows_unseen and has_unseen_example(feature)
             matrix[:, position] = rng.integers(max(len(feature.levels) + unseen, 1), size=_N_PROBES)
 
     choice = rng.random(shape)
     matrix[(choice > 0.9) & [feature.allows_missing for feature in features]] = np.nan
     roots = rng.choice(trees.roots, (_N_PROBES, _WALKS))
     place_on_thresholds(trees.nodes, trees.sets, roots, choice, matrix)
-    clipped: Floats2 = matrix.clip(-forest.schema.largest, forest.schema.largest)
+    lowest = np.maximum([feature.lowest for feature in features], -forest.schema.largest)
+    clipped: Floats2 = matrix.clip(lowest, forest.schema.largest)
     return clipped
+
+
+def has_unseen_example(feature: Feature) -> bool:
+    """Whether a new label can be made up that is of the same kind as the feature's own."""
+    kinds = {type(level) for level in feature.levels or ()}
+    return feature.edges is None and (kinds <= {str} or kinds <= {int, float})

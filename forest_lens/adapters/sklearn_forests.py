@@ -4,18 +4,23 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn import ensemble, tree
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
 from forest_lens.adapters.sklearn_trees import read_trees
-from forest_lens.adapters.source import FLOAT32_MAX, Imported, as_fitted
+from forest_lens.adapters.source import (
+    FLOAT32_MAX,
+    Imported,
+    fitted_names,
+    present_levels,
+    require_fitted,
+)
 from forest_lens.data import Target
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Counts2, Floats2
 from forest_lens.losses import CRITERION_LOSSES
-from forest_lens.schema import Feature, Schema, default_names
+from forest_lens.schema import Feature, Schema
 from forest_lens.trees import Trees
 
 _TREES = (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier)
@@ -68,19 +73,12 @@ def read(model: Any, with_bags: bool) -> Imported:
         bags=bags,
         why_no_bags=why_no_bags,
     )
-
-    def predict(matrix: Floats2) -> Floats2:
-        X = as_fitted(schema, matrix)
-        response = model.predict_proba(X) if is_classifier(model) else model.predict(X)
-        return np.hstack(response) if isinstance(response, list) else np.asarray(response)
-
-    return Imported(forest, predict, precision=1e-5 if accelerated else 1e-10)
+    return Imported(forest, model, precision=1e-5 if accelerated else 1e-10)
 
 
 def _members(model: Any) -> list[Any]:
     source = type(model).__name__
-    if not hasattr(model, "tree_" if isinstance(model, _TREES) else "estimators_"):
-        raise ValueError(f"This {source} is not fitted. Call its `fit` method first.")
+    require_fitted(model, hasattr(model, "tree_" if isinstance(model, _TREES) else "estimators_"))
     members = [model] if isinstance(model, _TREES) else list(model.estimators_)
     if not isinstance(members[0], _TREES):
         raise TypeError(
@@ -96,13 +94,12 @@ def _members(model: Any) -> list[Any]:
 
 
 def _schema(model: Any, members: list[Any]) -> Schema:
-    named = hasattr(model, "feature_names_in_")
-    names = model.feature_names_in_.tolist() if named else default_names(model.n_features_in_)
+    names, named = fitted_names(model)
     levels = {}
     if getattr(model, "is_categorical_", None) is not None:
         categories = model._categorical_encoder.categories_
         for position, labels in zip(np.flatnonzero(model.is_categorical_), categories, strict=True):
-            levels[position] = tuple(labels[~pd.isna(labels)].tolist())
+            levels[position] = present_levels(labels)
     allows_missing = get_tags(model).input_tags.allow_nan and members[0]._support_missing_values(
         np.zeros((1, 1))
     )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from forest_lens.adapters.boosting import in_bit_set
 from forest_lens.adapters.source import before_float32
 from forest_lens.kernels.types import Flags2, Floats2
 from forest_lens.schema import Schema
@@ -85,17 +86,13 @@ def _level_sets(
             continue
         codes = np.arange(len(column.levels), dtype=np.uint32)
         on_column = (feature == position) & (kind != _LEAF)
-        for split_kind, rule in ((_BIT_SET, _in_bit_set), (_HASH, _hashed_left), (_NUMERIC, _all)):
+        for split_kind, rule in ((_BIT_SET, in_bit_set), (_HASH, _hashed_left), (_NUMERIC, _all)):
             nodes = np.flatnonzero(on_column & (kind == split_kind))
             if len(nodes):
                 # scikit-learn reads an unseen level as a missing value.
                 goes_left = np.column_stack([rule(words[nodes], codes), missing_left[nodes]])
                 level_sets.add(nodes, goes_left)
     return level_sets
-
-
-def _in_bit_set(words: NDArray[np.uint32], codes: NDArray[np.uint32]) -> Flags2:
-    return ((words[:, codes // 32] >> (codes % 32)) & 1).astype(bool)
 
 
 def _hashed_left(words: NDArray[np.uint32], codes: NDArray[np.uint32]) -> Flags2:

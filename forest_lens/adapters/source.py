@@ -1,17 +1,24 @@
 """What an adapter hands back, and the conversions that several adapters share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
 
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Floats2
-from forest_lens.schema import Schema
+from forest_lens.schema import Feature, Schema, as_table, default_names
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def response(model: Any, X: Any) -> Floats2:
+    """A scikit-learn estimator's own predictions, or its probabilities."""
+    answer = model.predict_proba(X) if is_classifier(model) else model.predict(X)
+    return np.hstack(answer) if isinstance(answer, list) else np.asarray(answer)
 
 
 @dataclass(frozen=True)
@@ -19,31 +26,69 @@ class Imported:
     """A forest, and the means to check it against the model that it was read from.
 
     Attributes:
-        predict: The model's own response (rows, response columns) for rows of the forest's matrix.
-            None for our own estimators, which predict through this very forest.
+        model: The user's whole model. None for our own estimators, which predict through this
+            very forest.
+        respond: Gives the response of `model` for a table.
         precision: The relative error of the model's own arithmetic.
+        dtypes: By position, the type that the model needs a column to have.
+        blanks: By position, how the model needs a missing value written, if not as NaN.
+        sparse: Whether the model needs a sparse matrix.
+        sample: Some of the user's rows. Where the schema has `prepare`, no others can be made up.
     """
 
     forest: Forest
-    predict: Callable[[Floats2], Floats2] | None
+    model: Any
+    respond: Callable[[Any, Any], Floats2] = response
     precision: float = 1e-10
+    dtypes: Mapping[int, Any] = field(default_factory=dict)
+    blanks: Mapping[int, Any] = field(default_factory=dict)
+    sparse: bool = False
+    sample: Any = None
 
 
-def as_fitted(schema: Schema, matrix: Floats2) -> Any:
-    """A matrix in the form that a scikit-learn model was fitted on: a frame or an array."""
-    frame: pd.DataFrame = schema.decode(matrix)
-    return frame if schema.named else frame.to_numpy()
+def require_fitted(model: Any, is_fitted: bool) -> None:
+    if not is_fitted:
+        raise ValueError(f"This {type(model).__name__} is not fitted. Call its `fit` method first.")
+
+
+def fitted_names(model: Any) -> tuple[list[Hashable], bool]:
+    """The columns of a scikit-learn estimator, and whether those names are real."""
+    if hasattr(model, "feature_names_in_"):
+        return list(map(str, model.feature_names_in_)), True
+    return list(default_names(model.n_features_in_)), False
+
+
+def present_levels(categories: Any) -> tuple[Hashable, ...]:
+    """An encoder's categories for one column, without those for missing values."""
+    return tuple(categories[~pd.isna(categories)].tolist())
+
+
+def given_frame(X: Any, schema: Schema) -> pd.DataFrame | None:
+    """The model's columns of the user's rows, for labels that the model did not keep."""
+    return None if X is None else pd.DataFrame(schema.select(as_table(X)), copy=False)
+
+
+def numeric_schema(names: list[Hashable], named: bool, **traits: Any) -> Schema:
+    """A schema that says no more of the features than their names."""
+    return Schema(tuple(Feature(name) for name in names), named=named, **traits)
+
+
+def below(numbers: Any) -> Any:
+    """The next floating-point numbers down."""
+    return np.nextafter(numbers, -np.inf)
+
+
+def above(numbers: Any) -> Any:
+    """The next floating-point numbers up."""
+    return np.nextafter(numbers, np.inf)
 
 
 def before_float32(threshold: Floats) -> Floats:
     """The greatest float64 `x` for which `float32(x) <= threshold`."""
     with np.errstate(over="ignore", invalid="ignore"):
         nearest = threshold.astype(np.float32)
-        below = np.where(nearest > threshold, np.nextafter(nearest, np.float32(-np.inf)), nearest)
-        above = np.nextafter(below, np.float32(np.inf))
-        halfway = (below.astype(np.float64) + above) / 2
+        lower = np.where(nearest > threshold, below(nearest), nearest)
+        halfway = (lower.astype(np.float64) + above(lower)) / 2
         # A tie rounds to whichever neighbour is even.
-        edge = np.where(
-            halfway.astype(np.float32) == below, halfway, np.nextafter(halfway, -np.inf)
-        )
+        edge = np.where(halfway.astype(np.float32) == lower, halfway, below(halfway))
     return np.where(np.isfinite(halfway), edge, threshold)

@@ -1,0 +1,141 @@
+"""What the adapters of boosted models share."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from forest_lens.data import Target
+from forest_lens.forest import Forest
+from forest_lens.kernels.types import Flags2, Floats2
+from forest_lens.losses import IDENTITY, LOG, LOSSES, SOFTMAX, Link, Loss, logit
+from forest_lens.schema import Schema
+from forest_lens.trees import Trees
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What a booster was fitted to do.
+
+    Attributes:
+        loss: What scores use.
+        own_loss: False where the booster minimised something else.
+    """
+
+    link: Link
+    loss: Loss
+    own_loss: bool = True
+
+
+SQUARED = Objective(IDENTITY, LOSSES["squared_error"])
+ABSOLUTE = Objective(IDENTITY, LOSSES["absolute_error"])
+POISSON = Objective(LOG, LOSSES["poisson"])
+GAMMA = Objective(LOG, LOSSES["gamma"])
+BINARY = Objective(logit(), LOSSES["log_loss"])
+MULTICLASS = Objective(SOFTMAX, LOSSES["log_loss"])
+#: Huber's loss, ranking and the like, whose output is the raw sum.
+OTHER = Objective(IDENTITY, LOSSES["squared_error"], own_loss=False)
+
+
+def boosted_forest(
+    model: Any,
+    trees: Trees,
+    schema: Schema,
+    objective: Objective,
+    *,
+    base: ArrayLike,
+    tree_weights: ArrayLike,
+    first_output: ArrayLike,
+    rounds: ArrayLike,
+    cover_means: str,
+    gain_means: str | None,
+    averaged: bool = False,
+    names: Sequence[Hashable] | None = None,
+) -> Forest:
+    """A booster's forest. Only the leaves of `trees` need hold true values.
+
+    Without `gain_means`, gains are derived from values and covers. `names` are those of the
+    outputs of a regression.
+    """
+    base = np.array(base, np.float64, ndmin=1)
+    weights = np.array(np.broadcast_to(tree_weights, len(trees)), np.float64)
+    trees = replace(trees, value=trees.mean_values(), size=None)
+    notes = {}
+    if gain_means is None:
+        scale = np.repeat(weights, np.diff(trees.starts))
+        trees = replace(trees, gain=trees.separation() / scale**2)
+        gain_means = "fall in the squared error of the tree's own step"
+        notes["gain"] = "derived from leaf values and covers, because the model stores none"
+    if not objective.own_loss:
+        notes["objective"] = f"not available as a score; {objective.loss.name} stands in for it"
+    if any(feature.missing_ranges for feature in schema.features):
+        notes |= missing_note(schema)
+    return Forest(
+        source=type(model).__name__,
+        trees=trees,
+        schema=schema,
+        targets=_targets(model, objective, len(base), names),
+        base=base,
+        link=objective.link,
+        loss=objective.loss,
+        averaged=averaged,
+        tree_weights=weights,
+        first_output=np.array(first_output, np.uint32),
+        rounds=np.array(rounds, np.uint32),
+        cover_means=cover_means,
+        gain_means=gain_means,
+        why_no_bags=(
+            "it does not record which rows each tree saw"
+            if averaged
+            else "it is boosted: each tree builds on the trees before it, which saw other rows"
+        ),
+        notes=notes,
+    )
+
+
+def missing_note(schema: Schema) -> Mapping[str, str]:
+    """Says which numbers count as missing, since no table will show them as numbers."""
+    ranges = dict.fromkeys(pair for feature in schema.features for pair in feature.missing_ranges)
+    words = dict.fromkeys(
+        f"up to {round(high, 12) + 0.0:g}" if low == -np.inf else f"{(low + high) / 2:g}"
+        for low, high in ranges
+    )
+    shown = ", ".join(list(words)[:4]) + (" and others" if len(words) > 4 else "")
+    return {"read as missing": shown} if words else {}
+
+
+def _targets(
+    model: Any, objective: Objective, n_outputs: int, names: Sequence[Hashable] | None
+) -> tuple[Target, ...]:
+    if objective.loss.for_classes:
+        classes = np.asarray(getattr(model, "classes_", range(max(n_outputs, 2))))
+        return (Target(classes=tuple(classes.tolist())),)
+    names = names or (["y"] if n_outputs == 1 else [f"y{j}" for j in range(n_outputs)])
+    return tuple(Target(name) for name in names)
+
+
+def by_output(n_trees: int, n_outputs: int) -> dict[str, Any]:
+    """`first_output` and `rounds` for a booster that fits one tree an output in each round."""
+    rounds, first_output = np.divmod(np.arange(n_trees), n_outputs)
+    return {"first_output": first_output, "rounds": rounds}
+
+
+def in_bit_set(words: NDArray[np.uint32], codes: NDArray[Any]) -> Flags2:
+    """(sets, codes) whether each code's bit is set in each row of `words`."""
+    return ((words[:, codes // 32] >> (codes % 32)) & 1).astype(bool)
+
+
+def with_both_classes(probability: Any) -> Floats2:
+    """A native booster's probability of the second class, beside that of the first."""
+    probability = np.asarray(probability, np.float64)
+    return np.column_stack([1 - probability, probability]) if probability.ndim == 1 else probability
+
+
+def refuse_objective(model: Any, name: str) -> NoReturn:
+    raise TypeError(
+        f"This {type(model).__name__} has the objective {name!r}, which forest_lens does not know, "
+        "so it cannot tell what the raw output means. Fit with a built-in regression or "
+        "classification objective."
+    )

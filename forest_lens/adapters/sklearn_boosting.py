@@ -1,0 +1,188 @@
+"""scikit-learn's gradient boosting, with and without histograms, and AdaBoost."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn import ensemble
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.tree import DecisionTreeClassifier
+
+from forest_lens.adapters import boosting
+from forest_lens.adapters.boosting import Objective, boosted_forest, by_output, in_bit_set
+from forest_lens.adapters.sklearn_trees import read_trees
+from forest_lens.adapters.source import (
+    FLOAT32_MAX,
+    Imported,
+    fitted_names,
+    present_levels,
+    require_fitted,
+)
+from forest_lens.forest import Forest
+from forest_lens.losses import IDENTITY, LOSSES, logit, pinball, softmax
+from forest_lens.schema import Feature, Schema
+from forest_lens.trees import LevelSets, Trees
+
+_CLASSIC = (ensemble.GradientBoostingRegressor, ensemble.GradientBoostingClassifier)
+_HISTOGRAM = (ensemble.HistGradientBoostingRegressor, ensemble.HistGradientBoostingClassifier)
+MODELS = (*_CLASSIC, *_HISTOGRAM, ensemble.AdaBoostClassifier, ensemble.AdaBoostRegressor)
+
+_OBJECTIVES = {
+    "squared_error": boosting.SQUARED,
+    "absolute_error": boosting.ABSOLUTE,
+    "huber": boosting.OTHER,
+    "poisson": boosting.POISSON,
+    "gamma": boosting.GAMMA,
+    "exponential": Objective(logit(2), LOSSES["log_loss"], own_loss=False),
+}
+_HISTOGRAM_FIELDS = {
+    "value", "count", "feature_idx", "num_threshold", "missing_go_to_left", "left", "right", "gain",
+    "depth", "is_leaf", "bin_threshold", "is_categorical", "bitset_idx",
+}  # fmt: skip
+
+
+def read(model: Any) -> Imported:
+    """Read a model of one of the `MODELS` types."""
+    if isinstance(model, ensemble.AdaBoostRegressor):
+        raise TypeError(
+            "An AdaBoostRegressor predicts a weighted median of its trees, not a sum, so no "
+            "additive analysis describes it. Use a gradient-boosting regressor or a forest."
+        )
+    if isinstance(model, _HISTOGRAM):
+        require_fitted(model, hasattr(model, "_predictors"))
+        return Imported(_read_histogram(model), model)
+    require_fitted(model, hasattr(model, "estimators_"))
+    read_forest = _read_classic if isinstance(model, _CLASSIC) else _read_adaboost
+    return Imported(read_forest(model), model)
+
+
+def _objective(model: Any) -> Objective:
+    if model.loss == "log_loss":
+        return boosting.BINARY if len(model.classes_) == 2 else boosting.MULTICLASS
+    if model.loss == "quantile":
+        quantile = model.alpha if isinstance(model, _CLASSIC) else model.quantile
+        return Objective(IDENTITY, pinball(quantile))
+    if not isinstance(model.loss, str) or model.loss not in _OBJECTIVES:
+        boosting.refuse_objective(model, type(model.loss).__name__)
+    return _OBJECTIVES[model.loss]
+
+
+def _complete_schema(model: Any) -> Schema:
+    names, named = fitted_names(model)
+    features = tuple(Feature(name, allows_missing=False) for name in names)
+    return Schema(features, named=named, largest=FLOAT32_MAX)
+
+
+def _read_classic(model: Any) -> Forest:
+    start = model.init_
+    constant = isinstance(start, str | DummyRegressor | DummyClassifier)
+    if not constant or getattr(start, "strategy", None) in ("stratified", "uniform"):
+        raise TypeError(
+            f"This {type(model).__name__} starts from a {type(start).__name__}, whose value varies "
+            "by row and is no part of the trees. Fit with the default `init`, or fit the trees to "
+            "that model's residuals and pass its predictions as fl.Data(..., offset=)."
+        )
+    schema, members = _complete_schema(model), model.estimators_.ravel()
+    value = np.concatenate([member.tree_.value[:, 0] for member in members])
+    trees = read_trees(members, value * model.learning_rate, schema)
+    root_cover = np.repeat(trees.cover[trees.roots], np.diff(trees.starts))
+    return boosted_forest(
+        model,
+        replace(trees, gain=trees.gain / root_cover),
+        schema,
+        _objective(model),
+        base=model._raw_predict_init(np.zeros((1, len(schema)), np.float32))[0],
+        tree_weights=model.learning_rate,
+        **by_output(len(members), model.estimators_.shape[1]),
+        cover_means="weighted rows that the tree saw",
+        gain_means="fall in the variance of the gradients",
+    )
+
+
+def _read_adaboost(model: Any) -> Forest:
+    members, n_classes = model.estimators_, len(model.classes_)
+    if not isinstance(members[0], DecisionTreeClassifier):
+        raise TypeError(
+            f"This AdaBoostClassifier holds {type(members[0]).__name__} models. Only boosting of "
+            "plain decision trees can be read."
+        )
+    weights = model.estimator_weights_[: len(members)] / model.estimator_weights_.sum()
+    # A tree gives one vote to its class, and takes as much from the other classes together.
+    ballots = np.where(np.eye(n_classes), 1.0, -1 / (n_classes - 1))
+    if n_classes == 2:
+        ballots = ballots[:, 1:] - ballots[:, :1]
+    votes = [ballots[member.tree_.value[:, 0].argmax(axis=1)] for member in members]
+    value = np.concatenate([vote * weight for vote, weight in zip(votes, weights, strict=True)])
+    schema = _complete_schema(model)
+    trees = read_trees(members, value, schema)
+    totals = np.add.reduceat(trees.gain, trees.roots)
+    shares = np.divide(weights, totals, out=np.zeros_like(totals), where=totals > 0)
+    link = logit() if n_classes == 2 else softmax(1 / (n_classes - 1))
+    return boosted_forest(
+        model,
+        replace(trees, gain=trees.gain * np.repeat(shares, np.diff(trees.starts))),
+        schema,
+        Objective(link, LOSSES["log_loss"], own_loss=False),
+        base=np.zeros(value.shape[1]),
+        tree_weights=weights,
+        **by_output(len(members), 1),
+        cover_means="share of the rows, as reweighted for that tree",
+        gain_means="share of the tree's fall in impurity, times the tree's vote",
+    )
+
+
+def _read_histogram(model: Any) -> Forest:
+    members = [member for round_ in model._predictors for member in round_]
+    if unknown := set(members[0].nodes.dtype.names) - _HISTOGRAM_FIELDS:
+        raise TypeError(
+            f"This scikit-learn stores node fields that are new to forest_lens: {sorted(unknown)}. "
+            "Upgrade forest_lens, or fit the model with an earlier scikit-learn."
+        )
+    names, named = fitted_names(model)
+    levels, order = {}, np.arange(len(names))
+    if model.is_categorical_ is not None:
+        # The trees number the categorical columns first.
+        order = np.argsort(~model.is_categorical_, kind="stable")
+        categories = model._preprocessor.named_transformers_["encoder"].categories_
+        levels = dict(zip(order.tolist(), map(present_levels, categories), strict=False))
+    schema = Schema(tuple(Feature(name, levels.get(j)) for j, name in enumerate(names)), named)
+    dtype = members[0].nodes.dtype
+    nodes = np.frombuffer(b"".join(member.nodes.tobytes() for member in members), dtype)
+    is_split, feature = nodes["is_leaf"] == 0, order[nodes["feature_idx"]]
+    trees = Trees.from_links(
+        starts=np.cumsum([0, *(len(member.nodes) for member in members)]),
+        left=np.where(is_split, nodes["left"].astype(np.int64), -1),
+        right=nodes["right"],
+        feature=feature,
+        threshold=nodes["num_threshold"],
+        missing_left=nodes["missing_go_to_left"],
+        level_sets=_histogram_sets(members, nodes, feature, levels) if levels else None,
+        value=nodes["value"],
+        cover=nodes["count"],
+        gain=nodes["gain"],
+    )
+    return boosted_forest(
+        model,
+        trees,
+        schema,
+        _objective(model),
+        base=model._baseline_prediction.ravel(),
+        tree_weights=model.learning_rate,
+        **by_output(len(members), model.n_trees_per_iteration_),
+        cover_means="unweighted rows that the tree saw",
+        gain_means="second-order estimate of twice the fall in the training loss",
+    )
+
+
+def _histogram_sets(members: list[Any], nodes: Any, feature: Any, levels: Any) -> LevelSets:
+    words = np.concatenate([member.raw_left_cat_bitsets for member in members])
+    firsts = np.cumsum([0, *(len(member.raw_left_cat_bitsets) for member in members[:-1])])
+    row = nodes["bitset_idx"] + np.repeat(firsts, [len(member.nodes) for member in members])
+    level_sets = LevelSets(len(nodes))
+    for position, labels in levels.items():
+        on_column = np.flatnonzero((nodes["is_leaf"] == 0) & (feature == position))
+        known = in_bit_set(words[row[on_column]], np.arange(len(labels), dtype=np.uint32))
+        # An unseen level is read as a missing value.
+        unseen = nodes["missing_go_to_left"][on_column] > 0
+        level_sets.add(on_column, np.column_stack([known, unseen]))
+    return level_sets

@@ -1,0 +1,309 @@
+"""XGBoost's scikit-learn wrappers and its native `Booster`, read from their JSON export."""
+
+import json
+from collections.abc import Hashable
+from dataclasses import replace
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import special
+from sklearn.base import is_classifier
+
+from forest_lens.adapters import boosting
+from forest_lens.adapters.boosting import Objective, boosted_forest, with_both_classes
+from forest_lens.adapters.source import (
+    Imported,
+    above,
+    before_float32,
+    below,
+    given_frame,
+    numeric_schema,
+    require_fitted,
+    response,
+)
+from forest_lens.kernels.types import Floats, Floats2
+from forest_lens.losses import IDENTITY, LOG, LOSSES, deviance, pinball, separate_logits
+from forest_lens.schema import Feature, Schema, as_numbers, default_names
+from forest_lens.trees import LevelSets, Trees
+
+_SHARES = Objective(separate_logits(), LOSSES["squared_error"], own_loss=False)
+_SURVIVAL = Objective(LOG, LOSSES["squared_error"], own_loss=False)
+_OBJECTIVES = {
+    "reg:squarederror": boosting.SQUARED,
+    "reg:absoluteerror": boosting.ABSOLUTE,
+    "reg:squaredlogerror": boosting.OTHER,
+    "reg:pseudohubererror": boosting.OTHER,
+    "reg:logistic": _SHARES,
+    "reg:gamma": boosting.GAMMA,
+    "count:poisson": boosting.POISSON,
+    "binary:logistic": boosting.BINARY,
+    "binary:logitraw": boosting.BINARY,
+    "multi:softprob": boosting.MULTICLASS,
+    "multi:softmax": boosting.MULTICLASS,
+    "rank:pairwise": boosting.OTHER,
+    "rank:ndcg": boosting.OTHER,
+    "rank:map": boosting.OTHER,
+    "survival:cox": _SURVIVAL,
+    "survival:aft": _SURVIVAL,
+}
+_FIELDS = {
+    "base_weights", "categories", "categories_nodes", "categories_segments", "categories_sizes",
+    "default_left", "id", "leaf_weights", "left_children", "loss_changes", "parents",
+    "right_children", "split_conditions", "split_indices", "split_type", "sum_hessian",
+    "tree_param",
+}  # fmt: skip
+#: Earlier versions cut the saved labels short when any of them is not ASCII.
+_WHOLE_LABELS = [3, 4]
+
+
+def read(model: Any, X: Any) -> Imported:
+    """Read a wrapper or a `Booster`. `X` supplies labels that the model did not keep."""
+    wrapped = hasattr(model, "get_booster")
+    require_fitted(model, model.__sklearn_is_fitted__() if wrapped else hasattr(model, "save_raw"))
+    booster = model.get_booster() if wrapped else model
+    export = json.loads(booster.save_raw("json"))
+    learner = export["learner"]
+    members, outputs, rounds, drop_weights = _members(model, learner, wrapped)
+    sizes = learner["learner_model_param"]
+    n_outputs = max(int(sizes["num_class"]), int(sizes["num_target"]))
+    objective, names = _objective(model, learner["objective"], n_outputs)
+    schema = _schema(export, members, X, model.missing if wrapped else np.nan)
+    # One round of several trees is a random forest, whose leaves are already divided among them.
+    n_parallel = np.count_nonzero((rounds == 0) & (outputs == 0))
+    averaged = bool(rounds[-1] == 0 and n_parallel > 1)
+    if averaged:
+        order = np.argsort(np.arange(len(members)) % n_parallel, kind="stable")
+        members, outputs, rounds = [members[j] for j in order], outputs[order], order % n_parallel
+    forest = boosted_forest(
+        model,
+        _trees(members, drop_weights, schema),
+        schema,
+        objective,
+        base=np.broadcast_to(_base(learner, objective), n_outputs),
+        tree_weights=(1.0 if averaged else _learning_rate(booster) * drop_weights) / n_parallel,
+        first_output=outputs,
+        rounds=rounds,
+        cover_means="sum of hessians",
+        gain_means="second-order estimate of twice the fall in the training loss",
+        averaged=averaged,
+        names=names,
+    )
+    labelled = {
+        position: pd.CategoricalDtype(list(feature.levels))
+        for position, feature in enumerate(schema.features)
+        if feature.levels is not None and feature.to_code is None
+    }
+    respond = _Response(learner["objective"]["name"], wrapped, forest.is_classifier)
+    return Imported(forest, model, respond, precision=2e-5, dtypes=labelled)
+
+
+class _Response:
+    """The model's own response, as probabilities where its `predict` gives something else."""
+
+    def __init__(self, objective: str, wrapped: bool, classifies: bool) -> None:
+        self.objective, self.wrapped, self.classifies = objective, wrapped, classifies
+
+    def __call__(self, model: Any, X: Any) -> Floats2:
+        if not self.wrapped:
+            kind = "margin" if self.objective == "multi:softmax" else "value"
+            answer = model.inplace_predict(X, predict_type=kind)
+            answer = special.softmax(answer, axis=1) if kind == "margin" else answer
+        else:
+            answer = response(model, X)
+            if is_classifier(model) and self.objective in ("binary:logitraw", "reg:logistic"):
+                answer = answer[:, 1]
+        if self.objective == "binary:logitraw":
+            answer = special.expit(answer)
+        return with_both_classes(answer) if self.classifies else np.asarray(answer)
+
+
+def _members(model: Any, learner: Any, wrapped: bool) -> tuple[list[Any], Any, Any, Floats]:
+    """The trees that `predict` uses, with the output, round and dart weight of each."""
+    outer = learner["gradient_booster"]
+    if outer["name"] == "gblinear":
+        raise TypeError(
+            f"This {type(model).__name__} is linear (booster='gblinear') and has no trees. Fit it "
+            "with the tree booster."
+        )
+    inner = outer.get("gbtree", outer)["model"]
+    firsts = inner["iteration_indptr"]
+    # After early stopping, the wrapper leaves out the later rounds and the Booster does not.
+    if wrapped and "best_iteration" in learner["attributes"]:
+        firsts = firsts[: int(learner["attributes"]["best_iteration"]) + 2]
+    members = inner["trees"][: firsts[-1]]
+    require_fitted(model, bool(members))
+    if unknown := set(members[0]) - _FIELDS:
+        raise TypeError(
+            f"This XGBoost stores tree fields that are new to forest_lens: {sorted(unknown)}. "
+            "Upgrade forest_lens, or fit the model with an earlier XGBoost."
+        )
+    drop_weights = outer.get("weight_drop") or inner.get("weight_drop") or [1.0] * len(members)
+    outputs = np.array(inner["tree_info"][: len(members)])
+    rounds = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
+    return members, outputs, rounds, np.array(drop_weights[: len(members)], np.float64)
+
+
+def _objective(model: Any, saved: Any, n_outputs: int) -> tuple[Objective, list[Hashable] | None]:
+    """The objective, and the names of the outputs where it gives them any."""
+    name = saved["name"]
+    if name == "reg:tweedie":
+        power = float(saved["tweedie_regression_param"]["tweedie_variance_power"])
+        return Objective(LOG, deviance(round(power, 6))), None
+    if name == "reg:quantileerror":
+        quantiles = _numbers(saved["quantile_loss_param"]["quantile_alpha"]).round(6)
+        if len(quantiles) == 1:
+            return Objective(IDENTITY, pinball(quantiles[0])), None
+        return replace(boosting.ABSOLUTE, own_loss=False), [f"quantile {q:g}" for q in quantiles]
+    if name == "binary:hinge":
+        raise TypeError(
+            f"This {type(model).__name__} has the objective 'binary:hinge', which gives labels but "
+            "no probabilities. Fit it with 'binary:logistic'."
+        )
+    if name not in _OBJECTIVES:
+        boosting.refuse_objective(model, name)
+    if name in ("binary:logistic", "binary:logitraw", "reg:logistic"):
+        two_classes = is_classifier(model) if hasattr(model, "fit") else name != "reg:logistic"
+        return boosting.BINARY if two_classes and n_outputs == 1 else _SHARES, None
+    return _OBJECTIVES[name], None
+
+
+def _numbers(text: str) -> Floats:
+    """One number or a bracketed list of them."""
+    return np.array(text.strip("[]()").split(","), np.float32).astype(np.float64)
+
+
+def _base(learner: Any, objective: Objective) -> Floats:
+    score = _numbers(learner["learner_model_param"]["base_score"])
+    if learner["objective"]["name"] in ("binary:logistic", "reg:logistic"):
+        score = special.logit(score)
+    return np.log(score) if objective.link == LOG else score
+
+
+def _learning_rate(booster: Any) -> float:
+    settings = json.loads(booster.save_config())["learner"]["gradient_booster"]
+    return round(float(settings.get("gbtree", settings)["tree_train_param"]["eta"]), 7)
+
+
+def _schema(export: Any, members: list[Any], X: Any, missing: float | None) -> Schema:
+    learner = export["learner"]
+    names = learner["feature_names"] or default_names(
+        int(learner["learner_model_param"]["num_feature"])
+    )
+    schema = numeric_schema(
+        names, bool(learner["feature_names"]), spelling=str, absent_is_missing=True
+    )
+    ranges: tuple[tuple[float, float], ...] = ()
+    if missing is not None and not np.isnan(missing):
+        ends = before_float32(np.array([below(np.float32(missing)), np.float32(missing)], float))
+        ranges = ((float(above(ends[0])), float(ends[1])),)
+    features = [Feature(name, missing_ranges=ranges) for name in names]
+    categorical = [j for j, kind in enumerate(learner["feature_types"]) if kind == "c"]
+    frame = given_frame(X, schema) if categorical else None
+    outer = learner["gradient_booster"]
+    saved = outer.get("gbtree", outer)["model"].get("cats", {}).get("enc")
+    for position in categorical:
+        column = None if frame is None else frame.iloc[:, position]
+        labels = _labels(names[position], saved and saved[position], column, export["version"])
+        if labels is None:
+            codes = _codes(members, position, column)
+            features[position] = replace(features[position], levels=codes, to_code=np.floor)
+        else:
+            features[position] = Feature(names[position], labels, allows_unseen=False)
+    return replace(schema, features=tuple(features))
+
+
+def _labels(name: str, saved: Any, column: Any, version: list[int]) -> tuple[Hashable, ...] | None:
+    """A categorical column's labels in the order of their codes, or None if it had only codes."""
+    given = tuple(column.cat.categories.tolist()) if hasattr(column, "cat") else None
+    if not saved or not saved["values"]:
+        return given
+    if "offsets" not in saved:
+        return tuple(saved["values"])
+    text = bytes(value % 256 for value in saved["values"])
+    if text.isascii() or version >= _WHOLE_LABELS:
+        return tuple(text[start:end].decode() for start, end in pairwise(saved["offsets"]))
+    words = [str(label) for label in given or ()]
+    if "".join(words).encode().startswith(text) and len(words) + 1 == len(saved["offsets"]):
+        return given
+    raise ValueError(
+        f"This version of XGBoost did not keep the labels of column {name!r} whole, because some "
+        "are not ASCII. Pass rows in which the column has its training categories, in their order."
+    )
+
+
+def _codes(members: list[Any], position: int, column: Any) -> tuple[int, ...]:
+    """The codes that the trees list for a feature, and those that the user's rows hold."""
+    codes = {
+        code
+        for tree in members
+        for node, listed in _category_lists(tree)
+        if tree["split_indices"][node] == position
+        for code in listed
+    }
+    if column is not None:
+        numbers = as_numbers(column, f"Column {column.name!r}")
+        codes.update(np.unique(numbers[numbers >= 0].astype(int)).tolist())
+    return tuple(sorted(codes))
+
+
+def _category_lists(tree: Any) -> list[tuple[int, list[int]]]:
+    """Each categorical node of a tree, with the codes that it sends right."""
+    spans = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
+    lists = [tree["categories"][start : start + size] for start, size in spans]
+    return list(zip(tree["categories_nodes"], lists, strict=True))
+
+
+def _trees(members: list[Any], drop_weights: Floats, schema: Schema) -> Trees:
+    def joined(name: str, dtype: Any) -> NDArray[Any]:
+        return np.fromiter(chain.from_iterable(tree[name] for tree in members), dtype)
+
+    sizes = [len(tree["left_children"]) for tree in members]
+    starts = np.cumsum([0, *sizes])
+    left, right = joined("left_children", np.int64), joined("right_children", np.int64)
+    feature = joined("split_indices", np.int64)
+    # The text is the shortest that gives back the float32, and not the same float64.
+    condition = joined("split_conditions", np.float32)
+    value = condition[:, None]
+    if (width := int(members[0]["tree_param"]["size_leaf_vector"])) > 1:
+        firsts = np.cumsum([0, *(len(tree["leaf_weights"]) // width for tree in members[:-1])])
+        row = np.where(left < 0, right + np.repeat(firsts, sizes), 0)
+        value = joined("leaf_weights", np.float32).reshape(-1, width)[row]
+    threshold = before_float32(below(condition).astype(np.float64))
+    return Trees.from_links(
+        starts=starts,
+        left=left,
+        right=right,
+        feature=feature,
+        threshold=threshold,
+        shown=joined("split_conditions", np.float64),
+        missing_left=joined("default_left", bool),
+        level_sets=None if schema.all_numeric else _level_sets(members, starts, feature, schema),
+        value=np.where(left[:, None] < 0, value, 0) * np.repeat(drop_weights, sizes)[:, None],
+        cover=joined("sum_hessian", np.float32),
+        gain=joined("loss_changes", np.float32),
+    )
+
+
+def _level_sets(members: list[Any], starts: Any, feature: Any, schema: Schema) -> LevelSets:
+    listed = {
+        start + node: codes
+        for start, tree in zip(starts, members, strict=False)
+        for node, codes in _category_lists(tree)
+    }
+    nodes = np.fromiter(listed, np.int64)
+    level_sets = LevelSets(starts[-1])
+    for position, column in enumerate(schema.features):
+        if column.levels is None:
+            continue
+        on_column = nodes[feature[nodes] == position]
+        lists = [listed[node] for node in on_column]
+        codes = np.fromiter(chain.from_iterable(lists), np.int64)
+        if column.to_code is not None:
+            codes = np.searchsorted(np.array(column.levels), codes)
+        goes_left = np.ones((len(lists), column.n_codes), bool)
+        goes_left[np.repeat(np.arange(len(lists)), [len(x) for x in lists]), codes] = False
+        level_sets.add(on_column, goes_left)
+    return level_sets
