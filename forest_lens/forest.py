@@ -131,7 +131,9 @@ class Forest:
         return self.response_scale if self.link == IDENTITY else self.link.name
 
     def read(self, given: Any, name: str = "given") -> Rows:
-        """Check rows that the user passed as `X`, `(X, y)` or `Data`."""
+        """Check rows that the user passed as `X`, `(X, y)` or `Data`; pass on our own."""
+        if isinstance(given, Rows):
+            return given
         rows = read_rows(given, name, self.schema, self.targets, self.n_outputs)
         if self.offset_replaces_base and rows.offset is not None:
             return replace(rows, offset=rows.offset - self.base)

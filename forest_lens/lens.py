@@ -30,6 +30,7 @@ from forest_lens.analyses import (
     splits,
     spread,
     stability,
+    tree_view,
 )
 from forest_lens.analyses.study import Study
 from forest_lens.data import as_data, name_targets
@@ -87,6 +88,7 @@ class Lens(Study):
     split_map = split_map.split_map
     pair_grid = pair_map.pair_grid
     pair_map = pair_map.pair_map
+    tree = tree_view.tree
 
     impurity_importance = impurity.impurity_importance
     permutation_importance = permutation.permutation_importance

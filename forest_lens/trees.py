@@ -154,11 +154,11 @@ class Trees:
         """What the source model calls each of `nodes`, within its tree."""
         if self.source_id is None:
             return np.asarray(nodes - self.starts[self.tree_of(nodes)], np.int64)
-        return self.source_id[nodes].astype(np.int64)
+        return np.asarray(self.source_id[nodes], np.int64)
 
     def shown_threshold(self, nodes: NDArray[Any]) -> Floats:
         """The thresholds of `nodes` as users see them; NaN for a categorical split."""
-        routing = self.nodes["threshold"][nodes]
+        routing: Floats = self.nodes["threshold"][nodes]
         if self.shown is None:
             return routing
         return np.where(np.isfinite(routing), self.shown[nodes], routing)

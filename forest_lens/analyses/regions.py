@@ -68,4 +68,5 @@ def smaller_sides(forest: Forest, splits: Ints, position: int) -> tuple[Ints, Fl
 def label_sets(labels: NDArray[Any], chosen: Flags2) -> NDArray[Any]:
     """For each row of `chosen`, a tuple of its `labels`. Equal rows share one tuple."""
     which, distinct = pd.factorize(np.array([row.tobytes() for row in chosen], object))
-    return np.fromiter((tuple(labels[np.frombuffer(row, bool)]) for row in distinct), object)[which]
+    sets = np.fromiter((tuple(labels[np.frombuffer(row, bool)]) for row in distinct), object)
+    return np.asarray(sets[which])

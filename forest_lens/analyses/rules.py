@@ -79,22 +79,23 @@ def _between(feature: Feature, low: Floats, high: Floats, value: float) -> str:
         return f"{feature.name} is missing"
     if low[0] == -np.inf and high[0] == np.inf:
         return f"{feature.name} is present"
-    (lower, from_it), (upper, below_it) = _bound(*low, value), _bound(*high, value)
+    (lower, from_it), (upper, below_it) = _bound(low, value), _bound(high, value)
     if high[0] == np.inf:
         return f"{feature.name} {'>=' if from_it else '>'} {lower}"
     start = "" if low[0] == -np.inf else f"{lower} {'<=' if from_it else '<'} "
     return f"{start}{feature.name} {'<' if below_it else '<='} {upper}"
 
 
-def _bound(shown: float, routing: float, value: float) -> tuple[str, bool]:
+def _bound(thresholds: Floats, value: float) -> tuple[str, bool]:
     """A threshold in few digits, and whether a value equal to it goes right."""
+    shown, routing = thresholds.tolist()
     for digits in range(max(4, len(f"{abs(shown):.0f}") + 1), 18):
         rounded = float(f"{shown:.{digits}g}")
         # A rounded threshold keeps the usual sign, unless rounding only removed float32 noise.
         goes_right = rounded > routing and abs(rounded - shown) <= 1e-7 * abs(shown)
         if (value >= rounded if goes_right else value > rounded) == (value > routing):
             return np.format_float_positional(rounded, trim="-"), goes_right
-    return repr(float(routing)), False
+    return repr(routing), False
 
 
 def _among(feature: Feature, allowed: Flags) -> str:
@@ -103,7 +104,7 @@ def _among(feature: Feature, allowed: Flags) -> str:
         return f"{feature.name} is missing"
     if known.all():
         return f"{feature.name} is present"
-    negated = known.sum() > max((~known).sum(), 3)
+    negated = int(known.sum()) > max(int((~known).sum()), 3)
     named = [str(label) for label in labels[known != negated]]
     if len(named) == 1:
         return f"{feature.name} is {'not ' * negated}{named[0]}"

@@ -25,7 +25,7 @@ def _times(bags: Counts2, tree: int, row: int, counting: int) -> Any:
 
 
 @helper
-def _sum_upwards(nodes: Nodes, root: int, sums: Out[Floats2]) -> None:
+def _sum_upwards(nodes: Nodes, root: Any, sums: Out[Floats2]) -> None:
     """Give each inner node of one tree the sum of its children. `sums` starts at the root."""
     for index in range(len(sums) - 1, -1, -1):
         left = nodes[root + index].left - root
@@ -157,7 +157,7 @@ def isolation_credits(
 
 
 @helper
-def _first_small_cuts(nodes: Nodes, root: int, sums: Floats2, few: int, least_ratio: float) -> Any:
+def _first_small_cuts(nodes: Nodes, root: Any, sums: Floats2, few: int, least_ratio: float) -> Any:
     """For each node, the highest split above it that cut its rows off, or -1; and their side."""
     split_of, side_of = np.full(len(sums), -1), np.zeros(len(sums), np.int64)
     for index in range(len(sums)):

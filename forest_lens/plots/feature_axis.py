@@ -106,9 +106,11 @@ class FeatureAxis:
 
     def draw_beneath(self, ax: Axes) -> None:
         """Label the x axis, and hang a strip with the data's distribution under the panel."""
-        self.label(ax)
         if self._data.empty:
+            self.label(ax)
             return
+        ax.spines["bottom"].set_position(("axes", -_STRIP_HEIGHT))  # This resets the ticks.
+        self.label(ax)
         centres, widths, shares = self.binned(self._data, "share", _STRIP_BINS)
         # One crowded bin, such as a column's zeros, must not flatten the rest.
         second = np.sort(shares)[-2] if self.numeric and len(shares) > 1 else 0.0
@@ -116,7 +118,6 @@ class FeatureAxis:
         heights = np.where(shares > 0, np.clip(shares / ceiling, 0.12, 1), 0) * _STRIP_HEIGHT * 0.9
         place = {"transform": ax.get_xaxis_transform(), "clip_on": False, "in_layout": False}
         style.bars(ax, centres, widths, -_STRIP_HEIGHT, heights, color=style.LIGHT_GREY, **place)
-        ax.spines["bottom"].set_position(("axes", -_STRIP_HEIGHT))
 
 
 def of_feature(table: pd.DataFrame, name: Hashable) -> pd.DataFrame:

@@ -128,13 +128,8 @@ def _draw(
     points: pd.DataFrame,
     size: float,
 ) -> Any:
-    rng, places = np.random.default_rng(0), []
-    for axis in (across, upwards):
-        own = of_feature(points, axis.name)
-        jitter = rng.uniform(-0.5, 0.5, len(own)) * axis.slot_width * own["level"].notna()
-        places.append(axis.place(own) + jitter)
-    ax.scatter(
-        places[0], places[1], size, color=style.colour(1), alpha=0.45, linewidths=0, zorder=0
+    scatter_rows(
+        ax, across, upwards, points, size, color=style.colour(1), alpha=0.5, lw=0, zorder=0
     )
     colours = LinearSegmentedColormap.from_list("gain", ["#6baed600", "#3182bdcc", "#08204bff"])
     image = ax.imshow(
@@ -150,3 +145,20 @@ def _draw(
     across.label(ax, "x")
     upwards.label(ax, "y")
     return image
+
+
+def scatter_rows(
+    ax: Axes,
+    across: FeatureAxis,
+    upwards: FeatureAxis,
+    points: pd.DataFrame,
+    size: float,
+    **look: Any,
+) -> None:
+    """A dot for each row, spread over its slot where it holds a level."""
+    rng, places = np.random.default_rng(0), []
+    for axis in (across, upwards):
+        own = of_feature(points, axis.name)
+        jitter = rng.uniform(-0.5, 0.5, len(own)) * axis.slot_width * own["level"].notna()
+        places.append(axis.place(own) + jitter)
+    ax.scatter(places[0], places[1], size, **look)

@@ -29,7 +29,7 @@ def maps(
         axis = FeatureAxis(name, data, cuts)
         draw_gain(panel, axis, cuts, by_class)
         if "data_value" in cuts and data["value"].count() > 2:
-            _mark_real_values(panel, axis, cuts)
+            _mark_real_values(panel, axis, cuts, data)
         axis.draw_beneath(panel)
         panel.set_title(f"{cuts['share'].sum():.1%} of all gain", loc="right", fontsize="small")
     style.shared_label(axes, "Gain per tree")
@@ -61,8 +61,9 @@ def draw_gain(
     )
 
 
-def _mark_real_values(ax: Axes, axis: FeatureAxis, cuts: pd.DataFrame) -> None:
-    far = np.abs(axis.at(cuts["data_value"]) - axis.at(cuts["value"])) > _WIDE_GAP
+def _mark_real_values(ax: Axes, axis: FeatureAxis, cuts: pd.DataFrame, data: pd.DataFrame) -> None:
+    step = np.median(np.diff(axis.at(data["value"].dropna())))
+    far = np.abs(axis.at(cuts["data_value"]) - axis.at(cuts["value"])) > max(_WIDE_GAP, 0.9 * step)
     earned = cuts[far].groupby("data_value")["feature_share"].sum().nlargest(1)
     for value in earned.index[earned > _NOTABLE_SHARE]:
         mark_value(ax, axis, value, f"{value:,.6g}", "Data value that is cut off")

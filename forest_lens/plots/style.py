@@ -113,10 +113,12 @@ def label_levels(
 ) -> None:
     """Name categories along an axis, slanted or thinned where they would collide."""
     names = [text(label, 16) for label in labels]
-    width, height = ax.get_position().size * ax.figure.bbox.size / ax.figure.dpi
+    width, height = np.multiply(ax.get_position().size, ax.figure.bbox.size) / ax.figure.dpi
     step = math.ceil(len(names) / (6 * (width if which == "x" else height)))
     slanted = which == "x" and len(names) * (max(map(len, names)) + 1) > 12 * width
-    slant = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    slant: dict[str, Any] = (
+        {"rotation": 55, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    )
     axis = ax.xaxis if which == "x" else ax.yaxis
     axis.set_ticks(positions[::step], names[::step], fontsize="small", **slant)
 

@@ -1,0 +1,67 @@
+"""The gain that single rows earn by being cut off from the rest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from forest_lens.analyses.study import Study, in_bag, training_rows
+from forest_lens.analyses.tree_passes import map_trees, starts_of
+from forest_lens.data import Rows
+from forest_lens.forest import Forest
+from forest_lens.kernels import node_rows
+from forest_lens.kernels.types import Counts2, Floats, Floats2
+
+# A cut isolates its rows if they are few, and the node holds at least this many times as many.
+_FEW, _LEAST_RATIO = 3, 4.0
+_MOST_FEW = 25
+
+
+@dataclass(frozen=True, eq=False)
+class _Pulls:
+    bags: Counts2
+    weights: Floats
+    target: Floats2
+    few: int
+
+
+def isolation_gain(study: Study) -> np.ndarray:
+    """(features, training rows) the gain per tree from cutting each row off on each feature.
+
+    In a fully grown forest most splits isolate a row, but only those near the root gain much.
+    """
+    forest, train, bag = study.forest, training_rows(study), in_bag(study)
+    link = forest.link
+    target = train.observed if link.transform is None else link.transform(train.observed)
+    pulls = _Pulls(
+        bag.counts, bag.row_weights, np.ascontiguousarray(target), few_rows(forest, train)
+    )
+    credit = np.zeros((len(forest.schema), len(train)), np.float32)
+    for cells, gain in map_trees(
+        _credits, forest, train, pulls, n_jobs=study.n_jobs, label="Auditing"
+    ):
+        np.add.at(credit.reshape(-1), cells, gain)
+    return credit
+
+
+def few_rows(forest: Forest, train: Rows | None) -> int:
+    """Three rows, or a little more than the smallest leaf if the model allows none so small."""
+    trees = forest.trees
+    first = slice(0, int(trees.starts[min(len(trees), 10)]))
+    if trees.size is not None:
+        smallest = trees.size[first].min()
+    elif train is not None:
+        smallest = trees.cover[first].min() / trees.cover[0] * len(train)
+    else:
+        smallest = trees.cover[first].min()
+    return int(np.clip(smallest + _FEW - 1, _FEW, _MOST_FEW))
+
+
+def _credits(
+    forest: Forest, train: Rows, pulls: _Pulls, run: slice
+) -> tuple[np.ndarray, np.ndarray]:
+    trees = forest.trees
+    row, feature, gain = node_rows.isolation_credits(
+        trees.nodes, trees.sets, starts_of(forest, run), trees.gain, train.matrix,
+        forest.is_plain(train), pulls.bags[run], pulls.weights, pulls.target, pulls.few, _LEAST_RATIO,
+    ).T  # fmt: skip
+    return (feature * len(train) + row).astype(np.intp), (gain / len(trees)).astype(np.float32)
