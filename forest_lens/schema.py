@@ -37,7 +37,7 @@ class Feature:
 
     Attributes:
         missing_ranges: Closed ranges of numbers that the model reads as missing, such as -999.
-        lowest: The model refuses numbers below this.
+        refused_ranges: Closed ranges of numbers that cannot be read.
         edges: Set where a numeric column is read in bands, which are the last `len(edges) + 1`
             levels. Each edge is the greatest number in its band.
         to_code: Rounds a number to a level, where the levels are a booster's integer codes.
@@ -49,7 +49,7 @@ class Feature:
     allows_missing: bool = True
     allows_unseen: bool = True
     missing_ranges: tuple[tuple[float, float], ...] = ()
-    lowest: float = -np.inf
+    refused_ranges: tuple[tuple[float, float], ...] = ()
     edges: tuple[float, ...] | None = None
     to_code: Callable[[Floats], Floats] | None = None
     ignored: bool = False
@@ -150,8 +150,8 @@ class Schema:
         return [j for j, feature in enumerate(self.features) if feature.missing_ranges]
 
     @cached_property
-    def _with_lowest(self) -> list[int]:
-        return [j for j, feature in enumerate(self.features) if feature.lowest > -np.inf]
+    def _refused_ranges(self) -> list[tuple[int, float, float]]:
+        return [(j, *own) for j, f in enumerate(self.features) for own in f.refused_ranges]
 
     def position(self, key: Hashable) -> int:
         """The position of a feature that is given by name or, failing that, by position."""
@@ -250,12 +250,13 @@ class Schema:
         return select_columns(frame, names)
 
     def _check_values(self, matrix: Floats2) -> None:
-        for position in self._with_lowest:
-            feature = self.features[position]
-            if (matrix[:, position] < feature.lowest).any():
+        for position, low, high in self._refused_ranges:
+            column = matrix[:, position]
+            if len(refused := column[(low <= column) & (column <= high)]):
                 raise ValueError(
-                    f"Column {feature.name!r} holds {np.nanmin(matrix[:, position]):g}, which is "
-                    "too low for the model's pipeline to transform. Drop or recode those rows."
+                    f"Column {self.features[position].name!r} holds {listed(np.unique(refused))}, "
+                    "which the pipeline cannot transform, or turns into a missing value that no "
+                    "threshold can express. Drop or recode those rows."
                 )
         # NaN spreads to both extremes, so clean data passes in two sweeps.
         if -self.largest <= matrix.min() and matrix.max() <= self.largest:

@@ -9,6 +9,19 @@ import pandas as pd
 import pytest
 from sklearn import ensemble
 from sklearn.base import is_classifier
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import (
+    KBinsDiscretizer,
+    MinMaxScaler,
+    OneHotEncoder,
+    StandardScaler,
+    TargetEncoder,
+)
 
 import forest_lens as fl
 from tests import forests
@@ -89,6 +102,34 @@ def _booster(build, *args, **settings):
     return fit
 
 
+def mixed(last, numbers=None, text=None, **settings):
+    """The usual pipeline: imputed and scaled numbers beside one-hot levels."""
+    numbers = numbers or make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
+    text = text or OneHotEncoder(handle_unknown="ignore")
+    branches = [("numbers", numbers, ["a", "b", "c"]), ("text", text, ["d"])]
+    return make_pipeline(ColumnTransformer(branches, **settings), last)
+
+
+def forest():
+    return scikit("RandomForestRegressor", min_samples_leaf=3)
+
+
+def _columns(*branches, last=forest):
+    named = [(f"part{number}", *branch) for number, branch in enumerate(branches)]
+    return lambda X, y: make_pipeline(ColumnTransformer(named), last()).fit(X, y)
+
+
+def _logged(X, y):
+    return TransformedTargetRegressor(mixed(forest()), func=np.log, inverse_func=np.exp).fit(X, y)
+
+
+def _searched(X, y):
+    grid = {"randomforestclassifier__max_depth": [3, 5]}
+    return GridSearchCV(mixed(scikit("RandomForestClassifier")), grid, cv=2).fit(X, y)
+
+
+_TEXT = {"missing": True, "labels": "object"}
+_IGNORE = {"handle_unknown": "ignore"}
 _MESSY = {"missing": True, "labels": "category"}
 _BAGGED = {"boosting_type": "rf", "subsample": 0.6, "subsample_freq": 1}
 RECIPES = {
@@ -125,6 +166,42 @@ RECIPES = {
     "lightgbm gamma": Recipe(_fitted(lightgbm, objective="gamma"), "positive", array=True),
     "lightgbm dart": Recipe(_fitted(lightgbm, boosting_type="dart", zero_as_missing=True)),
     "lightgbm forest": Recipe(_fitted(lightgbm, **_BAGGED)),
+    "catboost": Recipe(_fitted(catboost), missing=True),
+    "catboost multiclass": Recipe(
+        _fitted(catboost, "CatBoostClassifier", cat_features=["d"], one_hot_max_size=20),
+        "three",
+        labels="object",
+    ),
+    "catboost poisson": Recipe(
+        _fitted(catboost, loss_function="Poisson", grow_policy="Depthwise"), "count", array=True
+    ),
+    "pipeline": Recipe(lambda X, y: mixed(forest()).fit(X, y), **_TEXT),
+    "pipeline of arrays": Recipe(
+        lambda X, y: make_pipeline(MinMaxScaler(), SelectKBest(f_regression, k=3), forest()).fit(
+            X, y
+        ),
+        array=True,
+    ),
+    "pipeline that reuses and drops": Recipe(
+        _columns(
+            (StandardScaler(), ["a", "c"]),
+            (OneHotEncoder(**_IGNORE), ["c"]),
+            ("passthrough", ["a"]),
+        ),
+        labels="object",
+    ),
+    "pipeline that bins": Recipe(
+        _columns((KBinsDiscretizer(4, strategy="uniform"), ["a", "b"]), (TargetEncoder(), ["d"])),
+        labels="object",
+    ),
+    "pipeline with PCA": Recipe(
+        _columns((PCA(2), ["a", "b", "c"]), (OneHotEncoder(), ["d"])), labels="object"
+    ),
+    "pipeline to sparse xgboost": Recipe(
+        lambda X, y: mixed(xgboost(), sparse_threshold=1).fit(X, y), **_TEXT
+    ),
+    "search": Recipe(_searched, "words", **_TEXT),
+    "transformed target": Recipe(_logged, "positive", **_TEXT),
 }
 NAMES = list(RECIPES)
 

@@ -1,18 +1,27 @@
 """Fitted models to `Forest`. The only code that knows a source library."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from forest_lens.adapters import (
+    catboost_models,
     lightgbm_models,
+    pipeline,
     sklearn_boosting,
     sklearn_forests,
+    wrappers,
     xgboost_models,
 )
-from forest_lens.adapters.source import Imported
+from forest_lens.adapters.source import Given, Imported, require_fitted
 from forest_lens.forest import Forest
 
 # Known by the package that their class comes from, so that none of these is imported for nothing.
-_LIBRARIES = {"xgboost": xgboost_models.read, "lightgbm": lightgbm_models.read}
+_LIBRARIES = {
+    "xgboost": xgboost_models.read,
+    "lightgbm": lightgbm_models.read,
+    "catboost": catboost_models.read,
+}
 
 
 def read_model(model: Any, X: Any = None, *, with_bags: bool = False) -> Imported:
@@ -20,6 +29,15 @@ def read_model(model: Any, X: Any = None, *, with_bags: bool = False) -> Importe
 
     Bags are costly to rebuild and useless without the training rows, so they are optional.
     """
+    core, steps, retargeters = wrappers.unwrap(model)
+    imported = pipeline.read(steps, partial(_read_core, core, with_bags=with_bags), X)
+    forest = imported.forest
+    for wrapper in reversed(retargeters):
+        forest = wrappers.with_target_link(forest, wrapper)
+    return imported if core is model else replace(imported, forest=forest, model=model)
+
+
+def _read_core(model: Any, given: Given, with_bags: bool) -> Imported:
     if isinstance(getattr(model, "forest_", None), Forest):
         return Imported(model.forest_, model=None)
     if isinstance(model, sklearn_forests.MODELS):
@@ -28,7 +46,8 @@ def read_model(model: Any, X: Any = None, *, with_bags: bool = False) -> Importe
         return sklearn_boosting.read(model)
     for ancestor in type(model).__mro__:
         if read := _LIBRARIES.get(ancestor.__module__.partition(".")[0]):
-            return read(model, X)
+            return read(model, given)
+    require_fitted(model, type(model).__name__ not in ("ForestRegressor", "ForestClassifier"))
     raise TypeError(
         f"forest_lens cannot read a {type(model).__name__}. Pass a fitted decision tree, forest or "
         "booster from scikit-learn, XGBoost, LightGBM or CatBoost, alone or in a Pipeline."

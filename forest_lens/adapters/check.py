@@ -10,7 +10,6 @@ from scipy import sparse
 
 from forest_lens.adapters.source import Imported, above
 from forest_lens.data import Rows
-from forest_lens.forest import Forest
 from forest_lens.kernels.probes import place_on_thresholds
 from forest_lens.kernels.types import Floats, Floats2
 from forest_lens.schema import NONE, UNSEEN, Feature
@@ -27,7 +26,7 @@ def check_import(imported: Imported, given: list[Rows]) -> None:
         X = imported.sample
     elif imported.model is not None:
         samples = [rows.matrix[:: -(-len(rows) // N_USER_ROWS)] for rows in given]
-        X = _as_input(imported, np.concatenate([probe_rows(forest), *samples]))
+        X = _as_input(imported, np.concatenate([probe_rows(imported), *samples]))
     else:
         X = None
     if X is None:
@@ -93,9 +92,9 @@ def _inside_bands(edges: tuple[float, ...]) -> list[float]:
     return [x if x > low else top for x, low, top in zip(middles, bottoms, tops, strict=True)]
 
 
-def probe_rows(forest: Forest) -> Floats2:
+def probe_rows(imported: Imported) -> Floats2:
     """Rows on and beside thresholds, with every kind of level and missing value that is legal."""
-    rng = np.random.default_rng(0)
+    rng, forest = np.random.default_rng(0), imported.forest
     trees, features = forest.trees, forest.schema.features
     shape = (_N_PROBES, len(features))
     matrix = np.ones(shape)
@@ -108,14 +107,19 @@ def probe_rows(forest: Forest) -> Floats2:
     for position, feature in enumerate(features):
         if feature.levels is not None:
             unseen = feature.allows_unseen and has_unseen_example(feature)
-            matrix[:, position] = rng.integers(max(len(feature.levels) + unseen, 1), size=_N_PROBES)
+            codes = np.arange(max(len(feature.levels) + unseen, 1))
+            legal = np.setdiff1d(codes, imported.refused.get(position, []))
+            matrix[:, position] = np.resize(rng.permutation(legal), _N_PROBES)
 
     choice = rng.random(shape)
     matrix[(choice > 0.9) & [feature.allows_missing for feature in features]] = np.nan
     roots = rng.choice(trees.roots, (_N_PROBES, _WALKS))
     place_on_thresholds(trees.nodes, trees.sets, roots, choice, matrix)
-    lowest = np.maximum([feature.lowest for feature in features], -forest.schema.largest)
-    clipped: Floats2 = matrix.clip(lowest, forest.schema.largest)
+    for column, feature in zip(matrix.T, features, strict=True):
+        for low, high in feature.refused_ranges:
+            legal = high + abs(high) + 1 if high < np.inf else low - abs(low) - 1
+            column[(low <= column) & (column <= high)] = legal
+    clipped: Floats2 = matrix.clip(-forest.schema.largest, forest.schema.largest)
     return clipped
 
 

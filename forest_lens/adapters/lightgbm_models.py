@@ -13,6 +13,7 @@ from sklearn.base import is_classifier
 from forest_lens.adapters import boosting
 from forest_lens.adapters.boosting import Objective, boosted_forest, by_output, with_both_classes
 from forest_lens.adapters.source import (
+    Given,
     Imported,
     below,
     given_frame,
@@ -70,8 +71,8 @@ _OBJECTIVES = {
 }
 
 
-def read(model: Any, X: Any) -> Imported:
-    """Read a wrapper or a `Booster`. `X` tells which columns were pandas categories."""
+def read(model: Any, given: Given) -> Imported:
+    """Read a wrapper or a `Booster`. The user's rows tell which columns were pandas categories."""
     wrapped = hasattr(model, "fit")
     require_fitted(model, model.__sklearn_is_fitted__() if wrapped else hasattr(model, "num_trees"))
     booster = model.booster_ if wrapped else model
@@ -81,7 +82,7 @@ def read(model: Any, X: Any) -> Imported:
     settings = dict(re.findall(r"^\[(\w+): (.*)\]$", tail, re.MULTILINE))
     _require_plain_trees(model, members)
     objective = _objective(model, header.get("objective", "custom"), settings)
-    schema = _schema(header, members, booster.pandas_categorical or [], settings, X)
+    schema = _schema(header, members, booster.pandas_categorical or [], settings, given)
     n_outputs, averaged = int(header["num_tree_per_iteration"]), "average_output" in header
     weights, base = _joined(members, "shrinkage"), np.zeros(n_outputs)
     scale, shift = 1.0, np.zeros(len(members))
@@ -168,7 +169,11 @@ def _spelling(name: Hashable) -> str:
 
 
 def _schema(
-    header: dict[str, str], members: list[Any], labels: list[Any], settings: dict[str, str], X: Any
+    header: dict[str, str],
+    members: list[Any],
+    labels: list[Any],
+    settings: dict[str, str],
+    given: Given,
 ) -> Schema:
     names: list[Any] = header["feature_names"].split(" ")
     named = names != [f"Column_{position}" for position in range(len(names))]
@@ -186,7 +191,7 @@ def _schema(
         features[position] = Feature(features[position].name, tuple(codes), to_code=np.trunc)
     if labels:
         declared = [int(x) for x in re.findall(r"\d+", settings.get("categorical_feature", ""))]
-        positions = _labelled_columns(given_frame(X, schema), len(labels), declared, coded)
+        positions = _labelled_columns(given_frame(given, schema), len(labels), declared, coded)
         for position, levels in zip(positions, labels, strict=True):
             features[position] = Feature(features[position].name, tuple(levels))
     return replace(schema, features=tuple(features))

@@ -14,6 +14,9 @@ from forest_lens.schema import Feature, Schema, as_table, default_names
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
+#: Gives the rows that a model is fed, or None. In a pipeline they cost a transformation.
+Given = Callable[[], Any]
+
 
 def response(model: Any, X: Any) -> Floats2:
     """A scikit-learn estimator's own predictions, or its probabilities."""
@@ -32,6 +35,7 @@ class Imported:
         precision: The relative error of the model's own arithmetic.
         dtypes: By position, the type that the model needs a column to have.
         blanks: By position, how the model needs a missing value written, if not as NaN.
+        refused: By position, the codes of levels that the model raises an error for.
         sparse: Whether the model needs a sparse matrix.
         sample: Some of the user's rows. Where the schema has `prepare`, no others can be made up.
     """
@@ -42,6 +46,7 @@ class Imported:
     precision: float = 1e-10
     dtypes: Mapping[int, Any] = field(default_factory=dict)
     blanks: Mapping[int, Any] = field(default_factory=dict)
+    refused: Mapping[int, Any] = field(default_factory=dict)
     sparse: bool = False
     sample: Any = None
 
@@ -63,8 +68,9 @@ def present_levels(categories: Any) -> tuple[Hashable, ...]:
     return tuple(categories[~pd.isna(categories)].tolist())
 
 
-def given_frame(X: Any, schema: Schema) -> pd.DataFrame | None:
+def given_frame(given: Given, schema: Schema) -> pd.DataFrame | None:
     """The model's columns of the user's rows, for labels that the model did not keep."""
+    X = given()
     return None if X is None else pd.DataFrame(schema.select(as_table(X)), copy=False)
 
 

@@ -15,6 +15,7 @@ from sklearn.base import is_classifier
 from forest_lens.adapters import boosting
 from forest_lens.adapters.boosting import Objective, boosted_forest, with_both_classes
 from forest_lens.adapters.source import (
+    Given,
     Imported,
     above,
     before_float32,
@@ -59,8 +60,8 @@ _FIELDS = {
 _WHOLE_LABELS = [3, 4]
 
 
-def read(model: Any, X: Any) -> Imported:
-    """Read a wrapper or a `Booster`. `X` supplies labels that the model did not keep."""
+def read(model: Any, given: Given) -> Imported:
+    """Read a wrapper or a `Booster`. The user's rows supply labels that the model did not keep."""
     wrapped = hasattr(model, "get_booster")
     require_fitted(model, model.__sklearn_is_fitted__() if wrapped else hasattr(model, "save_raw"))
     booster = model.get_booster() if wrapped else model
@@ -70,7 +71,7 @@ def read(model: Any, X: Any) -> Imported:
     sizes = learner["learner_model_param"]
     n_outputs = max(int(sizes["num_class"]), int(sizes["num_target"]))
     objective, names = _objective(model, learner["objective"], n_outputs)
-    schema = _schema(export, members, X, model.missing if wrapped else np.nan)
+    schema = _schema(export, members, given, model.missing if wrapped else np.nan)
     # One round of several trees is a random forest, whose leaves are already divided among them.
     n_parallel = np.count_nonzero((rounds == 0) & (outputs == 0))
     averaged = bool(rounds[-1] == 0 and n_parallel > 1)
@@ -187,7 +188,7 @@ def _learning_rate(booster: Any) -> float:
     return round(float(settings.get("gbtree", settings)["tree_train_param"]["eta"]), 7)
 
 
-def _schema(export: Any, members: list[Any], X: Any, missing: float | None) -> Schema:
+def _schema(export: Any, members: list[Any], given: Given, missing: float | None) -> Schema:
     learner = export["learner"]
     names = learner["feature_names"] or default_names(
         int(learner["learner_model_param"]["num_feature"])
@@ -201,7 +202,7 @@ def _schema(export: Any, members: list[Any], X: Any, missing: float | None) -> S
         ranges = ((float(above(ends[0])), float(ends[1])),)
     features = [Feature(name, missing_ranges=ranges) for name in names]
     categorical = [j for j, kind in enumerate(learner["feature_types"]) if kind == "c"]
-    frame = given_frame(X, schema) if categorical else None
+    frame = given_frame(given, schema) if categorical else None
     outer = learner["gradient_booster"]
     saved = outer.get("gbtree", outer)["model"].get("cats", {}).get("enc")
     for position in categorical:
