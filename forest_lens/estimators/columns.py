@@ -33,7 +33,7 @@ class Columns:
         """Read a frame or a 2-D array. Text, categorical and boolean columns get levels."""
         if len(table) >= MOST_RANKS:
             raise ValueError(
-                f"X has {len(table):,} rows, and a forest takes fewer than {MOST_RANKS:,}. Fit it "
+                f"X has {len(table):,} rows, and this model takes fewer than {MOST_RANKS:,}. Fit it "
                 "to a sample."
             )
         named = isinstance(table, pd.DataFrame)
@@ -58,11 +58,10 @@ class Columns:
         )  # fmt: skip
         ranks = join_blocks(parts, len(features))
         kinds = np.zeros(len(features), FEATURE)
-        kinds["missing"] = MOST_RANKS - 1
         for position, (feature, values) in enumerate(zip(features, self.values, strict=True)):
-            if np.isnan(values[last := ranks[position].argmax()]):
-                kinds["missing"][position] = ranks[position, last]
-            kinds["set_bytes"][position] = -(-feature.n_codes // 8)
+            last = ranks[position].argmax()
+            complete = not np.isnan(values[last])
+            kinds[position] = (ranks[position, last] + complete, -(-feature.n_codes // 8), complete)
         return ranks, kinds
 
     def between(self, features: Indices, below: Indices, above: Indices) -> Floats:
@@ -82,7 +81,7 @@ def _feature(name: Any, column: pd.Series) -> Feature:
         return Feature(name)
     if column.dtype.kind in "mMc":
         raise ValueError(
-            f"Column {name!r} holds {column.dtype} values, which a tree cannot split. Convert it "
+            f"Column {name!r} holds {column.dtype} values, which cannot be a feature. Convert it "
             "to real numbers, such as days since a fixed date."
         )
     categorical = isinstance(column.dtype, pd.CategoricalDtype)

@@ -14,10 +14,26 @@ from forest_lens.estimators import storage
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Floats2, Ints2
 from forest_lens.parallel import join_blocks
-from forest_lens.schema import as_table
+from forest_lens.schema import Schema, as_table
 
 
-class HoldsForest(BaseEstimator):  # type: ignore[misc]
+class Stored(BaseEstimator):  # type: ignore[misc]
+    """An estimator that reads any table, and pickles in the numbered format of `storage`."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return storage.store(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A parameter that is newer than the pickle takes its default.
+        vars(self).update(vars(type(self)()), **storage.restore(state))
+
+
+class HoldsForest(Stored):
     """An estimator whose fitted state is `forest_`."""
 
     forest_: Forest
@@ -40,15 +56,7 @@ class HoldsForest(BaseEstimator):  # type: ignore[misc]
 
     def _read(self, X: Any) -> Rows:
         check_is_fitted(self)
-        schema = self.forest_.schema
-        if schema.prepare is None and not isinstance(X, pd.DataFrame):
-            X = checked_table(X)
-            if not isinstance(X, pd.DataFrame) and X.shape[1] != len(schema):
-                raise ValueError(
-                    f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
-                    f"{len(schema)} features as input. Pass the columns that it was fitted on."
-                )
-        return self.forest_.read(X)
+        return self.forest_.read(table_for(self, self.forest_.schema, X))
 
     def _response(self, X: Any) -> Floats2:
         rows = self._read(X)
@@ -57,17 +65,18 @@ class HoldsForest(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "forest_")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        return storage.store(vars(self))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A parameter that is newer than the pickle takes its default.
-        vars(self).update(vars(type(self)()), **storage.restore(state))
+def table_for(model: Any, schema: Schema, X: Any) -> Any:
+    """`X` for a fitted model to read, with scikit-learn's own error for the wrong width."""
+    if schema.prepare is not None or isinstance(X, pd.DataFrame):
+        return X
+    table = checked_table(X)
+    if not isinstance(table, pd.DataFrame) and table.shape[1] != len(schema):
+        raise ValueError(
+            f"X has {table.shape[1]} features, but {type(model).__name__} is expecting "
+            f"{len(schema)} features as input. Pass the columns that it was fitted on."
+        )
+    return table
 
 
 def checked_table(X: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forest_lens.estimators.columns import Columns
-from forest_lens.kernels import growing, ordering, pruning, splitting
+from forest_lens.kernels import growing, ordering, pruning, screening, splitting
 from forest_lens.kernels.types import NODE, Counts, Floats, Ints
 from forest_lens.limits import require_memory
 from forest_lens.parallel import map_blocks, spans
@@ -17,6 +17,7 @@ from forest_lens.parallel import map_blocks, spans
 Grown = dict[str, NDArray[Any]]
 
 _STEPS_A_VISIT = 3
+_ONE_SHARED = ("starts", "sets")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,28 +83,35 @@ def grow(plan: Plan, columns: Columns, trees: range, n_jobs: int | None) -> Grow
     return grown
 
 
-def extend(grown: Grown, more: Grown) -> None:
-    """Append trees in place. The system moves large arrays without holding them twice."""
+def extend(grown: Grown, *parts: Grown) -> Grown:
+    """Append trees to `grown`, in place: the system moves large arrays without a second copy."""
     if not grown:
-        grown.update({name: array.copy() for name, array in more.items()})
-        return
-    n_nodes, n_bytes = len(grown["nodes"]), len(grown["sets"])
-    for name, array in more.items():
-        added, whole = array[1:] if name in ("starts", "sets") else array, grown[name]
-        remedy = "Grow fewer trees, or raise `min_samples_leaf`"
-        require_memory(whole.nbytes + added.nbytes, f"The forest's {name}", remedy)
+        # Only the first root, and the empty set of levels.
+        lengths = {name: int(name in _ONE_SHARED) for name in parts[0]}
+        grown |= {k: np.zeros((lengths[k], *x.shape[1:]), x.dtype) for k, x in parts[0].items()}
+    n_trees, n_nodes, n_bytes = len(grown["starts"]) - 1, len(grown["nodes"]), len(grown["sets"])
+    for name, whole in grown.items():
+        added = [part[name][name in _ONE_SHARED :] for part in parts]
+        size = whole.nbytes + sum(array.nbytes for array in added)
+        require_memory(size, f"The forest's {name}", "Grow fewer trees, or larger leaves")
         start = len(whole)
-        whole.resize((start + len(added), *added.shape[1:]), refcheck=False)
-        whole[start:].view(np.uint8)[:] = np.ascontiguousarray(added).view(np.uint8)
-    grown["starts"][1 - len(more["starts"]) :] += np.uint32(n_nodes)
-    nodes = grown["nodes"][n_nodes:]
-    nodes["left"] += np.uint32(n_nodes)
-    if len(more["sets"]) > 1:
-        nodes["level_set"][nodes["level_set"] > 0] += np.uint32(n_bytes - 1)
+        whole.resize((start + sum(map(len, added)), *whole.shape[1:]), refcheck=False)
+        # NumPy copies records field by field, and opaque bytes all at once.
+        opaque = f"V{whole.itemsize}"
+        np.concatenate([array.view(opaque) for array in added], out=whole[start:].view(opaque))
+    for part in parts:
+        nodes = grown["nodes"][n_nodes : n_nodes + len(part["nodes"])]
+        nodes["left"] += np.uint32(n_nodes)
+        if len(part["sets"]) > 1:
+            nodes["level_set"] += np.uint32(n_bytes - 1) * (nodes["level_set"] > 0)
+        grown["starts"][n_trees + 1 : n_trees + len(part["starts"])] += np.uint32(n_nodes)
+        n_trees += len(part["starts"]) - 1
+        n_nodes, n_bytes = n_nodes + len(nodes), n_bytes + len(part["sets"]) - 1
+    return grown
 
 
 def _grow_block(plan: Plan, trees: range) -> Grown:
-    grown: Grown = {}
+    parts = []
     for tree in trees:
         rng = np.random.default_rng([plan.seed, tree])
         bag = None if plan.bootstrap is None else plan.bootstrap.draw(rng)
@@ -113,8 +121,8 @@ def _grow_block(plan: Plan, trees: range) -> Grown:
                 plan.target, np.ones(len(weights)) if bag is None else bag
             )
         one = _grow_tree(plan, weights, int(rng.integers(1 << 62)))
-        extend(grown, one if bag is None else one | {"bags": bag[None]})
-    return grown
+        parts.append(one if bag is None else one | {"bags": bag[None]})
+    return extend({}, *parts)
 
 
 def balancing(target: Floats, weights: NDArray[Any]) -> Floats:
@@ -141,7 +149,7 @@ def _grow_tree(plan: Plan, weights: Floats, seed: int) -> Grown:
     n_nodes, n_bytes = growing.grow_tree(
         plan.ranks, plan.features, plan.target, weights, rules, seed, rows, nodes, facts, value,
         sets, np.empty(n_leaves, np.int64), np.arange(len(plan.features)),
-        *_scratch(len(rows), n_labels, 8 * set_bytes),
+        *_scratch(len(rows), n_labels, 8 * set_bytes, int(rules["max_features"][0])),
     )  # fmt: skip
     facts, value = facts[:n_nodes], value[:n_nodes]
     tree = {
@@ -155,16 +163,28 @@ def _grow_tree(plan: Plan, weights: Floats, seed: int) -> Grown:
     return tree | {"sets": sets[:n_bytes], "starts": np.array([0, len(tree["nodes"])], np.uint32)}
 
 
-def _scratch(n_rows: int, n_labels: int, n_levels: int) -> tuple[NDArray[Any], ...]:
+def _scratch(n_rows: int, n_labels: int, n_levels: int, n_drawn: int) -> tuple[NDArray[Any], ...]:
+    """The last arguments of `growing.grow_tree`."""
+    room = n_rows + ordering.PADDING
     return (
-        np.empty(2 * n_rows, ordering.ENTRY),
-        np.empty(n_rows, np.int32),
-        *np.empty((2, n_rows), np.int64),
-        np.empty(ordering.N_COUNTERS, np.int32),
+        _entries(2 * room),
+        np.zeros(2 * room, np.int32),
+        *np.empty((2, room), np.int32),
+        *np.empty((2, room), np.int64),
+        np.zeros(ordering.N_COUNTERS, np.int32),
         np.empty(n_labels, splitting.CLASS),
         np.empty(n_levels, splitting.LEVEL),
         np.empty(n_levels, np.int64),
+        _entries(n_drawn * screening.N_SLOTS),
+        np.empty(n_drawn, np.int64),
     )
+
+
+def _entries(length: int) -> NDArray[Any]:
+    """Entries that never straddle two cache lines."""
+    size = ordering.ENTRY.itemsize
+    space = np.empty((length + 1) * size, np.uint8)
+    return space[-space.ctypes.data % size :][: length * size].view(ordering.ENTRY)
 
 
 def _prune(tree: Grown, ccp_alpha: float) -> Grown:

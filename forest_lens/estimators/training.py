@@ -40,7 +40,7 @@ class Training:
     @classmethod
     def read(cls, X: Any, y: Any, sample_weight: Any, classify: bool) -> Self:
         if y is None:
-            raise ValueError("A forest requires y to be passed, but the target y is None.")
+            raise ValueError("This model requires y to be passed, but the target y is None.")
         table = checked_table(X)
         aligned = Aligned(len(table), X.index if isinstance(X, pd.DataFrame) else None)
         column = _one_column(aligned.frame(y, "y"), flat=np.ndim(y) == 1)
@@ -74,7 +74,7 @@ class Training:
 def _one_column(frame: pd.DataFrame, flat: bool) -> pd.Series:
     if frame.shape[1] != 1:
         raise ValueError(
-            f"`y` has {frame.shape[1]} columns, and a forest predicts one target. Fit one for each, "
+            f"`y` has {frame.shape[1]} columns, and this model predicts one target. Fit one for each, "
             "for example with scikit-learn's MultiOutputRegressor or MultiOutputClassifier."
         )
     if not flat:

@@ -9,9 +9,10 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.kernels import splitting
+from forest_lens.kernels import ordering, screening, splitting
 from forest_lens.kernels.compiler import Kernel
-from forest_lens.kernels.ordering import Entries, Lists, Words, borrowing, order_rows
+from forest_lens.kernels.machine import borrowing, pasted
+from forest_lens.kernels.ordering import Entries, Lists, Words
 from forest_lens.kernels.routing import goes_right
 from forest_lens.kernels.splitting import Classes, Levels, Parent, best_cut
 from forest_lens.kernels.types import Bytes, Floats, Floats2, Indices, Ints, Layout, Nodes, Out
@@ -26,7 +27,7 @@ RULES = np.dtype(
     ]
 )
 #: `missing` is the rank of a missing value, above all others. `set_bytes` is 0 for a number.
-FEATURE = np.dtype([("missing", "i8"), ("set_bytes", "i8")])
+FEATURE = np.dtype([("missing", "i8"), ("set_bytes", "i8"), ("complete", "i8")])
 #: A node's rows are `size` long from `start`, and `n_left` of them go left. `below` and `above`
 #: are rows with the values on either side of a numeric split.
 FACTS = np.dtype(
@@ -49,6 +50,8 @@ class _Search(NamedTuple):
     classes: Classes
     levels: Levels
     level_keys: Ints
+    buckets: Entries
+    screened: Ints
 
 
 def _grow_tree(
@@ -66,13 +69,17 @@ def _grow_tree(
     frontier: Out[Ints],
     shuffled: Out[Ints],
     entries: Out[Entries],
+    labels: Out[Words],
     node_ranks: Out[Words],
+    slots: Out[Words],
     keys: Out[Ints],
     spare: Out[Ints],
     counters: Out[Words],
     classes: Out[Classes],
     levels: Out[Levels],
     level_keys: Out[Ints],
+    buckets: Out[Entries],
+    screened: Out[Ints],
 ) -> tuple[int, int]:
     """Grow a tree on `rows`, and return how much of `nodes` and of `sets` it fills.
 
@@ -80,21 +87,23 @@ def _grow_tree(
     number. `value` is (nodes, labels). The arguments from `frontier` on are scratch space, and
     `shuffled` starts as the features' positions.
     """
-    rules, lists = settings[0], Lists(entries, node_ranks, keys, spare, counters)
-    search = _Search(ranks, features, shuffled, lists, classes, levels, level_keys)
+    rules, lists = settings[0], Lists(entries, labels, node_ranks, slots, keys, spare, counters)
+    search = _Search(
+        ranks, features, shuffled, lists, classes, levels, level_keys, buckets, screened
+    )
     facts[0].start, facts[0].size, facts[0].depth = 0, len(rows), 0
     n_examined, n_nodes, n_bytes, n_waiting = np.int64(0), 1, np.int64(1), np.int64(0)
     while True:
         for index in range(n_examined, n_nodes):
             node, fact = nodes[index], facts[index]
             own = rows[fact.start : fact.start + fact.size]
-            parent = _describe(own, target, weights, rules, facts, index, value, entries, classes)
+            parent = _describe(own, target, weights, rules, facts, index, value, lists, classes)
             if _may_split(parent, fact, rules):
                 seed = _next_random(seed)
                 _choose_split(own, parent, rules, seed, search, node, fact, sets, n_bytes)
             if fact.gain >= rules.least_gain * facts[0].cover * (1 - 1e-12):
                 feature = features[node.feature]
-                _partition(own, ranks[node.feature], feature.missing, node, fact, sets, spare)
+                _partition(own, ranks[node.feature], feature, node, fact, sets, spare)
                 n_bytes += feature.set_bytes
                 _enqueue(frontier, n_waiting, index, facts, rules.max_leaves > 0)
                 n_waiting += 1
@@ -113,7 +122,7 @@ def _grow_tree(
 grow_tree = Kernel(_grow_tree, _nrt=False)
 
 
-@borrowing
+@pasted
 def _describe(
     rows: Indices,
     target: Floats,
@@ -122,28 +131,18 @@ def _describe(
     facts: Facts,
     index: int,
     value: Floats2,
-    entries: Entries,
+    lists: Lists,
     classes: Classes,
 ) -> Parent:
     """Record a node's cover and value, and list its rows in `entries`. A pure node has no noise."""
-    # Distances from one of the targets keep their digits under a large offset, and are exactly
-    # zero in a pure node.
-    first, weight, total = target[rows[0]], 0.0, 0.0
-    for position in range(len(rows)):
-        entry = entries[position]
-        entry.weight, entry.amount = weights[rows[position]], target[rows[position]] - first
-        weight += entry.weight
-        total += entry.weight * entry.amount
-    shift, noise, squares = total / weight, 0.0, 0.0
-    for position in range(len(rows)):
-        entry = entries[position]
-        entry.label = np.uint32(entry.amount + first) if rules.n_labels > 1 else np.uint32(0)
-        entry.amount, entry.count = entry.weight * (entry.amount - shift), 1
-        noise += entry.amount * entry.amount
-    mean = first + shift
+    entries = lists.entries[: len(rows)]
+    weight, mean, noise = _list_rows(rows, target, weights, entries)
+    squares = 0.0
     facts[index].cover, facts[index].gain, value[index, 0] = weight, -1.0, mean
     if rules.n_labels > 1:
-        squares, noise = _share_out(entries[: len(rows)], weight, rules, classes, value[index])
+        for position in range(len(rows)):
+            lists.labels[position] = target[rows[position]]
+        squares, noise = _share_out(entries, lists.labels, weight, rules, classes, value[index])
     return Parent(
         rules.criterion, rules.n_labels, len(rows), weight, mean, squares, noise / weight,
         rules.least_leaf, splitting.least_weight(weight, rules.least_weight * facts[0].cover),
@@ -152,8 +151,32 @@ def _describe(
 
 
 @borrowing
+def _list_rows(
+    rows: Indices, target: Floats, weights: Floats, entries: Entries
+) -> tuple[float, float, float]:
+    """Fill `entries`. Returns the weight, the mean, and `Parent.noise` times the weight."""
+    # Distances from one of the targets keep their digits under a large offset, and are exactly
+    # zero in a pure node.
+    first, weight, total = target[rows[0]], 0.0, 0.0
+    for position in range(len(rows)):
+        entry, row = entries[position], rows[position]
+        own_weight, distance = weights[row], target[row] - first
+        entry.weight, entry.amount = own_weight, distance
+        weight += own_weight
+        total += own_weight * distance
+    shift, noise = total / weight, 0.0
+    for position in range(len(rows)):
+        entry = entries[position]
+        distance = entry.amount - shift
+        amount = entry.weight * distance
+        entry.count, entry.amount, entry.squares = 1.0, amount, amount * distance
+        noise += amount * amount
+    return weight, first + shift, noise
+
+
+@borrowing
 def _share_out(
-    entries: Entries, weight: float, rules: Any, classes: Classes, shares: Floats
+    entries: Entries, labels: Words, weight: float, rules: Any, classes: Classes, shares: Floats
 ) -> tuple[float, float]:
     """Fill in the class shares. Returns `Parent.squares`, and `Parent.noise` times the weight."""
     for label in range(len(classes)):
@@ -161,7 +184,7 @@ def _share_out(
     squared_weight, squares, purity = 0.0, 0.0, 0.0
     for position in range(len(entries)):
         entry = entries[position]
-        shares[entry.label] += entry.weight
+        shares[np.uint32(labels[position])] += entry.weight
         squared_weight += entry.weight * entry.weight
     for label in range(len(classes)):
         own = classes[label]
@@ -184,7 +207,7 @@ def _next_random(state: int) -> int:
     return int(np.int64(np.uint64(state) * np.uint64(6364136223846793005) + np.uint64(1)))
 
 
-@borrowing
+@pasted
 def _choose_split(
     rows: Indices,
     parent: Parent,
@@ -200,19 +223,59 @@ def _choose_split(
 
     The draw goes on past `max_features` until some feature varies and is better than chance.
     """
-    shuffled, lists = search.shuffled, search.lists
-    best, offered, seed = -np.inf, False, seed ^ (seed >> 29)
-    for n_drawn in range(len(shuffled)):
-        if offered and n_drawn >= rules.max_features:
-            break
-        seed = _next_random(seed)
-        pick = n_drawn + (((seed >> 32) & 0xFFFFFFFF) * (len(shuffled) - n_drawn) >> 32)
-        position, shuffled[pick] = shuffled[pick], shuffled[n_drawn]
-        shuffled[n_drawn] = position
+    shuffled, lists, n_rows = search.shuffled, search.lists, len(rows)
+    best, assured, offered, seed = -np.inf, 0.0, False, seed ^ (seed >> 29)
+    n_drawn, n_screened, n_revisited = 0, 0, 0
+    may_screen = parent.n_labels == 1 and n_rows >= screening.LEAST_ROWS
+    while True:
+        drawing = n_drawn < (rules.max_features if offered else len(shuffled))
+        window, buckets = (
+            (0, 0),
+            search.buckets[screening.N_SLOTS * (n_screened if drawing else n_revisited) :],
+        )
+        if drawing:
+            seed = _next_random(seed)
+            pick = n_drawn + (((seed >> 32) & 0xFFFFFFFF) * (len(shuffled) - n_drawn) >> 32)
+            position, shuffled[pick] = shuffled[pick], shuffled[n_drawn]
+            shuffled[n_drawn] = position
+            n_drawn += 1
+        elif n_revisited < n_screened:
+            position, has_missing = (
+                search.screened[n_revisited] >> 1,
+                search.screened[n_revisited] & 1,
+            )
+            n_revisited += 1
+            window = screening.find_window(buckets, parent, has_missing > 0, max(best, assured))
+            if window[0] > window[1]:
+                continue
+        else:
+            return
         feature = search.features[position]
-        n_keys = order_rows(search.ranks[position], rows, parent.n_labels, lists)
-        if n_keys == 0:
+        least, most = ordering.gather_ranks(search.ranks[position], rows, lists.ranks)
+        if least == most:
             continue
+        offered |= feature.set_bytes == 0
+        if not drawing:
+            n_keys = screening.order_window(lists, n_rows, least, most, buckets, window)
+        elif (
+            may_screen
+            and feature.set_bytes == 0
+            and most - least > 2 * screening.count_buckets(n_rows)
+        ):
+            screening.fill_buckets(lists, n_rows, least, most, buckets)
+            assured = best_cut(lists.keys, buckets, lists.labels, parent, search.classes, assured)[
+                0
+            ]
+            search.screened[n_screened] = position << 1 | (most == feature.missing)
+            n_screened += 1
+            continue
+        elif (most - least + 1) * parent.n_labels <= n_rows:
+            n_keys = ordering.merge_ties(lists, n_rows, least, most, parent.n_labels)
+        else:
+            n_keys = n_rows
+            for at in range(n_rows):
+                lists.keys[at] = np.int64(lists.ranks[at]) << 32 | at
+            ordering.sort_keys(lists.keys[:n_rows], most - least, lists.spare, lists.counters)
         if feature.set_bytes:
             bits = sets[n_bytes : n_bytes + feature.set_bytes]
             score, real = _try_levels(
@@ -221,13 +284,12 @@ def _choose_split(
             offered |= real > 0
         else:
             score = _try_cuts(n_keys, feature.missing, parent, search, best, node, fact)
-            offered = True
         if score > best:
             best, node.feature = score, position
             node.level_set = n_bytes if feature.set_bytes else 0
 
 
-@borrowing
+@pasted
 def _try_cuts(
     n_keys: int, missing: int, parent: Parent, search: _Search, best: float, node: Any, fact: Any
 ) -> float:
@@ -239,17 +301,19 @@ def _try_cuts(
         if missing_left:
             splitting.put_missing_first(keys, lists.spare, missing)
             keys = lists.spare[:n_keys]
-        gain, n_left, left_weight = best_cut(keys, lists.entries, parent, search.classes, best)
+        gain, n_left, left_weight = best_cut(
+            keys, lists.entries, lists.labels, parent, search.classes, best
+        )
         if n_left:
             best = fact.gain = gain
             node.threshold, fact.above = keys[n_left - 1] >> 32, keys[n_left] >> 32
             node.missing_left = missing_left > 0 if has_missing else 2 * left_weight > parent.weight
-            if node.threshold == missing:  # Missing values alone: put them on the right.
+            if node.threshold == missing or fact.above == missing:  # They alone go right.
                 node.threshold, fact.above, node.missing_left = missing - 1, missing, False
     return best
 
 
-@borrowing
+@pasted
 def _try_levels(
     n_keys: int,
     missing: int,
@@ -266,14 +330,16 @@ def _try_levels(
     """
     lists, classes = search.lists, search.classes
     n_levels, real = splitting.score_levels(
-        lists.keys[:n_keys], lists.entries, parent, classes, search.levels
+        lists.keys[:n_keys], lists.entries, lists.labels, parent, classes, search.levels
     )
     if real <= 0 <= best:
         return best, real
     splitting.order_levels(search.levels[:n_levels], lists, search.level_keys)
     keys = lists.spare[:n_keys]
     to_beat = best / real if real > 0 else -np.inf
-    gain, n_left, left_weight = best_cut(keys, lists.entries, parent, classes, to_beat)
+    gain, n_left, left_weight = best_cut(
+        keys, lists.entries, lists.labels, parent, classes, to_beat
+    )
     if n_left == 0 or gain * real <= best:
         return best, real
     heavier = 2 * left_weight > parent.weight
@@ -284,23 +350,30 @@ def _try_levels(
 
 @borrowing
 def _partition(
-    rows: Indices, column: Words, missing: int, node: Any, fact: Any, sets: Bytes, spare: Ints
+    rows: Indices, column: Words, feature: Any, node: Any, fact: Any, sets: Bytes, spare: Ints
 ) -> None:
     """Move the rows that go left to the front, in their order, and find the split's neighbours.
 
     `fact.above` comes as a rank and leaves as a row.
     """
-    n_left, n_right, below, above = 0, 0, rows[0], rows[0]
-    threshold, next_rank = node.threshold, fact.above
+    threshold, next_rank, below, above = node.threshold, fact.above, rows[0], rows[0]
+    plain, missing = node.level_set == 0 and feature.complete > 0, feature.missing
     for position in range(len(rows)):
         row = rows[position]
         rank = column[row]
-        right = goes_right(node, np.nan if rank == missing else float(rank), sets, False)
+        if plain:
+            right = goes_right(node, float(rank), sets, True)
+        else:
+            right = goes_right(node, np.nan if rank == missing else float(rank), sets, False)
+        spare[position] = np.int64(row) << 1 | right
         below = row if rank == threshold else below
         above = row if rank == next_rank else above
-        rows[np.uint32(n_left)] = spare[np.uint32(n_right)] = row
-        n_left += 1 - right
-        n_right += right
+    n_left, n_right = 0, 0
+    for position in range(len(rows)):
+        marked = spare[position]
+        rows[np.uint32(n_left)] = spare[np.uint32(n_right)] = marked >> 1
+        n_left += 1 - (marked & 1)
+        n_right += marked & 1
     for position in range(n_right):
         rows[np.uint32(n_left + position)] = spare[position]
     fact.n_left, fact.below, fact.above = n_left, below, above

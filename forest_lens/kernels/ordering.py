@@ -2,146 +2,150 @@
 
 Features arrive as ranks, so the order comes from counting and never from a comparison sort. The
 result is a list of keys, each with a rank in its high half and the position of an `ENTRY` in its
-low half. An entry stands for one row, or for several that no split can part.
+low half. An entry stands for one row, or for several that no split will part.
+
+Loops that scatter read several destinations before they write to any. Many virtual machines hold
+back every read until the addresses of all earlier writes are known.
 """
 
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, TypeVar, cast
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from forest_lens.kernels.machine import LANES, add_record, borrowing, count_smaller, pasted
 from forest_lens.kernels.types import Indices, Ints, Layout
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-#: `amount` is the weight times the target's distance from the node's mean. `label` is the class.
-ENTRY = np.dtype([("weight", "f8"), ("amount", "f8"), ("count", "u4"), ("label", "u4")], align=True)
+#: Sums over rows of 1, the weight w, w r and w r r, where r is the target less the node's mean.
+ENTRY = np.dtype([(name, "f8") for name in ("count", "weight", "amount", "squares")])
 Entries = Annotated[NDArray[Any], Layout(ENTRY, 1)]
 Words = Annotated[NDArray[np.int32], Layout(np.int32, 1)]
 
 LOW_HALF = 0xFFFFFFFF
-#: Ranks stay below this, so that a rank and a position in a short list share 31 bits.
+#: Ranks stay below this, so that a rank and a position in a short list share 32 bits.
 MOST_RANKS = 1 << 25
-_SHORT_BITS = 6
-_SHORT = 1 << _SHORT_BITS
+_SHORT_BITS = 7
 _DIGIT_BITS = 11
 N_COUNTERS = 1 << _DIGIT_BITS
-
-
-def borrowing(function: _Function) -> _Function:
-    """Mark a helper that allocates nothing, and so need not count references to its arrays."""
-    return cast(_Function, register_jitable(error_model="numpy", _nrt=False)(function))
+#: How far past their last item the lists may be read and written.
+PADDING = 8
 
 
 class Lists(NamedTuple):
-    """Scratch space for ordering a node of up to n rows.
+    """Scratch space for ordering a node of up to n rows. Each list also has `PADDING`.
 
     Attributes:
         entries: (2 n) the node's rows, then room for merged ones.
+        labels: (2 n) the class of each entry, where there are several labels.
         ranks: (n) what is being sorted.
+        slots: (n) where each row is added up.
         keys: (n) the result.
         spare: (n).
         counters: (`N_COUNTERS`).
     """
 
     entries: Entries
+    labels: Words
     ranks: Words
+    slots: Words
     keys: Ints
     spare: Ints
     counters: Words
 
 
 @borrowing
-def order_rows(column: Words, rows: Indices, n_labels: int, lists: Lists) -> int:
-    """Fill `lists.keys` for `rows` of `column`. Returns their number; 0 if all ranks are equal."""
-    ranks, n_rows = lists.ranks, len(rows)
-    least, most = MOST_RANKS, 0
-    for position in range(n_rows):
-        rank = column[rows[position]]
-        ranks[position] = rank
-        least, most = min(least, rank), max(most, rank)
-    if least == most:
-        return 0
-    if (most - least + 1) * n_labels <= n_rows:
-        return _merge_ties(lists, n_rows, least, most, n_labels)
-    sort_ranks(ranks[:n_rows], least, most, lists.keys, lists.spare, lists.counters)
-    return n_rows
+def gather_ranks(column: Words, rows: Indices, ranks: Words) -> tuple[int, int]:
+    """Fill `ranks` from the `rows` of `column`. Returns the least and the greatest."""
+    for position in range(len(rows)):
+        ranks[position] = column[rows[position]]
+    least = most = ranks[0]
+    for position in range(len(rows)):
+        least, most = min(least, ranks[position]), max(most, ranks[position])
+    return np.int64(least), np.int64(most)  # type: ignore[return-value]
 
 
 @borrowing
-def _merge_ties(lists: Lists, n_rows: int, least: int, most: int, n_labels: int) -> int:
-    """Add up the rows of each rank and label, where there are fewer of those than rows."""
-    entries, keys = lists.entries, lists.keys
-    merged = entries[n_rows : n_rows + (most - least + 1) * n_labels]
-    for slot in range(len(merged)):
-        total = merged[slot]
-        total.weight, total.amount, total.count = 0.0, 0.0, 0
+def add_up(entries: Entries, slots: Words, n_rows: int, totals: Entries) -> None:
+    """Set `totals` to the sums of the entries in each slot. The last one takes the padding."""
+    for slot in range(len(totals)):
+        total = totals[slot]
+        total.count = total.weight = total.amount = total.squares = 0.0
+    for lane in range(4):
+        slots[np.uint32(n_rows + lane)] = len(totals) - 1
+    for group in range((n_rows + 3) >> 2):
+        at = 4 * group & LOW_HALF
+        first, second, third, fourth = slots[at], slots[at + 1], slots[at + 2], slots[at + 3]
+        add_record(totals, first, entries, at)
+        add_record(totals, second, entries, at + 1)
+        add_record(totals, third, entries, at + 2)
+        add_record(totals, fourth, entries, at + 3)
+
+
+@pasted
+def merge_ties(lists: Lists, n_rows: int, least: int, most: int, n_labels: int) -> int:
+    """Fill the keys with one entry for each rank and label, and return their number."""
+    entries, labels, first = lists.entries, lists.labels, n_rows + 4
     for position in range(n_rows):
-        entry = entries[position]
-        total = merged[np.uint32((lists.ranks[position] - least) * n_labels + entry.label)]
-        total.weight += entry.weight
-        total.amount += entry.amount
-        total.count += 1
-    n_keys, slot = 0, n_rows
+        lists.slots[position] = (lists.ranks[position] - least) * n_labels + labels[position]
+    add_up(entries, lists.slots, n_rows, entries[first : first + (most - least + 1) * n_labels + 1])
+    return _list_filled(entries, labels, first, least, most, n_labels, lists.keys)
+
+
+@borrowing
+def _list_filled(
+    entries: Entries, labels: Words, slot: int, least: int, most: int, n_labels: int, keys: Ints
+) -> int:
+    n_keys = 0
     for rank in range(least, most + 1):
         for label in range(n_labels):
-            entries[slot].label = label
-            keys[n_keys] = rank << 32 | slot
-            n_keys += entries[slot].count > 0
+            labels[np.uint32(slot)] = label
+            keys[np.uint32(n_keys)] = rank << 32 | slot
+            n_keys += entries[np.uint32(slot)].count > 0
             slot += 1
     return n_keys
 
 
 @borrowing
-def sort_ranks(
-    ranks: Words, least: int, most: int, keys: Ints, spare: Ints, counters: Words
-) -> None:
-    """Fill `keys` with each of `ranks` and its position, in ascending order."""
-    if len(ranks) <= _SHORT:
-        _place_by_counting(ranks, keys, counters)
-    else:
-        _radix_sort(ranks, least, most, keys, spare, counters)
+def sort_keys(keys: Ints, span: int, spare: Ints, counters: Words) -> None:
+    """Sort `keys` by rank, stably. The greatest rank is at most `span` above the least."""
+    n_keys = len(keys)
+    if n_keys > 1 << _SHORT_BITS:
+        _radix_sort(keys, span, spare, counters)
+        return
+    # A key's place is the number of smaller ones: quadratic, but vectorised and free of branches.
+    unique, places = counters, counters[2 << _SHORT_BITS :]
+    for position in range(n_keys):
+        spare[position] = keys[position]
+        unique[position] = (keys[position] >> 32 << _SHORT_BITS | position) - (1 << 31)
+    for block in range((n_keys + LANES - 1) // LANES):
+        count_smaller(unique, n_keys, block * LANES, places)
+    keys[np.uint32(places[np.uint32(n_keys - 1)])] = spare[np.uint32(n_keys - 1)]
+    for pair in range(n_keys >> 1):
+        at = 2 * pair & LOW_HALF
+        first, second = np.uint32(places[at]), np.uint32(places[at + 1])
+        keys[first], keys[second] = spare[at], spare[at + 1]
 
 
-@borrowing
-def _place_by_counting(ranks: Words, keys: Ints, unique: Words) -> None:
-    """An item's place is the number of smaller ones: quadratic, but vectorised and branch-free."""
-    padded = (len(ranks) + 31) & ~31
-    for position in range(padded):
-        unique[position] = 0x7FFFFFFF
-    for position in range(len(ranks)):
-        unique[position] = ranks[position] << _SHORT_BITS | position
-    for position in range(len(ranks)):
-        own, place = unique[position], np.int32(0)
-        for other in range(padded):
-            place = np.int32(place + (unique[other] < own))
-        keys[np.uint32(place)] = np.int64(ranks[position]) << 32 | position
-
-
-@borrowing
-def _radix_sort(
-    ranks: Words, least: int, most: int, keys: Ints, spare: Ints, counters: Words
-) -> None:
-    n_items, n_bits = len(ranks), bit_length(most - least)
-    widest = min(bit_length(n_items) + 1, _DIGIT_BITS)
-    n_passes = max(-(-n_bits // widest), 1)
+@pasted
+def _radix_sort(keys: Ints, span: int, spare: Ints, counters: Words) -> None:
+    n_keys, n_bits, floor = len(keys), _bit_length(span), keys[0]
+    n_passes = -(-n_bits // min(_bit_length(n_keys) + 1, _DIGIT_BITS))
     width = -(-n_bits // n_passes)
-    mask, floor = ((1 << width) - 1) & LOW_HALF, least << 32
+    for position in range(n_keys):
+        spare[position] = keys[position]
+        floor = min(floor, keys[position])
+    mask, floor = ((1 << width) - 1) & LOW_HALF, floor >> 32 << 32
     source, target = (spare, keys) if n_passes % 2 else (keys, spare)
-    for position in range(n_items):
-        source[position] = np.int64(ranks[position]) << 32 | position
     for digit in range(n_passes):
         shift = 32 + digit * width
         for value in range(mask + 1):
             counters[value] = 0
-        for position in range(n_items):
+        for position in range(n_keys):
             counters[(source[position] - floor) >> shift & mask] += 1
         before = 0
         for value in range(mask + 1):
             counters[value], before = before, before + counters[value]
-        for position in range(n_items):
+        for position in range(n_keys):
             key = source[position]
             value = (key - floor) >> shift & mask
             place = counters[value]
@@ -151,8 +155,6 @@ def _radix_sort(
 
 
 @borrowing
-def bit_length(number: int) -> int:
-    n_bits = 0
-    while number >> n_bits:
-        n_bits += 1
-    return n_bits
+def _bit_length(number: int) -> int:
+    """As `int.bit_length`, read from the exponent of a positive number as a float."""
+    return int(np.float64(number).view(np.int64) >> 52) - 1022

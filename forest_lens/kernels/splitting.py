@@ -11,7 +11,8 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.kernels.ordering import LOW_HALF, MOST_RANKS, Entries, Lists, borrowing, sort_ranks
+from forest_lens.kernels.machine import borrowing, pasted
+from forest_lens.kernels.ordering import LOW_HALF, MOST_RANKS, Entries, Lists, Words, sort_keys
 from forest_lens.kernels.types import Bytes, Ints, Layout
 
 SQUARES, POISSON, ENTROPY, ERROR = range(4)
@@ -23,8 +24,8 @@ Classes = Annotated[NDArray[Any], Layout(CLASS, 1)]
 LEVEL = np.dtype([("start", "i8"), ("stop", "i8"), ("weight", "f8"), ("score", "f8")])
 Levels = Annotated[NDArray[Any], Layout(LEVEL, 1)]
 
-# Sums that should cancel leave about this share of the total.
-_ROUNDING = 1e-13
+#: Sums that should cancel leave about this share of the total.
+ROUNDING = 1e-13
 _POWER_STEPS = 4
 _CHANCE_DEVIATIONS = 2.0
 
@@ -53,7 +54,7 @@ class Parent(NamedTuple):
 
 @borrowing
 def best_cut(
-    keys: Ints, entries: Entries, parent: Parent, classes: Classes, to_beat: float
+    keys: Ints, entries: Entries, labels: Words, parent: Parent, classes: Classes, to_beat: float
 ) -> tuple[float, int, float]:
     """The gain of the best cut in `keys`, the number of keys on its left, and their weight.
 
@@ -65,33 +66,39 @@ def best_cut(
     best, n_left, left_weight = to_beat, 0, 0.0
     to_bar = bound_scale(parent)
     bar = best * to_bar if best > 0 else -1.0
-    count, weight, amount, squares, cross = 0, 0.0, 0.0, 0.0, 0.0
-    most_count = parent.count - parent.least_count
-    for position in range(len(keys) - 1):
-        entry = entries[keys[position] & LOW_HALF]
-        count += entry.count
-        weight += entry.weight
-        if by_class:
-            own = classes[entry.label]
-            squares += own.scale * entry.weight * (2 * own.left + entry.weight)
-            cross += own.scale * entry.weight * own.share
-            own.left += entry.weight
-            spread = squares - weight * (2 * cross - weight * parent.squares)
-        else:
-            amount += entry.amount
-            spread = amount * amount
-        balance = weight * (parent.weight - weight)
-        if spread < bar * balance or keys[position] >> 32 == keys[position + 1] >> 32:
-            continue
-        light = min(weight, parent.weight - weight) < parent.least_weight
-        if count < parent.least_count or count > most_count or light:
+    count = weight = amount = squares = cross = 0.0
+    position, least_count = 0, float(parent.least_count)
+    most_count = parent.count - least_count
+    while True:
+        # The inner loop calls nothing, which lets its sums stay in registers.
+        while True:
+            key = keys[np.uint32(position)]
+            entry = entries[key & LOW_HALF]
+            position += 1
+            count += entry.count
+            if count > most_count:
+                return best, n_left, left_weight
+            weight += entry.weight
+            if by_class:
+                own = classes[np.uint32(labels[key & LOW_HALF])]
+                squares += own.scale * entry.weight * (2 * own.left + entry.weight)
+                cross += own.scale * entry.weight * own.share
+                own.left += entry.weight
+                spread = squares - weight * (2 * cross - weight * parent.squares)
+            else:
+                amount += entry.amount
+                spread = amount * amount
+            balance = weight * (parent.weight - weight)
+            promising = count >= least_count and spread >= bar * balance
+            if promising and key >> 32 != keys[np.uint32(position)] >> 32:
+                break
+        if min(weight, parent.weight - weight) < parent.least_weight:
             continue
         gain = max(spread, 0.0) * parent.weight / balance
         if parent.criterion != SQUARES:
             gain = _other_gain(parent, classes, weight, amount, gain)
         if gain > best:
-            best, n_left, left_weight, bar = gain, position + 1, weight, gain * to_bar
-    return best, n_left, left_weight
+            best, n_left, left_weight, bar = gain, position, weight, gain * to_bar
 
 
 @borrowing
@@ -137,7 +144,7 @@ def _surprise(observed: float, expected: float) -> float:
 @borrowing
 def least_weight(total: float, wanted: float) -> float:
     """`wanted`, or enough to tell a child's share of `total` from rounding error."""
-    return max(wanted, _ROUNDING * total)
+    return max(wanted, ROUNDING * total)
 
 
 @borrowing
@@ -152,7 +159,7 @@ def put_missing_first(keys: Ints, spare: Ints, missing: int) -> None:
 
 @borrowing
 def score_levels(
-    keys: Ints, entries: Entries, parent: Parent, classes: Classes, levels: Levels
+    keys: Ints, entries: Entries, labels: Words, parent: Parent, classes: Classes, levels: Levels
 ) -> tuple[int, float]:
     """Fill `levels` from the runs in `keys`. Returns their number, and the share of real gain.
 
@@ -172,14 +179,16 @@ def score_levels(
             between += amount * amount / weight
             n_levels, weight, amount, start = n_levels + 1, 0.0, 0.0, position + 1
     if parent.n_labels > 1:
-        between = _score_by_classes(keys, entries, classes, levels[:n_levels])
+        between = _score_by_classes(keys, entries, labels, classes, levels[:n_levels])
     deviation = math.sqrt(2.0 * (n_levels - 1)) - math.sqrt(2.0)
     chance = parent.noise * (n_levels - 2 + _CHANCE_DEVIATIONS * deviation)
-    return n_levels, 1 - chance / max(between, _ROUNDING * parent.noise)
+    return n_levels, 1 - chance / max(between, ROUNDING * parent.noise)
 
 
 @borrowing
-def _score_by_classes(keys: Ints, entries: Entries, classes: Classes, levels: Levels) -> float:
+def _score_by_classes(
+    keys: Ints, entries: Entries, labels: Words, classes: Classes, levels: Levels
+) -> float:
     """Score levels along the first principal axis of their class shares (Coppersmith et al.).
 
     Returns the sum of squares between the levels. The search starts from the level that adds most.
@@ -187,7 +196,7 @@ def _score_by_classes(keys: Ints, entries: Entries, classes: Classes, levels: Le
     between, largest = 0.0, -1.0
     for index in range(len(levels)):
         level, squares = levels[index], 0.0
-        _excess_by_class(keys, entries, classes, level)
+        _excess_by_class(keys, entries, labels, classes, level)
         for label in range(len(classes)):
             squares += classes[label].left * classes[label].left / level.weight
         between += squares
@@ -203,7 +212,7 @@ def _score_by_classes(keys: Ints, entries: Entries, classes: Classes, levels: Le
             classes[label].axis, classes[label].next_axis = classes[label].next_axis / length, 0.0
         for index in range(len(levels)):
             level, along = levels[index], 0.0
-            _excess_by_class(keys, entries, classes, level)
+            _excess_by_class(keys, entries, labels, classes, level)
             for label in range(len(classes)):
                 along += classes[label].left * classes[label].axis
             level.score = along / level.weight
@@ -213,16 +222,18 @@ def _score_by_classes(keys: Ints, entries: Entries, classes: Classes, levels: Le
 
 
 @borrowing
-def _excess_by_class(keys: Ints, entries: Entries, classes: Classes, level: Any) -> None:
+def _excess_by_class(
+    keys: Ints, entries: Entries, labels: Words, classes: Classes, level: Any
+) -> None:
     """Set `classes.left` to each class's weight in a level, less its share of the level's."""
     for label in range(len(classes)):
         classes[label].left = -classes[label].share * level.weight
     for position in range(level.start, level.stop):
-        entry = entries[keys[position] & LOW_HALF]
-        classes[entry.label].left += entry.weight
+        at = keys[position] & LOW_HALF
+        classes[np.uint32(labels[at])].left += entries[at].weight
 
 
-@borrowing
+@pasted
 def order_levels(levels: Levels, lists: Lists, level_keys: Ints) -> None:
     """Copy `lists.keys` to `lists.spare`, with the levels' runs in the order of their scores."""
     least, most = np.inf, -np.inf
@@ -230,9 +241,9 @@ def order_levels(levels: Levels, lists: Lists, level_keys: Ints) -> None:
         least, most = min(least, levels[index].score), max(most, levels[index].score)
     span = most - least if most > least else 1.0
     for index in range(len(levels)):
-        lists.ranks[index] = int((levels[index].score - least) / span * (MOST_RANKS - 1))
-    lowest, highest = np.int64(0), np.int64(MOST_RANKS - 1)
-    sort_ranks(lists.ranks[: len(levels)], lowest, highest, level_keys, lists.spare, lists.counters)
+        rank = int((levels[index].score - least) / span * (MOST_RANKS - 1))
+        level_keys[index] = rank << 32 | index
+    sort_keys(level_keys[: len(levels)], np.int64(MOST_RANKS - 1), lists.spare, lists.counters)
     filled = 0
     for index in range(len(levels)):
         level = levels[level_keys[index] & LOW_HALF]
