@@ -1,0 +1,131 @@
+"""Sixteen floats that compiled code treats as one number.
+
+numba vectorises long loops only, and checks for overlapping arrays before each. Work that has
+many short steps is several times faster with the vectors spelled out. LLVM maps them to whatever
+registers the machine has. Nothing here can be called from Python, or checks its bounds.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+WIDTH = 16
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_INDEX = ir.IntType(32)
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    pass
+
+
+_LANES = _Lanes("Lanes")
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _pick(builder: Any, vector: Any, lanes: Any) -> Any:
+    order = ir.Constant(ir.VectorType(_INDEX, len(lanes)), list(lanes))
+    return builder.shuffle_vector(vector, vector, order)
+
+
+def _repeat(builder: Any, scalar: Any) -> Any:
+    blank = ir.Constant(ir.VectorType(scalar.type, WIDTH), None)
+    return _pick(builder, builder.insert_element(blank, scalar, _INDEX(0)), [0] * WIDTH)
+
+
+def _as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    if kind == _LANES:
+        return value
+    return _repeat(builder, context.cast(builder, value, kind, types.float64))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind, index_kinds = signature.args[:2]
+    given = zip(cgutils.unpack_tuple(builder, arguments[1]), index_kinds, strict=True)
+    index = [context.cast(builder, value, its_kind, types.intp) for value, its_kind in given]
+    index += [context.get_constant(types.intp, 0)] * (kind.ndim - len(index))
+    array = context.make_array(kind)(context, builder, arguments[0])
+    first = cgutils.get_item_pointer(context, builder, kind, array, index)
+    return builder.bitcast(first, _VECTOR.as_pointer())
+
+
+def _load(_: Any, array: Any, index: Any) -> Any:
+    """`load(array, index)`: the floats from a tuple `index` on. Axes left out start at 0."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=8)
+
+    return _LANES(array, index), build
+
+
+def _store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """`store(array, index, value)`: the reverse of `load`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+
+    return types.void(array, index, _LANES), build
+
+
+def _spread(_: Any, value: Any) -> Any:
+    """`spread(value)`: one number in every lane."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _as_lanes(context, builder, arguments[0], value)
+
+    return _LANES(value), build
+
+
+def _where(_: Any, bits: Any, chosen: Any, otherwise: Any) -> Any:
+    """`where(bits, chosen, otherwise)`: a choice for each lane, by the low bits of an integer."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        repeated = _repeat(builder, arguments[0])
+        own_bit = ir.Constant(repeated.type, [1 << lane for lane in range(WIDTH)])
+        is_set = builder.icmp_unsigned("==", builder.and_(repeated, own_bit), own_bit)
+        first = _as_lanes(context, builder, arguments[1], chosen)
+        return builder.select(is_set, first, _as_lanes(context, builder, arguments[2], otherwise))
+
+    return _LANES(types.uint64, chosen, otherwise), build
+
+
+def _total(_: Any, value: Any) -> Any:
+    """`total(value)`: the sum of the lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0]
+        while half := vector.type.count // 2:
+            halves = (_pick(builder, vector, range(start, start + half)) for start in (0, half))
+            vector = builder.fadd(*halves)
+        return builder.extract_element(vector, _INDEX(0))
+
+    return types.float64(_LANES), build
+
+
+def _count_bits(_: Any, bits: Any) -> Any:
+    """`count_bits(bits)`: how many bits of an integer are set."""
+    return bits(bits), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+def _define(operation: Any, instruction: str) -> None:
+    """Let an operator work lane by lane, on two vectors or on a vector and a number."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given = zip(arguments, signature.args, strict=True)
+        operands = [_as_lanes(context, builder, value, kind) for value, kind in given]
+        return getattr(builder, instruction)(*operands, flags=["contract"])
+
+    type_callable(operation)(lambda _: lambda a, b: _LANES if _LANES in (a, b) else None)
+    for kinds in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
+        lower_builtin(operation, *kinds)(build)
+
+
+load, store, spread, where, total = map(intrinsic, (_load, _store, _spread, _where, _total))
+count_bits = intrinsic(_count_bits)
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
