@@ -70,8 +70,6 @@ def boosted_forest(
         notes["gain"] = "derived from leaf values and covers, because the model stores none"
     if not objective.own_loss:
         notes["objective"] = f"not available as a score; {objective.loss.name} stands in for it"
-    if any(feature.missing_ranges for feature in schema.features):
-        notes |= missing_note(schema)
     return Forest(
         source=type(model).__name__,
         trees=trees,
@@ -91,7 +89,7 @@ def boosted_forest(
             if averaged
             else "it is boosted: each tree builds on the trees before it, which saw other rows"
         ),
-        notes=notes,
+        notes={**notes, **missing_note(schema)},
     )
 
 
@@ -101,6 +99,7 @@ def missing_note(schema: Schema) -> Mapping[str, str]:
     words = dict.fromkeys(
         f"up to {round(high, 12) + 0.0:g}" if low == -np.inf else f"{(low + high) / 2:g}"
         for low, high in ranges
+        if abs(high if low == -np.inf else low) < 1e38
     )
     shown = ", ".join(list(words)[:4]) + (" and others" if len(words) > 4 else "")
     return {"read as missing": shown} if words else {}

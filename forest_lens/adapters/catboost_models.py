@@ -18,6 +18,7 @@ from forest_lens.adapters.source import (
     FLOAT32_MAX,
     Given,
     Imported,
+    above,
     before_float32,
     given_frame,
     numeric_schema,
@@ -47,10 +48,14 @@ _OBJECTIVES = {
         boosting.OTHER,
     ),
 }
+_EXTREMES = {
+    -FLOAT32_MAX: (-np.inf, -FLOAT32_MAX),
+    FLOAT32_MAX: (float(above(FLOAT32_MAX)), np.inf),
+}
 
 
 class _Links(NamedTuple):
-    """Trees end to end. `split` is a position in `splits`, and `leaf` a row of the leaves' figures."""
+    """Trees end to end. `split` indexes `splits`, and `leaf` the leaves' figures."""
 
     sizes: Ints
     left: Ints
@@ -80,12 +85,17 @@ def read(model: Any, given: Given) -> Imported:
             "depend on the order of the training rows and on several columns at once. Fit it with "
             "`one_hot_max_size` at least as large as the number of levels."
         )
+    if model.get_cat_feature_indices() and not labels:
+        raise ValueError(
+            f"This {type(model).__name__} keeps its categories only as hashes. Pass rows that hold "
+            "their labels, as Lens(model, train=X)."
+        )
     settings = export["model_info"].get("params", {})
     objective = _objective(model, settings.get("loss_function", {"type": "unknown"}))
     scale, base = export["scale_and_bias"]
     links = _symmetric(export["oblivious_trees"]) if "oblivious_trees" in export else None
     links = links or _nested(export["trees"])
-    schema, hashes = _with_levels(schema, labels, export["features_info"])
+    schema, hashes = _described(schema, labels, export["features_info"])
     forest = boosted_forest(
         model,
         _trees(links, scale, export["features_info"], hashes),
@@ -114,13 +124,9 @@ class _Native(NamedTuple):
 
 def _labels(model: Any, schema: Schema, given: Given) -> dict[int, list[Hashable]]:
     """The distinct labels in each categorical column of the user's rows."""
-    if not (positions := model.get_cat_feature_indices()):
+    positions = model.get_cat_feature_indices()
+    if not positions or (frame := given_frame(given, schema)) is None:
         return {}
-    if (frame := given_frame(given, schema)) is None:
-        raise ValueError(
-            f"This {type(model).__name__} keeps its categories only as hashes. Pass rows that hold "
-            "their labels, as Lens(model, train=X)."
-        )
     columns = {j: frame.iloc[:, j].dropna().unique().tolist() for j in positions}
     return {j: sorted(own, key=lambda x: (isinstance(x, str), x)) for j, own in columns.items()}
 
@@ -153,10 +159,10 @@ def _objective(model: Any, saved: dict[str, Any]) -> Objective:
     return _OBJECTIVES[name]
 
 
-def _with_levels(
+def _described(
     schema: Schema, labels: dict[int, list[Hashable]], info: Any
 ) -> tuple[Schema, dict[int, Ints]]:
-    """The schema with its categorical features, and the hash of each of their levels."""
+    """The schema with its levels and missing values, and the hash of each level."""
     features, hashes = list(schema.features), {}
     hash_of = {entry["value"]: entry["hash"] for entry in info.get("cat_features_hash", [])}
     for entry in info.get("categorical_features", []):
@@ -167,11 +173,16 @@ def _with_levels(
         complete = bool(np.isin(entry.get("values", []), hashes[position]).all())
         levels = tuple(int(x) if isinstance(x, float) else x for x in labels[position])
         features[position] = Feature(features[position].name, levels, False, complete)
+    for entry in info.get("float_features", []):
+        # A missing value is stored as the most extreme float32, with a border of its own.
+        position, borders = entry["flat_feature_index"], np.float32(entry["borders"] or [])
+        ranges = tuple(beyond for border, beyond in _EXTREMES.items() if border in borders)
+        features[position] = replace(features[position], missing_ranges=ranges)
     return replace(schema, features=tuple(features)), hashes
 
 
 def _symmetric(members: list[Any]) -> _Links:
-    """Each tree in full, breadth first. Its last split sets a leaf's highest bit, so is the root."""
+    """Each tree in full, breadth first. Its last split, a leaf's highest bit, is the root."""
     splits = [split for tree in members for split in tree["splits"] or ()]
     depths = np.array([len(tree["splits"] or ()) for tree in members])
     n_leaves = 2**depths

@@ -55,20 +55,20 @@ def _as_input(imported: Imported, matrix: Floats2) -> Any:
     else:
         columns = {}
         for position, feature in enumerate(schema.features):
-            values = examples(feature, matrix[:, position], imported.blanks.get(position, np.nan))
-            dtype = imported.dtypes.get(position, values.dtype)
-            columns[feature.name] = pd.Series(values, dtype=dtype)
+            dtype, blank = imported.dtypes.get(position), imported.blanks.get(position, np.nan)
+            values = examples(feature, matrix[:, position], blank, as_labels=dtype is not None)
+            columns[feature.name] = pd.Series(values, dtype=dtype or values.dtype)
         frame = pd.DataFrame(columns)
     if imported.sparse:
         return sparse.csr_matrix(frame.to_numpy())
     if schema.named:
         return frame
     # Only a frame can hold columns of several types.
-    mixed = frame.dtypes.nunique() > 1 or "category" in imported.dtypes.values()
+    mixed = frame.dtypes.nunique() > 1 or any(dtype.name == "category" for dtype in frame.dtypes)
     return frame.set_axis(range(len(schema)), axis=1) if mixed else frame.to_numpy()
 
 
-def examples(feature: Feature, values: Floats, blank: Any = np.nan) -> NDArray[Any]:
+def examples(feature: Feature, values: Floats, blank: Any, as_labels: bool = False) -> NDArray[Any]:
     """Something that a user could write for each matrix value. `blank` stands for missing."""
     if feature.levels is None:
         return np.where(np.isnan(values), blank, values)
@@ -79,7 +79,7 @@ def examples(feature: Feature, values: Floats, blank: Any = np.nan) -> NDArray[A
     # Floats cannot tell the largest integers apart.
     numbers = numbers and blank is not None and all(x == float(x) for x in labels)
     unseen = 2 * max(map(abs, labels), default=0) + 1 if numbers else UNSEEN
-    choices = np.fromiter([*labels, unseen, blank], float if numbers else object)
+    choices = np.fromiter([*labels, unseen, blank], float if numbers and not as_labels else object)
     return choices[np.where(np.isnan(values), -1, values).astype(np.intp)]
 
 
@@ -106,7 +106,7 @@ def probe_rows(imported: Imported) -> Floats2:
     matrix[rng.integers(_N_PROBES, size=len(drawn)), drawn["feature"]] = drawn["threshold"]
     for position, feature in enumerate(features):
         if feature.levels is not None:
-            unseen = feature.allows_unseen and has_unseen_example(feature)
+            unseen = feature.allows_unseen and _has_unseen_example(feature)
             codes = np.arange(max(len(feature.levels) + unseen, 1))
             legal = np.setdiff1d(codes, imported.refused.get(position, []))
             matrix[:, position] = np.resize(rng.permutation(legal), _N_PROBES)
@@ -123,7 +123,7 @@ def probe_rows(imported: Imported) -> Floats2:
     return clipped
 
 
-def has_unseen_example(feature: Feature) -> bool:
+def _has_unseen_example(feature: Feature) -> bool:
     """Whether a new label can be made up that is of the same kind as the feature's own."""
     kinds = {type(level) for level in feature.levels or ()}
     return feature.edges is None and (kinds <= {str} or kinds <= {int, float})

@@ -110,6 +110,9 @@ def _fold(
     ends, model = table.columns, inner.forest.schema
     if table.is_sparse and model.absent_is_missing:
         model = _with_zero_missing(inner.forest)
+    if table.is_sparse and not inner.sparse_allows_missing:
+        complete = (replace(feature, allows_missing=False) for feature in model.features)
+        model = replace(model, features=tuple(complete))
     splits = Splits.of(inner.forest.trees, model, graph, ends)
     prober, uses = Prober(graph, ends, model), find_uses(graph, ends, model)
     given = _given_columns(rows, inputs)
@@ -270,7 +273,7 @@ def _notes(graph: Graph, schema: Schema) -> dict[str, str]:
 
 
 def _without_bags_if_unrepeatable(forest: Forest, steps: NamedSteps, graph: Graph) -> Forest:
-    """A forest that was fitted on other values than its training rows now give cannot replay them."""
+    """Trees fitted on other values than the training rows now give cannot replay them."""
     transformers = [step.transformer for step in (*graph.steps, *graph.opaque)]
     reason = None
     if any(isinstance(step, TargetEncoder) for step in transformers):

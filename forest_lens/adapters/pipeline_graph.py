@@ -70,7 +70,7 @@ class Opaque(NamedTuple):
 
 
 class Edges(NamedTuple):
-    """Conditions `x <= limit` on sources, each of which is the reverse of the original if `flipped`."""
+    """Conditions `x <= limit` on sources. One that is `flipped` holds where its original fails."""
 
     limit: Floats
     flipped: Flags
@@ -79,7 +79,7 @@ class Edges(NamedTuple):
 
 @dataclass(eq=False)
 class Graph:
-    """The columns and steps of a pipeline. `sample` is some of the user's rows, if there are any."""
+    """The columns and steps of a pipeline. `sample` is some of the user's rows, or None."""
 
     sample: Any
     columns: list[Column] = field(default_factory=list)
@@ -154,8 +154,8 @@ class Graph:
             names = self._output_names(step, table)
         if names is None and count is None:
             raise ValueError(
-                f"The pipeline's step {label!r} does not say what columns it gives. Pass some rows, "
-                "as Lens(model, train=X)."
+                f"The pipeline's step {label!r} does not say what columns it gives. Pass some "
+                "rows, as Lens(model, train=X)."
             )
         if names is None or count not in (None, len(names)):
             names = [f"{label}{position}" for position in range(count or 0)]

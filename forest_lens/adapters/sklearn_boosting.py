@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from forest_lens.adapters import boosting
 from forest_lens.adapters.boosting import Objective, boosted_forest, by_output, in_bit_set
-from forest_lens.adapters.sklearn_trees import read_trees
+from forest_lens.adapters.sklearn_trees import per_root_cover, read_trees
 from forest_lens.adapters.source import (
     FLOAT32_MAX,
     Imported,
@@ -83,12 +83,10 @@ def _read_classic(model: Any) -> Forest:
             "that model's residuals and pass its predictions as fl.Data(..., offset=)."
         )
     schema, members = _complete_schema(model), model.estimators_.ravel()
-    value = np.concatenate([member.tree_.value[:, 0] for member in members])
-    trees = read_trees(members, value * model.learning_rate, schema)
-    root_cover = np.repeat(trees.cover[trees.roots], np.diff(trees.starts))
+    rate = model.learning_rate
     return boosted_forest(
         model,
-        replace(trees, gain=trees.gain / root_cover),
+        read_trees(members, lambda j: rate * members[j].tree_.value[:, 0], schema, per_root_cover),
         schema,
         _objective(model),
         base=model._raw_predict_init(np.zeros((1, len(schema)), np.float32))[0],
@@ -112,9 +110,8 @@ def _read_adaboost(model: Any) -> Forest:
     if n_classes == 2:
         ballots = ballots[:, 1:] - ballots[:, :1]
     votes = [ballots[member.tree_.value[:, 0].argmax(axis=1)] for member in members]
-    value = np.concatenate([vote * weight for vote, weight in zip(votes, weights, strict=True)])
     schema = _complete_schema(model)
-    trees = read_trees(members, value, schema)
+    trees = read_trees(members, lambda j: weights[j] * votes[j], schema)
     totals = np.add.reduceat(trees.gain, trees.roots)
     shares = np.divide(weights, totals, out=np.zeros_like(totals), where=totals > 0)
     link = logit() if n_classes == 2 else softmax(1 / (n_classes - 1))
@@ -123,7 +120,7 @@ def _read_adaboost(model: Any) -> Forest:
         replace(trees, gain=trees.gain * np.repeat(shares, np.diff(trees.starts))),
         schema,
         Objective(link, LOSSES["log_loss"], own_loss=False),
-        base=np.zeros(value.shape[1]),
+        base=np.zeros(ballots.shape[1]),
         tree_weights=weights,
         **by_output(len(members), 1),
         cover_means="share of the rows, as reweighted for that tree",

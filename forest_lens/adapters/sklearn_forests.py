@@ -8,7 +8,7 @@ from sklearn import ensemble, tree
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
-from forest_lens.adapters.sklearn_trees import read_trees
+from forest_lens.adapters.sklearn_trees import per_root_cover, read_trees
 from forest_lens.adapters.source import (
     FLOAT32_MAX,
     Imported,
@@ -44,24 +44,31 @@ def read(model: Any, with_bags: bool) -> Imported:
     if criterion not in CRITERION_LOSSES:
         raise TypeError(f"This {source} splits by {criterion!r}, which forest_lens does not know.")
     schema, targets = _schema(model, members), _targets(model)
-    value = np.concatenate([_values(model, member, targets) for member in members])
-    columns = model.estimators_features_ if isinstance(model, _BAGGING) else None
-    trees = read_trees(members, value, schema, columns)
     # scikit-learn-intelex exports neither bags nor inner values.
     accelerated = type(model).__module__.startswith(("sklearnex", "daal4py"))
-    if accelerated:
-        trees = replace(trees, value=trees.mean_values(), size=None)
     means = criterion != "absolute_error" and members[0].monotonic_cst is None
     bags, why_no_bags = _bags(model, members, with_bags, accelerated)
+    has_sizes = not accelerated and (bags is not None or not _resamples(model))
+
+    def finish(trees: Trees) -> Trees:
+        if accelerated:
+            trees = replace(trees, value=trees.mean_values())
+        if means and criterion in ("squared_error", "friedman_mse"):
+            # Stored variances lose all their digits when the target has a large offset.
+            trees = replace(trees, gain=trees.separation() / trees.value.shape[1])
+        size = trees.size if has_sizes else None
+        return per_root_cover(replace(trees, value=trees.value / len(members), size=size))
+
+    columns = model.estimators_features_ if isinstance(model, _BAGGING) else None
+    trees = read_trees(
+        members, lambda j: _values(model, members[j], targets), schema, finish, columns
+    )
     forest = Forest(
         source=source,
-        trees=replace(
-            _per_tree(trees, exact_gain=means and criterion in ("squared_error", "friedman_mse")),
-            size=trees.size if bags is not None or not _resamples(model) else None,
-        ),
+        trees=trees,
         schema=schema,
         targets=targets,
-        base=np.zeros(value.shape[1]),
+        base=np.zeros(trees.value.shape[1]),
         loss=CRITERION_LOSSES[criterion],
         averaged=True,
         tree_weights=np.full(len(members), 1 / len(members)),
@@ -73,7 +80,8 @@ def read(model: Any, with_bags: bool) -> Imported:
         bags=bags,
         why_no_bags=why_no_bags,
     )
-    return Imported(forest, model, precision=1e-5 if accelerated else 1e-10)
+    precision = 1e-5 if accelerated else 1e-10
+    return Imported(forest, model, precision=precision, sparse_allows_missing=False)
 
 
 def _members(model: Any) -> list[Any]:
@@ -125,14 +133,6 @@ def _values(model: Any, member: Any, targets: tuple[Target, ...]) -> Floats2:
         return value
     # Several targets are padded to the largest number of classes.
     return np.hstack([stored[:, j, : target.width] for j, target in enumerate(targets)])
-
-
-def _per_tree(trees: Trees, exact_gain: bool) -> Trees:
-    """Fold in the averaging, and put gain on the scale of impurity, as scikit-learn does."""
-    # Stored variances lose all their digits when the target has a large offset; means do not.
-    gain = trees.separation() / trees.value.shape[1] if exact_gain else trees.gain
-    root_cover = np.repeat(trees.cover[trees.roots], np.diff(trees.starts))
-    return replace(trees, value=trees.value / len(trees), gain=gain / root_cover)
 
 
 def _resamples(model: Any) -> bool:

@@ -1,6 +1,8 @@
 """The node arrays of scikit-learn's `Tree`, as `Trees`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,19 +19,56 @@ _FIELDS = {
     "weighted_n_node_samples", "missing_go_to_left", "split_kind", "left_cat_bitset",
 }  # fmt: skip
 _LEAF, _NUMERIC, _BIT_SET, _HASH = -1, 0, 1, 2
+_PER_NODE = [field.name for field in fields(Trees) if field.name not in ("starts", "sets")]
+#: Trees are converted in batches of about this many nodes, which stay in the processor's cache and
+#: keep the memory of opening a large forest close to that of the result.
+_BATCH_NODES = 30_000
 
 
 def read_trees(
     members: Sequence[Any],
-    value: Floats2,
+    values: Callable[[int], Floats2],
     schema: Schema,
+    finish: Callable[[Trees], Trees] = lambda trees: trees,
     columns: Sequence[NDArray[Any]] | None = None,
 ) -> Trees:
-    """Join fitted decision trees, with `value` (nodes, width) in their own node order.
+    """Join fitted decision trees. Gain is the fall in stored impurity times cover.
 
-    `columns` maps each member's features to the schema's, where it saw only some. Gain is the
-    fall in stored impurity times cover.
+    `values(tree)` gives (nodes, width) in that member's own order, and `finish` may rescale a
+    batch. `columns` maps each member's features to the schema's, where it saw only some.
     """
+    starts = np.cumsum([0, *(member.tree_.node_count for member in members)])
+    firsts = np.unique(starts[:-1] // _BATCH_NODES, return_index=True)[1].tolist()
+    joined: dict[str, Any] = {}
+    sets = [np.zeros(1, np.uint8)]
+    for first, end in pairwise([*firsts, len(members)]):
+        value = np.concatenate([values(tree) for tree in range(first, end)])
+        own_columns = None if columns is None else columns[first:end]
+        batch = finish(_read_batch(members[first:end], value, schema, own_columns))
+        span = slice(starts[first], starts[end])
+        for name in _PER_NODE:
+            if (part := getattr(batch, name)) is not None:
+                if first == 0:
+                    joined[name] = np.empty((starts[-1], *part.shape[1:]), part.dtype)
+                # Records are copied several times faster as bytes.
+                joined[name][span].view(np.uint8)[:] = part.view(np.uint8)
+        nodes = joined["nodes"][span]
+        nodes["left"] += np.uint32(span.start)
+        if len(batch.sets) > 1:
+            nodes["level_set"][nodes["level_set"] > 0] += sum(map(len, sets)) - 1
+            sets.append(batch.sets[1:])
+    return Trees(starts=starts.astype(np.uint32), sets=np.concatenate(sets), **joined)
+
+
+def per_root_cover(trees: Trees) -> Trees:
+    """`trees` with gain on the scale of impurity, as scikit-learn's importances have it."""
+    root_cover = np.repeat(trees.cover[trees.roots], np.diff(trees.starts))
+    return replace(trees, gain=trees.gain / root_cover)
+
+
+def _read_batch(
+    members: Sequence[Any], value: Floats2, schema: Schema, columns: Sequence[NDArray[Any]] | None
+) -> Trees:
     records = [member.tree_.__getstate__()["nodes"] for member in members]
     if unknown := set(records[0].dtype.names) - _FIELDS:
         raise TypeError(

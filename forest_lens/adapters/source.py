@@ -37,6 +37,7 @@ class Imported:
         blanks: By position, how the model needs a missing value written, if not as NaN.
         refused: By position, the codes of levels that the model raises an error for.
         sparse: Whether the model needs a sparse matrix.
+        sparse_allows_missing: Whether the model takes NaN in a sparse matrix, if it does at all.
         sample: Some of the user's rows. Where the schema has `prepare`, no others can be made up.
     """
 
@@ -48,6 +49,7 @@ class Imported:
     blanks: Mapping[int, Any] = field(default_factory=dict)
     refused: Mapping[int, Any] = field(default_factory=dict)
     sparse: bool = False
+    sparse_allows_missing: bool = True
     sample: Any = None
 
 

@@ -56,6 +56,8 @@ _FIELDS = {
     "right_children", "split_conditions", "split_indices", "split_type", "sum_hessian",
     "tree_param",
 }  # fmt: skip
+_INTEGER_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], start=9))
+_DEFAULT_RATE = 0.3
 #: Earlier versions cut the saved labels short when any of them is not ASCII.
 _WHOLE_LABELS = [3, 4]
 
@@ -84,7 +86,10 @@ def read(model: Any, given: Given) -> Imported:
         schema,
         objective,
         base=np.broadcast_to(_base(learner, objective), n_outputs),
-        tree_weights=(1.0 if averaged else _learning_rate(booster) * drop_weights) / n_parallel,
+        tree_weights=(
+            1.0 if averaged else _learning_rate(booster, members[0], n_parallel) * drop_weights
+        )
+        / n_parallel,
         first_output=outputs,
         rounds=rounds,
         cover_means="sum of hessians",
@@ -93,11 +98,12 @@ def read(model: Any, given: Given) -> Imported:
         names=names,
     )
     labelled = {
-        position: pd.CategoricalDtype(list(feature.levels))
+        position: pd.CategoricalDtype(pd.Index(feature.levels, _label_dtype(learner, position)))
         for position, feature in enumerate(schema.features)
         if feature.levels is not None and feature.to_code is None
     }
     respond = _Response(learner["objective"]["name"], wrapped, forest.is_classifier)
+    forest = replace(forest, offset_replaces_base=True)
     return Imported(forest, model, respond, precision=2e-5, dtypes=labelled)
 
 
@@ -183,9 +189,24 @@ def _base(learner: Any, objective: Objective) -> Floats:
     return np.log(score) if objective.link == LOG else score
 
 
-def _learning_rate(booster: Any) -> float:
+def _learning_rate(booster: Any, first: Any, n_parallel: int) -> float:
+    """The rate in the settings, unless that is the default, to which loading a file resets it."""
     settings = json.loads(booster.save_config())["learner"]["gradient_booster"]
-    return round(float(settings.get("gbtree", settings)["tree_train_param"]["eta"]), 7)
+    settings = settings.get("gbtree", settings)["tree_train_param"]
+    rate = round(float(settings["eta"]), 7)
+    if rate != _DEFAULT_RATE or int(first["tree_param"]["size_leaf_vector"]) > 1:
+        return rate
+    # A parent's gradient is the sum of its children's, and only leaves have been shrunk.
+    left, right = np.array(first["left_children"]), np.array(first["right_children"])
+    parents = np.flatnonzero((left > 0) & (left[left] < 0) & (left[right] < 0))
+    parents = parents[parents > 0]
+    hessian = np.array(first["sum_hessian"]) + float(settings["lambda"])
+    shrunk = np.array(first["split_conditions"]) * hessian * n_parallel
+    whole = (np.array(first["base_weights"]) * hessian)[parents]
+    parts = shrunk[left[parents]] + shrunk[right[parents]]
+    implied = float(parts @ whole / (whole @ whole)) if whole.any() else 0.0
+    fits = len(parents) > 1 and np.abs(parts - implied * whole).max() < 0.01 * np.abs(parts).max()
+    return float(f"{implied:.3g}") if fits and abs(implied / rate - 1) > 0.05 else rate
 
 
 def _schema(export: Any, members: list[Any], given: Given, missing: float | None) -> Schema:
@@ -203,11 +224,11 @@ def _schema(export: Any, members: list[Any], given: Given, missing: float | None
     features = [Feature(name, missing_ranges=ranges) for name in names]
     categorical = [j for j, kind in enumerate(learner["feature_types"]) if kind == "c"]
     frame = given_frame(given, schema) if categorical else None
-    outer = learner["gradient_booster"]
-    saved = outer.get("gbtree", outer)["model"].get("cats", {}).get("enc")
     for position in categorical:
         column = None if frame is None else frame.iloc[:, position]
-        labels = _labels(names[position], saved and saved[position], column, export["version"])
+        labels = _labels(
+            names[position], _saved_labels(learner, position), column, export["version"]
+        )
         if labels is None:
             codes = _codes(members, position, column)
             features[position] = replace(features[position], levels=codes, to_code=np.floor)
@@ -216,10 +237,21 @@ def _schema(export: Any, members: list[Any], given: Given, missing: float | None
     return replace(schema, features=tuple(features))
 
 
+def _saved_labels(learner: Any, position: int) -> Any:
+    outer = learner["gradient_booster"]
+    saved = outer.get("gbtree", outer)["model"].get("cats", {}).get("enc")
+    return saved[position] if saved else {}
+
+
+def _label_dtype(learner: Any, position: int) -> str | None:
+    """The type of a column's labels if they are integers, which XGBoost wants to be the same."""
+    return _INTEGER_TYPES.get(_saved_labels(learner, position).get("type"))
+
+
 def _labels(name: str, saved: Any, column: Any, version: list[int]) -> tuple[Hashable, ...] | None:
     """A categorical column's labels in the order of their codes, or None if it had only codes."""
     given = tuple(column.cat.categories.tolist()) if hasattr(column, "cat") else None
-    if not saved or not saved["values"]:
+    if not saved.get("values"):
         return given
     if "offsets" not in saved:
         return tuple(saved["values"])
