@@ -62,6 +62,10 @@ class HoldsForest(Stored):
         rows = self._read(X)
         return self.forest_.predict(rows, self.n_jobs)
 
+    def _probabilities(self, X: Any) -> Floats2:
+        # A sum of a hundred hundredths can round to just above one.
+        return np.minimum(self._response(X), 1.0)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "forest_")
 

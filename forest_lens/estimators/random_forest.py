@@ -315,8 +315,7 @@ class ForestClassifier(ClassifierMixin, _RandomForest):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats2:
         """(rows, classes) probabilities, in the order of `classes_`."""
-        # A sum of a hundred hundredths can round to just above one.
-        return np.minimum(self._response(X), 1.0)
+        return self._probabilities(X)
 
     def predict_log_proba(self, X: Any) -> Floats2:
         """(rows, classes) the logarithms of the probabilities."""

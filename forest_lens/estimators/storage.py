@@ -3,6 +3,7 @@
 A change to this form takes a new `FORMAT`, and a step in `restore` that upgrades the old one.
 """
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from forest_lens.data import Target
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import NODE
-from forest_lens.losses import IDENTITY, LOSSES
+from forest_lens.losses import LOSSES
 from forest_lens.schema import Feature, Schema
 from forest_lens.trees import Trees
 
@@ -22,7 +23,6 @@ _PLAIN = (
     "source", "base", "tree_weights", "first_output", "rounds", "cover_means", "gain_means",
     "leaves_are_means", "bags", "why_no_bags",
 )  # fmt: skip
-_FEATURE_FIELDS = ("name", "levels", "allows_missing", "allows_unseen")
 
 
 def store(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -45,35 +45,39 @@ def restore(state: dict[str, Any]) -> dict[str, Any]:
 
 def _flatten(forest: Forest) -> dict[str, Any]:
     schema = forest.schema
-    return {
+    flat = {
         **{name: forest.trees.nodes[name] for name in _NODE_FIELDS},
         **{name: getattr(forest.trees, name) for name in _TREE_ARRAYS},
         **{name: getattr(forest, name) for name in _PLAIN},
         "notes": dict(forest.notes),
-        "loss": next(name for name, loss in LOSSES.items() if loss.name == forest.loss.name),
+        "loss": next((name for name, loss in LOSSES.items() if loss.name == forest.loss.name), None),
         "targets": [(target.name, target.classes) for target in forest.targets],
-        "features": [{name: getattr(f, name) for name in _FEATURE_FIELDS} for f in schema.features],
+        "features": [(f.name, f.levels, f.allows_missing) for f in schema.features],
         "named": schema.named,
         "largest": schema.largest,
-        # These two are None, unless the trees came from a pipeline that needs the user's objects.
-        "prepare": schema.prepare,
-        "link": None if forest.link == IDENTITY else forest.link,
     }
+    # Trees thinned from a pipeline or another library can need more than the plain form holds.
+    plain = _schema(flat)
+    whole = all(getattr(plain, own.name) == getattr(schema, own.name) for own in fields(schema))
+    flat["objects"] = {} if whole else {"schema": schema}
+    flat["objects"] |= {} if flat["loss"] else {"loss": forest.loss}
+    return flat
+
+
+def _schema(flat: dict[str, Any]) -> Schema:
+    features = (Feature(name, levels, allows_missing=gaps) for name, levels, gaps in flat["features"])
+    return Schema(tuple(features), named=flat["named"], largest=flat["largest"])
 
 
 def _rebuild(flat: dict[str, Any]) -> Forest:
     nodes = np.zeros(len(flat["left"]), NODE)
     for name in _NODE_FIELDS:
         nodes[name] = flat[name]
-    features = tuple(Feature(**fields) for fields in flat["features"])
     return Forest(
         trees=Trees(nodes=nodes, **{name: flat[name] for name in _TREE_ARRAYS}),
-        schema=Schema(
-            features, named=flat["named"], largest=flat["largest"], prepare=flat["prepare"]
-        ),
+        schema=flat["objects"].get("schema") or _schema(flat),
         targets=tuple(Target(name, classes) for name, classes in flat["targets"]),
-        link=flat["link"] or IDENTITY,
-        loss=LOSSES[flat["loss"]],
+        loss=flat["objects"].get("loss") or LOSSES[flat["loss"]],
         averaged=True,
         notes=flat["notes"],
         **{name: flat[name] for name in _PLAIN},
