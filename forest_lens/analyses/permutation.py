@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses import correlation
 from forest_lens.analyses.scoring import resolve_loss
-from forest_lens.analyses.shuffling import mean_rise, shuffle
-from forest_lens.analyses.study import Study, about, scoring_rows
-from forest_lens.limits import require_count
+from forest_lens.analyses.shuffling import Donors, mean_rise, shuffle
+from forest_lens.analyses.study import Study, about, any_rows, scoring_rows
+from forest_lens.data import Rows
+from forest_lens.limits import require_count, require_fraction, require_memory
+from forest_lens.parallel import map_blocks
 from forest_lens.results import About, Drawn, Result
 from forest_lens.schema import Schema
 
@@ -25,10 +28,12 @@ class PermutationImportance(Result):
     Attributes:
         table: `feature, importance, std_error`, most important first.
         groups: The names of the features in each entry of `feature`.
+        conditions: With `conditional=True`, the features that each entry was conditioned on.
     """
 
     table: pd.DataFrame
     groups: Mapping[Hashable, Sequence[Hashable]]
+    conditions: Mapping[Hashable, Sequence[Hashable]]
     about: About
 
     title = "Permutation importance"
@@ -60,25 +65,32 @@ def permutation_importance(
     groups: Any = None,
     loss: str | Callable[..., Any] | None = None,
     per_tree: bool = False,
+    conditional: bool = False,
     *,
     on: str | None = None,
+    min_correlation: float = 0.7,
     random_state: int | None = 0,
 ) -> PermutationImportance:
     """The rise in mean loss when a feature's values are shuffled among the rows (Breiman).
 
     The standard error shows how much the figure would vary on other rows like these, for this
     fitted model. Correlated features hide one another, and shuffling one makes rows that
-    cannot exist.
+    cannot exist: `groups="correlated"` measures what they carry together, and `conditional`
+    what each adds to the others.
 
     Args:
         n_repeats: How many shuffles to average.
         groups: Features to shuffle together, as a dictionary from a name to its features or as a
-            list of lists. Every other feature is shuffled alone.
+            list of lists, or `"correlated"` for clusters of correlated features. Every other
+            feature is shuffled alone.
         loss: By default the loss that the model was fitted to. Otherwise `"squared_error"`,
             `"absolute_error"`, `"poisson"`, `"gamma"`, `"brier"`, `"log_loss"`, `"error_rate"`, or
             a function of `(y, prediction)` that returns a loss for each row.
         per_tree: Score each tree on its own and average the trees, as Breiman did.
+        conditional: Shuffle only among rows that are alike in the features associated with this
+            one (after Strobl). A feature without any keeps its ordinary importance.
         on: `"test"`, `"oob"` or `"train"`; by default the test rows, or else out of bag.
+        min_correlation: The mean rank correlation at which `groups="correlated"` merges clusters.
         random_state: The seed.
 
     Examples:
@@ -92,27 +104,88 @@ def permutation_importance(
             f"The trees of this {forest.source} do not each predict the target, so they cannot be "
             "scored one at a time. Leave `per_tree` out."
         )
-    members = _resolve_groups(forest.schema, groups)
     rows = scoring_rows(study, on)
+    details: About = {}
+    if isinstance(groups, str) and groups == "correlated":
+        least = require_fraction("min_correlation", min_correlation)
+        found = correlation.associations(forest.schema, any_rows(study) or rows, random_state)
+        groups = [forest.schema.names[cluster] for cluster in correlation.clusters(found, least)]
+        details["groups"] = f"correlation of {least:g} or more in rows: {found.sample.name}"
+    members = _resolve_groups(forest.schema, groups)
     rows = rows if rows.weights.all() else rows[rows.weights > 0]
     scored = resolve_loss(forest, loss, rows)
-    donors = shuffle(rows.weights, n_repeats, np.random.default_rng(random_state))[:, :, None]
+    rng = np.random.default_rng(random_state)
+    donors = shuffle(rows.weights, n_repeats, rng)[:, :, None]
+    conditions: Groups = {}
+    if conditional:
+        found = correlation.associations(forest.schema, rows, random_state, curved=True)
+        conditions = {name: found.conditions(group) for name, group in members.items()}
+        donors = _conditional_donors(study, found, rows, members, conditions, donors, rng)
+        details["conditional"] = f"within cells learned from rows: {found.sample.name}"
     importance, std_error = mean_rise(
         forest, rows, list(members.values()), donors, scored, per_tree, study.n_jobs
     )
     names = pd.Index(list(members), tupleize_cols=False)
     table = pd.DataFrame({"feature": names, "importance": importance, "std_error": std_error})
-    details = {"loss": scored.name, "repeats": n_repeats, "seed": random_state}
+    details = {"loss": scored.name, "repeats": n_repeats, "seed": random_state, **details}
     return PermutationImportance(
         table=table.sort_values("importance", ascending=False, kind="stable", ignore_index=True),
-        groups={name: forest.schema.names[list(group)].tolist() for name, group in members.items()},
+        groups=_named(forest.schema, members),
+        conditions=_named(forest.schema, conditions),
         about=about(study, rows, "each tree's loss" if per_tree else "the model's loss", **details),
     )
 
 
+def _named(schema: Schema, groups: Groups) -> dict[Hashable, list[Hashable]]:
+    return {name: [schema.features[j].name for j in group] for name, group in groups.items()}
+
+
+def _conditional_donors(
+    study: Study,
+    found: correlation.Associations,
+    rows: Rows,
+    members: Groups,
+    conditions: Groups,
+    donors: Donors,
+    rng: np.random.Generator,
+) -> Donors:
+    """`donors`, with a shuffle within cells for each group that has conditions."""
+    jobs = [(members[name], conditions[name]) for name in members]
+    tied = [group for group, (_, given) in enumerate(jobs) if given]
+    if not tied:
+        return donors
+    require_memory(4.0 * donors.size * len(jobs), "The shuffles", "Use fewer repeats")
+    seeds = rng.spawn(len(jobs))
+    shuffles = map_blocks(
+        _shuffle_in_cells,
+        (found, rows, donors.shape[1]),
+        [slice(group, group + 1) for group in tied],
+        cut=lambda block: (*jobs[block.start], seeds[block.start]),
+        n_jobs=study.n_jobs,
+        label="Finding alike rows",
+    )
+    donors = donors.repeat(len(jobs), axis=2)
+    for group, shuffled in zip(tied, shuffles, strict=True):
+        donors[:, :, group] = shuffled
+    return donors
+
+
+def _shuffle_in_cells(
+    found: correlation.Associations,
+    rows: Rows,
+    n_repeats: int,
+    job: tuple[Sequence[int], Sequence[int], np.random.Generator],
+) -> Donors:
+    group, conditions, rng = job
+    cell = correlation.cells(found, group, conditions, rows)
+    return correlation.shuffle_within(cell, rows.weights, n_repeats, rng)
+
+
 def _resolve_groups(schema: Schema, groups: Any) -> Groups:
     if isinstance(groups, str):
-        raise ValueError(f"`groups` must be a dictionary or a list of lists, not {groups!r}.")
+        raise ValueError(
+            f"`groups` must be a dictionary, a list of lists or 'correlated', not {groups!r}."
+        )
     if isinstance(groups, Mapping):
         members = {name: schema.positions(keys) for name, keys in groups.items()}
     else:

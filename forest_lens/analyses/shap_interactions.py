@@ -58,7 +58,9 @@ class ShapInteractions(Result):
     def _sizes(self) -> Floats3:
         """(features, features, outputs) the weighted mean size of each cell."""
         shares = self._weights / self._weights.sum()
-        by_feature = [shares @ abs(part).reshape(len(shares), -1) for part in self.values.swapaxes(0, 1)]
+        by_feature = [
+            shares @ abs(part).reshape(len(shares), -1) for part in self.values.swapaxes(0, 1)
+        ]
         return np.reshape(by_feature, (len(self.features), len(self.features), -1))
 
     def summary(self) -> pd.DataFrame:

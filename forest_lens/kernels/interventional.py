@@ -78,7 +78,11 @@ def _new_side(columns: Floats2, n_slots: int, n_words: int) -> _Side:
 def _extend_word(
     side: _Side, stop: Any, node: Any, sets: Bytes, plain: bool, whole: bool, word: int
 ) -> None:
-    slot, left_slot, bit = stop.slot, np.uint32(2 * stop.depth + 1), _ONE << np.uint64(stop.rank % WORD)
+    slot, left_slot, bit = (
+        stop.slot,
+        np.uint32(2 * stop.depth + 1),
+        _ONE << np.uint64(stop.rank % WORD),
+    )
     values, members = side.columns[stop.feature], side.members[side.list_of[slot]]
     above, common_left, common_right = side.patterns[slot, word], _ALL, _ALL
     left, right = side.patterns[left_slot, word], side.patterns[left_slot + 1, word]
