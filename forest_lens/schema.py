@@ -69,7 +69,13 @@ class Feature:
             column = pd.Series(
                 self.to_code(self.blank(as_numbers(column, f"Column {self.name!r}")))
             )
-        positions, labels = _factorize(column)
+        try:
+            positions, labels = _factorize(column)
+        except TypeError as error:
+            raise ValueError(
+                f"Column {self.name!r} holds values that cannot be labels ({error}). Give each row "
+                "one text or number."
+            ) from error
         codes = np.array([*(self._codes.get(x, len(self.levels)) for x in labels), np.nan])
         if len(new := np.flatnonzero(codes == len(self.levels))):
             codes[new] = self._encode_new([labels[position] for position in new])
@@ -169,7 +175,8 @@ class Schema:
         """The positions of one feature or of several, without repeats. `None` means all."""
         if keys is None:
             return list(range(len(self)))
-        if isinstance(keys, str) or not isinstance(keys, Iterable):
+        is_name = isinstance(keys, str) or (isinstance(keys, tuple) and keys in list(self.names))
+        if is_name or not isinstance(keys, Iterable):
             return [self.position(keys)]
         positions = list(dict.fromkeys(self.position(key) for key in keys))
         if not positions:
@@ -297,7 +304,7 @@ def as_table(X: Any, absent: float = 0.0) -> Any:
             stored[X.tocoo().coords] = True
             table = np.where(stored, table, absent)
     elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
-        table = pd.DataFrame({c.name: c.to_numpy() for c in frame.iter_columns()}, copy=False)
+        table = pd.DataFrame({c.name: as_array(c) for c in frame.iter_columns()}, copy=False)
     elif isinstance(frame, nw.LazyFrame):
         raise ValueError("X is a lazy frame. Collect or compute it first.")
     else:
@@ -314,6 +321,15 @@ def as_table(X: Any, absent: float = 0.0) -> Any:
     if 0 in table.shape:
         raise ValueError(f"X is empty (shape {table.shape}). Pass at least one row and column.")
     return table
+
+
+def as_array(column: nw.Series[Any]) -> NDArray[Any]:
+    """A polars or Arrow column, with None or NaN where it is null."""
+    values: NDArray[Any] = column.to_numpy()
+    if column.dtype == nw.Categorical and column.null_count():
+        # Arrow fills the nulls of a dictionary column with one of its labels.
+        return np.where(column.is_null().to_numpy(), np.array(None), values)
+    return values
 
 
 def select_columns(frame: pd.DataFrame, names: pd.Index) -> pd.DataFrame:
@@ -337,7 +353,7 @@ def as_numbers(column: pd.Series, what: str) -> Floats:
     """A column as floats, with NaN for every kind of missing value. Text is refused."""
     if column.dtype.kind not in "biuf":
         present = column.dropna().astype(object)
-        if pd.api.types.infer_dtype(present) not in _NUMBER_KINDS:
+        if not holds_numbers(present):
             odd = [x for x in present.unique() if not isinstance(x, int | float | np.number)]
             if odd:
                 raise ValueError(
@@ -347,6 +363,11 @@ def as_numbers(column: pd.Series, what: str) -> Floats:
         column = column.astype(object).where(column.notna(), np.nan)
     numbers: Floats = column.to_numpy(np.float64, na_value=np.nan)
     return numbers
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether a column of objects holds only numbers and missing values."""
+    return pd.api.types.infer_dtype(column.dropna()) in _NUMBER_KINDS
 
 
 def listed(items: Sequence[Any], most: int = 6) -> str:

@@ -24,13 +24,13 @@ from forest_lens.adapters.pipeline_features import (
     rounded,
     settle_special,
 )
-from forest_lens.adapters.pipeline_feed import Prepare, as_fitted, run_feed
+from forest_lens.adapters.pipeline_feed import Prepare, as_fitted, run_feed, with_plain_types
 from forest_lens.adapters.pipeline_graph import Expected, Graph, NamedSteps, Table, passes_on
 from forest_lens.adapters.pipeline_splits import Splits
 from forest_lens.adapters.pipeline_steps import Effect
 from forest_lens.adapters.source import Given, Imported, fitted_names, numeric_schema
 from forest_lens.forest import Forest
-from forest_lens.schema import Feature, Schema, listed
+from forest_lens.schema import NONE, Feature, Schema, listed
 
 #: A dropped column of text keeps this many of its commonest labels, as levels.
 _MOST_DROPPED_LEVELS = 30
@@ -82,7 +82,7 @@ def _trace(
     sample = None
     if rows is not None:
         n_rows = rows.shape[0] if hasattr(rows, "shape") else len(rows)
-        sample = _safe_indexing(rows, slice(None, None, -(-n_rows // N_USER_ROWS)))
+        sample = with_plain_types(_safe_indexing(rows, slice(0, None, -(-n_rows // N_USER_ROWS))))
     graph, names = Graph(sample), [] if inputs is None else list(inputs.names)
     if isinstance(rows, pd.DataFrame) and inputs is not None:
         table = graph.add_sources(list(rows.columns), list(rows.dtypes))
@@ -144,8 +144,20 @@ def _fold(
             if feature.levels is not None
         },
         sparse=sparse.issparse(rows),
-        sample=graph.sample,
+        sample=_with_nan_for_none(graph.sample, uses) if graph.opaque else None,
     )
+
+
+def _with_nan_for_none(sample: Any, uses: dict[int, Uses]) -> Any:
+    """Rows for the check. We read None as missing where an encoder has no level for it."""
+    if not isinstance(sample, pd.DataFrame):
+        return sample
+    sample = sample.copy(deep=False)
+    for source, (_, column) in enumerate(sample.items()):
+        own = uses.get(source, Uses())
+        if own.levels and own.blank is not None and NONE not in own.levels:
+            sample.isetitem(source, column.mask(column.isna(), np.nan))
+    return sample
 
 
 def _with_zero_missing(forest: Forest) -> Schema:

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from forest_lens.schema import Schema, as_table
+from forest_lens.schema import Schema, as_table, holds_numbers, listed
 
 #: Things with a `transform` method, to be applied in turn.
 Feed = tuple[Any, ...]
@@ -29,7 +29,16 @@ def run_feed(feed: Feed, rows: Any) -> Any:
     # A step may write to the table that it is given.
     table = rows.copy() if hasattr(rows, "copy") else rows
     for step in feed:
-        table = step.transform(table)
+        try:
+            table = step.transform(table)
+        except (TypeError, ValueError) as error:
+            dtypes = table.dtypes.items() if isinstance(table, pd.DataFrame) else ()
+            odd = [name for name, dtype in dtypes if dtype.kind not in "biuf"]
+            raise ValueError(
+                f"The pipeline's {type(step).__name__} cannot transform these rows"
+                + (f", whose column {listed(odd)} is not numeric" if odd else "")
+                + f". Pass rows like its training rows. It says: {error!s:.300}"
+            ) from error
     return table
 
 
@@ -45,6 +54,25 @@ def as_fitted(inputs: Schema | None, X: Any) -> Any:
     return table
 
 
+def with_plain_types(rows: Any) -> Any:
+    """A frame with NumPy's types and NaN where it has pandas' own, which many steps refuse."""
+    if not isinstance(rows, pd.DataFrame):
+        return rows
+    plain = rows.copy(deep=False)
+    for position, (_, column) in enumerate(rows.items()):
+        native = isinstance(column.dtype, np.dtype | pd.CategoricalDtype)
+        if column.dtype == object or (not native and column.dtype.kind in "biufOU"):
+            values = column.to_numpy(object, copy=True)
+            gaps = np.flatnonzero(pd.isna(values))
+            # An encoder may have a level for None.
+            values[[gap for gap in gaps if values[gap] is not None]] = np.nan
+            own = pd.Series(values, rows.index, object)
+            plain.isetitem(
+                position, pd.to_numeric(own) if len(gaps) < len(own) and holds_numbers(own) else own
+            )
+    return plain
+
+
 @dataclass(frozen=True, eq=False)
 class Prepare:
     """Turns the user's rows into the features of a pipeline that is folded only in part.
@@ -58,7 +86,7 @@ class Prepare:
     names: Sequence[Hashable]
 
     def __call__(self, X: Any) -> Any:
-        rows = as_fitted(self.inputs, X)
+        rows = with_plain_types(as_fitted(self.inputs, X))
         tables = [as_table(run_feed(feed, rows)) for feed, _ in self.parts]
         chosen = [Pick(own).transform(t) for t, (_, own) in zip(tables, self.parts, strict=True)]
         if all(isinstance(table, np.ndarray) and table.dtype.kind == "f" for table in chosen):

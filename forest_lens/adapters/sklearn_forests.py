@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import sklearn
 from sklearn import ensemble, tree
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
@@ -23,6 +24,7 @@ from forest_lens.losses import CRITERION_LOSSES
 from forest_lens.schema import Feature, Schema
 from forest_lens.trees import Trees
 
+_VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 _TREES = (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier)
 _BAGGING = (ensemble.BaggingRegressor, ensemble.BaggingClassifier)
 # Listed by name, because isolation forests and tree embeddings hold regression trees too.
@@ -78,6 +80,7 @@ def read(model: Any, with_bags: bool) -> Imported:
         gain_means=f"fall in {criterion.replace('_', ' ')} impurity",
         leaves_are_means=means,
         bags=bags,
+        size_tolerance=_size_tolerance(trees),
         why_no_bags=why_no_bags,
     )
     precision = 1e-5 if accelerated else 1e-10
@@ -133,6 +136,18 @@ def _values(model: Any, member: Any, targets: tuple[Target, ...]) -> Floats2:
         return value
     # Several targets are padded to the largest number of classes.
     return np.hstack([stored[:, j, : target.width] for j, target in enumerate(targets)])
+
+
+def _size_tolerance(trees: Trees) -> float:
+    """How far the stored leaf sizes may be out, in versions that miscount missing values.
+
+    Shuffled rows miss each leaf's size by about 0.6 of its square root, and the training rows
+    themselves by up to 0.2 of it, so no fixed share of the rows could tell the two apart.
+    """
+    if trees.size is None or _VERSION >= (1, 8):
+        return 0.0
+    sizes = trees.size[~trees.is_split]
+    return float(np.sqrt(sizes, dtype=np.float32).sum() / sizes.sum() / 3)
 
 
 def _resamples(model: Any) -> bool:
