@@ -47,7 +47,7 @@ def test_interventional_values_equal_subset_enumeration(name):
     lens, X = lens_and_rows(name)
     weights = np.random.default_rng(0).integers(0, 4, len(X))
     for rows, others in (
-        (slice(0, 1), slice(1, 30)),
+        (slice(0, 3), slice(1, 30)),
         (slice(0, 40), slice(1, 2)),
         (slice(40),) * 2,
     ):
@@ -140,7 +140,9 @@ def chain(depth):
 def test_values_add_up_on_a_chain(depth):
     model, X = chain(depth)
     lens = fl.Lens(model)
-    for result in (lens.shap_values(X), lens.shap_values(X, background=X[::-1][:20])):
+    against = lens.shap_values(X, background=X[::-1][:20])
+    assert_close(lens.shap_values(X[-8:], X[::-1][:20]).values, against.values[-8:], 1e-13)
+    for result in (lens.shap_values(X), against):
         assert_close(result.baseline + result.values.sum(axis=1), model.predict(X), 1e-12)
     assert_close(lens.shap_values(X[-1:]).values, lens.shap_values(X).values[-1:], 1e-13)
 

@@ -13,7 +13,7 @@ from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels import quadrature
 from forest_lens.kernels.lanes import WIDTH
-from forest_lens.kernels.quadrature import BATCH
+from forest_lens.kernels.tour import WORD
 from forest_lens.kernels.types import Floats2, Floats3, Ints
 from forest_lens.parallel import spans
 
@@ -29,7 +29,7 @@ def path_dependent(study: Study, rows: Rows, pairs: bool) -> NDArray[np.float64]
     row_bytes = 8.0 * len(forest.schema) ** (1 + pairs) * forest.n_outputs
     size = spans(len(rows), steps, 3 * row_bytes)[0].stop
     # Blocks fill whole batches of lanes, unless one row's interactions already take megabytes.
-    size = math.ceil(size / BATCH) * BATCH if row_bytes < _MOST_BYTES_IN_LANES else 1
+    size = math.ceil(size / WORD) * WORD if row_bytes < _MOST_BYTES_IN_LANES else 1
     return sum_over_trees(
         study,
         _block,
@@ -49,7 +49,7 @@ def expected_output(study: Study, rows: Rows) -> Floats2:
 def _block(forest: Forest, tour: Tour, pairs: bool, job: tuple[Rows, slice]) -> NDArray[np.float64]:
     (rows, chosen), trees = job, forest.trees
     n_rows, n_features = rows.matrix.shape
-    lanes, batch = (1, 1) if n_rows <= _MOST_ALONE else (WIDTH, BATCH)
+    lanes, batch = (1, 1) if n_rows <= _MOST_ALONE else (WIDTH, WORD)
     padded = np.zeros((math.ceil(n_rows / batch) * batch, n_features))
     padded[:n_rows] = rows.matrix
     batches = np.ascontiguousarray(padded.reshape(-1, batch, n_features).transpose(0, 2, 1))

@@ -1,6 +1,7 @@
 """Exact Shapley values: path-dependent, or interventional against background rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -14,13 +15,17 @@ from forest_lens.analyses.study import Study
 from forest_lens.analyses.tour import Tour, sum_over_trees, tour_of
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
-from forest_lens.kernels.interventional import WORD, against_background
+from forest_lens.kernels.hybrids import row_by_row
+from forest_lens.kernels.interventional import against_background
+from forest_lens.kernels.tour import WORD
 from forest_lens.kernels.types import Floats, Floats2, Floats3
 from forest_lens.limits import require_memory
 from forest_lens.parallel import spans
 
 #: Rows that share a walk over the trees. More find more repeats, but no longer fit the cache.
 _ROWS_TOGETHER = 8192
+#: Fewer rows than this share too few patterns to pay for finding them.
+_LEAST_TOGETHER = 24
 
 
 def shap_values(study: Study, X: Any, background: Any = None) -> Attributions:
@@ -102,7 +107,11 @@ def _block(
 ) -> Floats3:
     (rows, chosen), trees = job, forest.trees
     credit = np.zeros((len(forest.schema), forest.n_outputs, len(rows)))
-    against_background(
+    explain: Callable[..., None] = against_background
+    if len(rows) < _LEAST_TOGETHER:
+        padded = np.pad(background, ((0, 0), (0, -len(weights) % WORD)), "edge")
+        explain, background = row_by_row, padded.reshape(len(padded), -1, WORD)
+    explain(
         tour.stops, tour.starts_of(chosen), trees.nodes, trees.sets, trees.value, tour.width,
         forest.first_output[chosen], trees.max_depth, _beta(int(tour.most_ranks[chosen].max())),
         np.ascontiguousarray(rows.matrix.T), background, weights, plain and forest.is_plain(rows),

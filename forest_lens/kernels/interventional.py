@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from forest_lens.kernels.compiler import inline, kernel
 from forest_lens.kernels.lanes import WIDTH, count_bits, spread, store, where
 from forest_lens.kernels.routing import goes_right
-from forest_lens.kernels.tour import Stops
+from forest_lens.kernels.tour import WORD, Stops
 from forest_lens.kernels.types import (
     Bytes,
     Floats,
@@ -32,7 +32,6 @@ from forest_lens.kernels.types import (
     Out,
 )
 
-WORD = 64
 _NONE, _ONE, _ALL = np.uint64(0), np.uint64(1), np.uint64(2**64 - 1)
 _HASH_BITS = np.uint64(14)
 _HASH_MASK = np.uint64(2**14 - 1)

@@ -22,11 +22,9 @@ import numpy as np
 
 from forest_lens.kernels.compiler import inline, kernel
 from forest_lens.kernels.lanes import WIDTH, load, spread, store, total, where
-from forest_lens.kernels.routing import goes_right
-from forest_lens.kernels.tour import Stops
+from forest_lens.kernels.tour import WORD, Stops, going_right
 from forest_lens.kernels.types import (
     Bytes,
-    Floats,
     Floats2,
     Floats3,
     Floats4,
@@ -37,8 +35,6 @@ from forest_lens.kernels.types import (
     Out,
 )
 
-#: Rows that are routed together, one to a bit.
-BATCH = 64
 _ONE, _ALL = np.uint64(1), np.uint64(2**64 - 1)
 
 
@@ -56,6 +52,7 @@ class _Path(NamedTuple):
     growth: Floats2  # (slots, points) the log-derivative of `arrival` for rows that are `met`
     in_force: Indices  # (ranks) the latest edge on each feature
     features: Indices  # (ranks)
+    opened: Indices  # (depths) positions in the tour
 
 
 @inline
@@ -76,7 +73,10 @@ def _descend(path: _Path, stop: Any, right: np.uint64, n_turns: int, alone: bool
     """Work out the chances at a split, and of arriving at its children."""
     depth, left_slot, met = stop.depth, np.uint32(2 * stop.depth + 1), path.met[stop.earlier]
     path.met[left_slot], path.met[left_slot + 1] = met & ~right, met & right
-    pull = where(met, where(right, -stop.share, 1 - stop.share), 0.0)
+    if alone:
+        pull = spread((met & _ONE) * ((~right & _ONE) - stop.share))
+    else:
+        pull = where(met, where(right, -stop.share, 1 - stop.share), 0.0)
     store(path.pull, (depth,), pull)
     for point in range(0, n_turns * WIDTH if alone else n_turns, WIDTH):
         known = load(path.rule, (0, point))
@@ -148,28 +148,44 @@ def _credit_pairs(
 
 
 @inline
-def _going_right(node: Any, values: Floats, sets: Bytes, plain: bool) -> np.uint64:
-    right = np.uint64(0)
-    for row in range(len(values)):
-        right |= np.uint64(goes_right(node, values[row], sets, plain)) << np.uint64(row)
-    return right
-
-
-@inline
-def _route(
-    stops: Stops, nodes: Nodes, sets: Bytes, batch: Floats2, plain: bool, routes: Out[Masks]
+def _walk(
+    path: _Path,
+    tour: Stops,
+    routes: Masks,
+    shift: np.uint64,
+    value: Floats2,
+    first_output: int,
+    n_points: int,
+    n_turns: int,
+    alone: bool,
+    pairs: bool,
+    group: int,
+    credit: Out[Floats4],
 ) -> None:
-    """For each stop, the rows of `batch` (features, rows) that go right."""
-    for position in range(len(stops)):
-        node = nodes[stops[position].node]
-        if plain:
-            routes[position] = _going_right(node, batch[node.feature], sets, True)
-        else:
-            routes[position] = _going_right(node, batch[node.feature], sets, False)
+    """Take one group of rows round one tree. Its lanes are the bits of `routes` from `shift` on."""
+    diagonal = 1 + len(path.features) * pairs
+    for position in range(len(tour)):
+        stop = tour[position]
+        path.opened[stop.depth] = position
+        right = routes[position] * _ALL if alone else routes[position] >> shift
+        _descend(path, stop, right, n_turns, alone)
+        if pairs and stop.depth:
+            _put_in_force(path, tour[path.opened[stop.depth - 1]], stop.slot, n_points)
+        for up in range(stop.closes):
+            done = tour[path.opened[np.uint32(stop.depth - up)]]
+            for column in range(path.expected.shape[1]):
+                output, cell = np.uint32(first_output + column), np.uint32(done.feature * diagonal)
+                amount = _ascend(path, done, value, column, n_turns, alone)
+                _deposit(credit, (group, cell, output), amount, alone)
+                if pairs:
+                    _credit_pairs(path, done, group, output, n_turns, alone, credit)
+            path.in_force[done.rank] = done.earlier
 
 
 @inline
-def _new_path(n_features: int, max_depth: int, n_points: int, width: int, pairs: bool) -> _Path:
+def _new_path(
+    n_features: int, max_depth: int, n_points: int, n_turns: int, width: int, pairs: bool
+) -> _Path:
     n_slots = 2 * max_depth + 1
     path = _Path(
         np.empty((2, n_points)),
@@ -177,15 +193,16 @@ def _new_path(n_features: int, max_depth: int, n_points: int, width: int, pairs:
         np.empty((max_depth, WIDTH)),
         np.empty((max_depth, n_points)),
         np.empty((max_depth, n_points)),
-        np.empty((n_slots, n_points, WIDTH)),
-        np.empty((n_slots, width, n_points, WIDTH)),
-        np.empty((n_points * pairs, WIDTH)),
+        np.empty((n_slots, n_turns, WIDTH)),
+        np.empty((n_slots, width, n_turns, WIDTH)),
+        np.empty((n_turns * pairs, WIDTH)),
         np.empty((n_slots, n_points)),
         np.empty(n_features, np.uint32),
         np.empty(n_features, np.uint32),
+        np.empty(max_depth, np.uint32),
     )
     path.met[0] = _ALL
-    for turn in range(n_points):
+    for turn in range(n_turns):
         store(path.arrival, (0, turn), spread(1.0))
     return path
 
@@ -215,11 +232,16 @@ def integrate(
     two: the diagonal gets the values, and the two cells of a pair add up to its interaction.
     """
     n_features, alone = batches.shape[1], credit.shape[3] == 1
-    path = _new_path(n_features, max_depth, rules.shape[2], width, pairs)
-    opened, routes = np.empty(max_depth, np.uint32), np.empty(starts[-1] - starts[0], np.uint64)
-    groups_in_batch, diagonal = 1 if alone else BATCH // WIDTH, 1 + n_features * pairs
+    most_turns = rules.shape[2] // WIDTH if alone else len(rules) - 1
+    path = _new_path(n_features, max_depth, rules.shape[2], most_turns, width, pairs)
+    routes = np.empty(starts[-1] - starts[0], np.uint64)
+    groups_in_batch = 1 if alone else WORD // WIDTH
     for tree in range(len(starts) - 1):
-        tour, size = stops[starts[tree] : starts[tree + 1]], n_points[tree]
+        tour, size, first = (
+            stops[starts[tree] : starts[tree + 1]],
+            n_points[tree],
+            first_output[tree],
+        )
         n_turns = -(-size // WIDTH) if alone else size
         for point in range(0, size, WIDTH):
             store(path.rule, (0, point), load(rules, (size, 0, point)))
@@ -228,21 +250,25 @@ def integrate(
         for group in range(len(credit)):
             shift = np.uint64(group % groups_in_batch * WIDTH)
             if shift == 0:
-                _route(tour, nodes, sets, batches[group // groups_in_batch], plain, routes)
-            for position in range(len(tour)):
-                stop = tour[position]
-                opened[stop.depth] = position
-                right = routes[position] * _ALL if alone else routes[position] >> shift
-                _descend(path, stop, right, n_turns, alone)
-                if pairs and stop.depth:
-                    _put_in_force(path, tour[opened[stop.depth - 1]], stop.slot, size)
-                for level in range(stop.depth, stop.depth - np.int64(stop.closes), -1):
-                    done = tour[opened[np.uint32(level)]]
-                    for column in range(width):
-                        output = np.uint32(first_output[tree] + column)
-                        amount = _ascend(path, done, value, column, n_turns, alone)
-                        cell = np.uint32(done.feature * diagonal)
-                        _deposit(credit, (group, cell, output), amount, alone)
-                        if pairs:
-                            _credit_pairs(path, done, group, output, n_turns, alone, credit)
-                    path.in_force[done.rank] = done.earlier
+                for position in range(len(tour)):
+                    node = nodes[tour[position].node]
+                    values = batches[group // groups_in_batch, node.feature]
+                    routes[position] = going_right(node, values, sets, plain)
+            # Constants let the compiler drop the other case, and most loops over the points.
+            if alone and size <= WIDTH:
+                _walk(path, tour, routes, shift, value, first, size, 1, True, pairs, group, credit)
+            else:
+                _walk(
+                    path,
+                    tour,
+                    routes,
+                    shift,
+                    value,
+                    first,
+                    size,
+                    n_turns,
+                    alone,
+                    pairs,
+                    group,
+                    credit,
+                )

@@ -10,8 +10,9 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.kernels.compiler import kernel
-from forest_lens.kernels.types import Floats, Indices, Ints, Layout, Nodes, Out
+from forest_lens.kernels.compiler import inline, kernel
+from forest_lens.kernels.routing import goes_right
+from forest_lens.kernels.types import Bytes, Floats, Indices, Ints, Layout, Nodes, Out
 
 STOP = np.dtype(
     [
@@ -32,6 +33,23 @@ STOP = np.dtype(
     align=True,
 )
 Stops = Annotated[NDArray[Any], Layout(STOP, 1)]
+
+
+#: Rows that are routed together, one to a bit.
+WORD = 64
+
+
+@inline
+def going_right(node: Any, values: Floats, sets: Bytes, plain: bool) -> np.uint64:
+    """A bit for each of at most 64 `values`: whether it goes right."""
+    right = np.uint64(0)
+    if plain:  # A constant lets the compiler compare several values at once.
+        for row in range(len(values)):
+            right |= np.uint64(goes_right(node, values[row], sets, True)) << np.uint64(row)
+    else:
+        for row in range(len(values)):
+            right |= np.uint64(goes_right(node, values[row], sets, False)) << np.uint64(row)
+    return right
 
 
 @kernel
