@@ -18,7 +18,7 @@ _HOMES = {
     "Lens": "lens",
     "ForestClassifier": "estimators.random_forest",
     "ForestRegressor": "estimators.random_forest",
-    "tune": "estimators.tuning",
+    "tune": "analyses.tuning",
     "thin": "analyses.thinning",
     "ThinnedForest": "estimators.thinned",
     "impute": "analyses.imputation",

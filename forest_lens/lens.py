@@ -32,6 +32,7 @@ from forest_lens.analyses import (
     stability,
     tree_view,
 )
+from forest_lens.analyses.audit.run import audit
 from forest_lens.analyses.study import Study
 from forest_lens.data import as_data, name_targets
 from forest_lens.limits import require_count
@@ -89,6 +90,7 @@ class Lens(Study):
     pair_grid = pair_map.pair_grid
     pair_map = pair_map.pair_map
     tree = tree_view.tree
+    audit = audit
 
     impurity_importance = impurity.impurity_importance
     permutation_importance = permutation.permutation_importance

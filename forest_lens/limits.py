@@ -41,3 +41,11 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value
     raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_threads(n_jobs: object) -> None:
+    """Refuse an `n_jobs` that joblib would not understand."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(
+            f"`n_jobs` must be a number of threads, or -1 for all cores; not {n_jobs!r}."
+        )

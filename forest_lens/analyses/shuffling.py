@@ -97,9 +97,14 @@ def _cut(rows: Rows, donors: Donors, group_of: Indices, block: slice) -> _Block:
         values = rows.matrix[given[:, :, 0]]
     else:
         values = rows.matrix[given[:, :, group_of], np.arange(len(group_of))]
-    permuted = np.repeat(own.matrix[:, :, None], REPEATS_AT_ONCE, axis=2)
-    permuted[:, :, : given.shape[1]] = values.swapaxes(1, 2)
-    return _Block(own, np.hstack([own.matrix, permuted.reshape(len(own), -1)]), given.shape[1])
+    return _Block(own, versions(own.matrix, values), given.shape[1])
+
+
+def versions(matrix: Floats2, values: Floats3) -> Floats2:
+    """Rows and their other `values` (rows, repeats, features), as the kernels lay them out."""
+    permuted = np.repeat(matrix[:, :, None], REPEATS_AT_ONCE, axis=2)
+    permuted[:, :, : values.shape[1]] = values.swapaxes(1, 2)
+    return np.hstack([matrix, permuted.reshape(len(matrix), -1)])
 
 
 class _Tally:

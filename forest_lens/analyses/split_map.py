@@ -9,7 +9,7 @@ import pandas as pd
 from forest_lens.analyses.distribution import distribution, points_table
 from forest_lens.analyses.impurity import about_gain, feature_gains, ranked, shares
 from forest_lens.analyses.regions import smaller_sides, splits_on
-from forest_lens.analyses.splits import beside_cuts, nearest
+from forest_lens.analyses.splits import beside_cuts
 from forest_lens.analyses.study import Study, any_rows
 from forest_lens.analyses.unseen_gain import rows_to_rescore, unseen_gains
 from forest_lens.forest import Forest
@@ -18,6 +18,8 @@ from forest_lens.limits import require_count, require_memory
 from forest_lens.parallel import join_blocks
 from forest_lens.results import About, Drawn, Result, chosen_features
 from forest_lens.schema import FeatureKeys
+
+_NODES_FOR_PLOTS = 4_000_000
 
 
 class SplitMap(Result):
@@ -115,7 +117,10 @@ def split_map(
     unseen = None
     if rows is not None:
         unseen = join_blocks(unseen_gains(study, rows, n_trees), int(forest.trees.starts[n_trees]))
-    beside = None if study.train is None else nearest(study, n_trees)
+    beside = None if study.train is None else np.empty((2, forest.trees.starts[n_trees]))
+    if beside is not None:
+        for nodes, *sides in beside_cuts(study, n_trees):
+            beside[:, nodes] = sides
     cuts = {
         j: _cuts(study, j, nodes, unseen, beside)
         for j, nodes in zip(positions, splits_on(forest, positions, n_trees), strict=True)
@@ -154,6 +159,11 @@ def trees_used(forest: Forest, n_trees: int | None) -> int:
     return total if n_trees is None else min(require_count("n_trees", n_trees), total)
 
 
+def trees_for_plots(forest: Forest) -> int:
+    """How many trees to map when only a picture is wanted: all, unless the forest is huge."""
+    return max(int(np.searchsorted(forest.trees.starts, _NODES_FOR_PLOTS, side="right")) - 1, 1)
+
+
 def cut_points(forest: Forest, position: int, nodes: Ints) -> tuple[Ints, Floats, Floats]:
     """Where splits on one feature cut: the position in `nodes`, a matrix value, and a fraction.
 
@@ -170,14 +180,14 @@ def cut_points(forest: Forest, position: int, nodes: Ints) -> tuple[Ints, Floats
 
 
 def _cuts(
-    study: Study, position: int, nodes: Ints, unseen: Floats | None, beside: Floats | None
+    study: Study, position: int, nodes: Ints, unseen: Floats | None, beside: Floats2 | None
 ) -> _Cuts:
     forest = study.forest
     which, points, fraction = cut_points(forest, position, nodes)
     nodes = nodes[which]
     real = np.full(len(nodes), np.nan)
     if beside is not None and study.train is not None and len(nodes):
-        below, above = beside_cuts(forest, beside, nodes)
+        below, above = beside[:, nodes]
         if not study.train.complete:  # Some libraries part missing values at a finite threshold.
             points = np.where(np.isnan(below) != np.isnan(above), np.nan, points)
         column = study.train.matrix[:: 1 + len(study.train) // 1000, position]

@@ -1,5 +1,6 @@
 """One row for each split, and the training rows on each side of it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from forest_lens.analyses.regions import label_sets, splits_on
 from forest_lens.analyses.study import Study, in_bag, training_rows
-from forest_lens.analyses.tree_passes import map_trees, starts_of, sum_at_nodes
+from forest_lens.analyses.tree_passes import map_trees, nodes_of, starts_of, sum_at_nodes
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels import node_rows
@@ -53,7 +54,8 @@ def splits(study: Study) -> pd.DataFrame:
     if study.train is not None:
         size = node_sizes(study)
         columns["n_left"], columns["n_right"] = size[records["left"]], size[records["left"] + 1]
-        columns["value_left"], columns["value_right"] = beside_cuts(forest, nearest(study), nodes)
+        sides = np.hstack([sides for _, *sides in beside_cuts(study)])
+        columns["value_left"], columns["value_right"] = sides
     return pd.DataFrame(columns, copy=False)
 
 
@@ -81,26 +83,28 @@ def node_sizes(study: Study) -> Ints:
     return join_blocks(parts, len(forest.trees.nodes))[:, 0].astype(np.int64)
 
 
-def nearest(study: Study, n_trees: int | None = None) -> Floats:
-    """The in-bag values nearest to the cuts in the first `n_trees` trees, for `beside_cuts`."""
-    forest, bag = study.forest, in_bag(study)
-    parts = map_trees(
-        _nearest, forest, training_rows(study), bag.counts, bag.row_weights,
+def beside_cuts(study: Study, n_trees: int | None = None) -> Iterator[tuple[Ints, Floats, Floats]]:
+    """For runs of the first `n_trees` trees: the splits, and the in-bag values next to each cut.
+
+    Those are the greatest on the left and the least on the right, or NaN where there is none.
+    """
+    bag = in_bag(study)
+    return map_trees(
+        _beside_cuts, study.forest, training_rows(study), bag.counts, bag.row_weights,
         n_jobs=study.n_jobs, label="Finding values beside cuts", n_trees=n_trees,
     )  # fmt: skip
-    return join_blocks(parts, int(forest.trees.starts[n_trees or -1]))
 
 
-def _nearest(forest: Forest, rows: Rows, bags: Counts2, weights: Floats, run: slice) -> Floats:
-    return node_rows.nearest_to_cuts(
-        forest.trees.nodes, forest.trees.sets, starts_of(forest, run), rows.matrix,
-        forest.is_plain(rows), bags[run], weights,
+def _beside_cuts(
+    forest: Forest, rows: Rows, bags: Counts2, weights: Floats, run: slice
+) -> tuple[Ints, Floats, Floats]:
+    trees, span = forest.trees, nodes_of(forest, run)
+    nearest = node_rows.nearest_to_cuts(
+        trees.nodes, trees.sets, starts_of(forest, run), rows.matrix, forest.is_plain(rows),
+        bags[run], weights,
     )  # fmt: skip
-
-
-def beside_cuts(forest: Forest, nearest_values: Floats, nodes: Ints) -> tuple[Floats, Floats]:
-    """The greatest value left of each cut and the least to its right; NaN where there is none."""
-    records = forest.trees.nodes[nodes]
-    sides = nearest_values[[records["left"], records["left"] + 1]]
-    sides[np.isneginf(sides) | (records["level_set"] > 0)] = np.nan
-    return sides[0], 0.0 - sides[1]
+    nodes = np.flatnonzero(trees.is_split[span]) + span.start
+    left = trees.nodes["left"][nodes] - span.start
+    sides = np.array([nearest[left], nearest[left + 1]])
+    sides[np.isneginf(sides) | (trees.nodes["level_set"][nodes] > 0)] = np.nan
+    return nodes, sides[0], 0.0 - sides[1]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from forest_lens.analyses.replay import InBag, replay_training
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
-from forest_lens.limits import require_choice
+from forest_lens.limits import require_choice, require_threads
 from forest_lens.results import About
 
 _Value = TypeVar("_Value")
@@ -19,6 +19,7 @@ class Study:
     def __init__(
         self, forest: Forest, train: Rows | None, test: Rows | None, n_jobs: int | None
     ) -> None:
+        require_threads(n_jobs)
         self.forest = forest
         self.train = train
         self.test = test

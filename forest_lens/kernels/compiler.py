@@ -15,6 +15,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from forest_lens.kernels.types import WRITABLE
@@ -25,9 +26,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # numba's cache notices edits to a kernel's own file only. These files are compiled into kernels
 # everywhere, so their digest goes into the name of every cache entry.
-_SHARED_FILES = ("compiler.py", "routing.py", "types.py")
+_SHARED_FILES = ("compiler", "types", "routing", "ordering", "splitting", "lanes", "tour")
 _DIGEST = hashlib.sha256(
-    b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED_FILES)
+    b"".join(Path(__file__).with_stem(name).read_bytes() for name in _SHARED_FILES)
 ).hexdigest()[:8]
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 
@@ -40,16 +41,19 @@ class Kernel(Generic[_Arguments, _Returned]):
         function.__qualname__ += f"_{_DIGEST}"
         self._function = function
         self._options = {"nogil": True, "error_model": "numpy", **options}
+        self._compiled: Any = None
 
     def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Returned:
-        returned: _Returned = self.compiled(*args, **kwargs)
+        if self._compiled is None:
+            with global_compiler_lock:  # Threads that start together must not each compile.
+                self._compiled = self._compiled or self._compile()
+        returned: _Returned = self._compiled(*args, **kwargs)
         return returned
 
     def __reduce__(self) -> str:
         return self._function.__name__
 
-    @functools.cached_property
-    def compiled(self) -> Any:
+    def _compile(self) -> Any:
         hints = typing.get_type_hints(self._function, include_extras=True)
         signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
         with event.install_listener("numba:compile", _ANNOUNCER):
@@ -65,7 +69,7 @@ def kernel(function: Callable[_Arguments, _Returned]) -> Kernel[_Arguments, _Ret
 
 
 def helper(function: _Function) -> _Function:
-    """Mark a function that kernels call. It lives in their file, or in `routing.py`."""
+    """Mark a function that kernels call. It lives in their file, or in one of `_SHARED_FILES`."""
     return typing.cast(_Function, register_jitable(error_model="numpy")(function))
 
 

@@ -1,0 +1,54 @@
+"""How often the audit finds a planted fault, and how often it speaks up on clean data."""
+
+import argparse
+
+import joblib
+import pandas as pd
+
+import forest_lens as fl
+from benchmarks.audit_cases import FAULTS, draw
+from forest_lens.parallel import progress
+
+
+def is_right(case, table):
+    """Whether a planted fault is the top finding, or clean data got no outlier or sentinel."""
+    if case.feature is None:
+        return not table["kind"].isin(["outlier", "sentinel"]).any()
+    if table.empty:
+        return False
+    top = table.iloc[0]
+    if case.row is not None:
+        return top["kind"] == "outlier" and top["rows"] == [case.row]
+    return (top["kind"], top["feature"], top["value"]) == ("sentinel", case.feature, case.code)
+
+
+def trial(fault, seed):
+    case = draw(fault, seed)
+    lens = fl.Lens(case.model.fit(case.X, case.y), train=(case.X, case.y), n_jobs=1)
+    trees = "full" if case.model.max_depth is None else "shallow"
+    traits = {
+        "target": case.target,
+        "rows": len(case.y),
+        "features": case.X.shape[1],
+        "trees": trees,
+    }
+    return {"fault": fault, **traits, "right": is_right(case, lens.audit().table)}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.audit_rates", description=__doc__)
+    parser.add_argument("--cases", type=int, default=400, help="data sets for each kind of fault")
+    cases = [(fault, seed) for fault in FAULTS for seed in range(parser.parse_args().cases)]
+    run = joblib.Parallel(-1, return_as="generator")
+    trials = pd.DataFrame(
+        progress(run(joblib.delayed(trial)(*c) for c in cases), len(cases), "Cases")
+    )
+    print("Per cent right, and the number of data sets")
+    for trait in ("target", "rows", "features", "trees"):
+        table = trials.pivot_table("right", trait, "fault", ["mean", "count"], margins=True)
+        table["mean"] = (100 * table["mean"]).round(1)
+        print(table, end="\n\n")
+
+
+if __name__ == "__main__":
+    main()

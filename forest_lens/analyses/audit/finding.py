@@ -1,0 +1,36 @@
+"""One thing that the audit has to say."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from forest_lens.kernels.types import Ints
+from forest_lens.schema import listed
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """`gain` is the gain per tree at stake, and `rows` are positions among the training rows."""
+
+    kind: str
+    feature: int | None
+    gain: float
+    share: float
+    message: str
+    value: float = np.nan
+    rows: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+
+
+def name_rows(labels: list[Hashable]) -> str:
+    return f"{'Row' if len(labels) == 1 else 'Rows'} {listed(labels, most=5)}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if abs(share) >= 0.095 else f"{100 * share:.2g}%"
+
+
+def figure(value: float) -> str:
+    """A data value, as it would be typed."""
+    whole = len(f"{abs(value):.0f}")
+    return f"{value + 0.0:.{max(4, whole + 1) if whole < 12 else 4}g}"

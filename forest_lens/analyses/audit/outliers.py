@@ -1,0 +1,188 @@
+"""Rows that the trees cut off for much gain, and that lie further out than chance would put them.
+
+Some row always earns most, and with a skewed target it may earn half of a feature's gain, so a
+share alone proves nothing. A finding also needs a gap, in the feature or in the target, that the
+rest of the sample makes unlikely.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forest_lens.analyses.audit.finding import Finding, figure, name_rows, percent
+from forest_lens.analyses.audit.tails import MOST_OUTLIERS, chance_of_gap, upper_tail
+from forest_lens.analyses.study import Study, in_bag, training_rows, unseen_choices
+from forest_lens.data import Rows
+from forest_lens.kernels.types import Flags, Floats, Floats2, Ints
+
+# The chances below which rows are named: for a gap in the target, for one in a feature together
+# with an unrelated surprise in the target, and for one that only continues a feature's trend.
+_TARGET_ALONE, _COINCIDENCE, _ALONG_TREND = 0.01, 1.5e-3, 1.5e-3
+_WORTH_A_LOOK = 0.2
+# Rows must be among this part of the worst predicted.
+_WORST_PREDICTED = 0.08
+_NEIGHBOURS = 10
+# They must also earn this much of their feature's gain or of all gain, unless there is no doubt.
+_LEAST_SHARES, _BEYOND_DOUBT = (0.05, 0.007), 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class _Gap:
+    """Rows beyond a gap in one feature or target, and the chance of so wide a gap."""
+
+    rows: Ints
+    chance: float
+    column: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Suspect:
+    """Rows with a gap in a feature, in the target or in both; `odds` below 1 is a finding."""
+
+    rows: Ints
+    odds: float
+    value: _Gap | None
+    target: _Gap | None
+
+
+def find_outliers(
+    study: Study, credit: NDArray[np.float32], gains: Floats, explained: list[Finding]
+) -> list[Finding]:
+    """`credit` is (features, rows) isolation gain, and `explained` the sentinels already found."""
+    influence = credit.sum(axis=0, dtype=np.float64)
+    findings, named = [], np.zeros(len(influence), bool)
+    for suspect in _suspects(study, influence, gains, explained):
+        rows = suspect.rows
+        above_average = influence[rows].mean() * len(influence) > gains.sum()
+        if suspect.odds < 1 and above_average and not named[rows].any():
+            finding = _describe(study, suspect, credit[:, rows].sum(axis=1), gains)
+            shares = np.array([finding.share, finding.gain / gains.sum()])
+            if (shares >= _LEAST_SHARES).any() or suspect.odds < _BEYOND_DOUBT:
+                named[rows] = True
+                findings.append(finding)
+    return findings
+
+
+def _suspects(
+    study: Study, influence: Floats, gains: Floats, explained: list[Finding]
+) -> list[_Suspect]:
+    """Rows that are extreme in a feature, likeliest fault first, and then wrong targets."""
+    deviation, residual = _deviations(study)
+    in_features, on_trend = _feature_gaps(study, deviation, gains, explained)
+    in_targets: list[_Gap] = []
+    if not study.forest.is_classifier:
+        # Trees cannot extrapolate, so the far end of a trend always has a large residual.
+        unexplained = [] if residual is None else np.where(on_trend[:, None], np.nan, residual).T
+        for columns in (deviation.T, unexplained):
+            in_targets += [gap for j, own in enumerate(columns) for gap in _gaps(own, j)]
+    in_targets.sort(key=lambda gap: gap.chance)
+    surprise = influence if residual is None else np.nan_to_num(np.abs(residual).sum(axis=1))
+    # Each long-tailed feature is another chance of a coincidence.
+    n_looks = len({gap.column for gap in in_features})
+    suspects = []
+    for gap in in_features:
+        target = next((t for t in in_targets if set(t.rows) >= set(gap.rows)), None)
+        of_target = 1.0 if target is None else target.chance
+        rank = np.mean(surprise >= surprise[gap.rows].min())
+        if on_trend[gap.rows].all():  # One long tail would explain both gaps.
+            odds = min(gap.chance, of_target) / _ALONG_TREND
+        else:
+            odds = np.sqrt(n_looks) * gap.chance * of_target * rank / _COINCIDENCE
+        if rank <= max(_WORST_PREDICTED, len(gap.rows) / len(surprise)):
+            suspects.append(_Suspect(gap.rows, odds, gap, target))
+    return sorted(suspects, key=lambda suspect: suspect.odds) + [
+        _Suspect(gap.rows, gap.chance / _TARGET_ALONE, None, gap) for gap in in_targets
+    ]
+
+
+def _deviations(study: Study) -> tuple[Floats2, Floats2 | None]:
+    """The targets less their mean, and less their out-of-bag prediction if there is one."""
+    forest, train = study.forest, training_rows(study)
+    # A rate over a short exposure, like any mean with little weight, is expected to stray.
+    scale = np.ones(len(train)) if forest.is_classifier else np.sqrt(train.weights)
+    scale = np.where(train.weights > 0, scale, np.nan)[:, None]
+    deviation = scale * (train.observed - np.average(train.observed, 0, train.weights))
+    if "oob" not in unseen_choices(study):
+        return deviation, None
+    unseen = forest.predict(replace(train, bags=in_bag(study).counts), study.n_jobs)
+    return deviation, scale * (train.observed - unseen)
+
+
+def _feature_gaps(
+    study: Study, deviation: Floats2, gains: Floats, explained: list[Finding]
+) -> tuple[list[_Gap], Flags]:
+    """The gaps in the features, and the rows at the far end of a trend in one of them."""
+    train, features = training_rows(study), study.forest.schema.features
+    gaps, on_trend = [], np.zeros(len(train), bool)
+    for position in (j for j, f in enumerate(features) if gains[j] > 0 and f.levels is None):
+        values = np.where(train.weights > 0, train.matrix[:, position], np.nan)
+        if codes := [f.value for f in explained if f.feature == position]:
+            values[np.isin(values, codes)] = np.nan
+        tails = upper_tail(values), upper_tail(-values)
+        gaps += _gaps(values, position, tails)
+        for tail in tails:
+            on_trend[_along_trend(tail, deviation)] = True
+    return gaps, on_trend
+
+
+def _along_trend(tail: Ints, deviation: Floats2) -> Ints:
+    """Those of a tail's first rows whose targets lean the way that its next rows' clearly do."""
+    first, neighbours = tail[:MOST_OUTLIERS], tail[1 : 1 + _NEIGHBOURS]
+    if len(neighbours) < _NEIGHBOURS:
+        return first[:0]
+    lean = np.sign(deviation[neighbours]).sum(axis=0)
+    return first[(np.sign(deviation[first]) * lean).max(axis=1) >= _NEIGHBOURS - 2]
+
+
+def _gaps(values: Floats, column: int, tails: tuple[Ints, Ints] | None = None) -> Iterator[_Gap]:
+    """The gaps worth a look at each end of `values`."""
+    for sign, tail in zip((1, -1), tails or (upper_tail(values), upper_tail(-values)), strict=True):
+        for count in range(1, min(MOST_OUTLIERS, len(tail)) + 1):
+            # Larger groups have more ways to look odd.
+            chance = count**2 * chance_of_gap(sign * values[tail], count)
+            if chance < _WORTH_A_LOOK:
+                yield _Gap(np.sort(tail[:count]), chance, column)
+
+
+def _describe(study: Study, suspect: _Suspect, earned: Floats, gains: Floats) -> Finding:
+    rows, value, target = suspect.rows, suspect.value, suspect.target
+    train, names = training_rows(study), study.forest.schema.names
+    one, total = len(rows) == 1, float(earned.sum())
+    them, facts = "it" if one else "them", []
+    if value is not None:
+        facts.append(_contrast(names[value.column], train.matrix[:, value.column], rows))
+    if target is not None:
+        facts.append(_target_fact(study, train, rows, target.column))
+    position = int(earned.argmax()) if value is None else value.column
+    share = earned[position] / gains[position]
+    message = (
+        f"{name_rows(train.index[rows].tolist())} {'has' if one else 'have'} {', and '.join(facts)}. "
+        f"Cutting {them} off earns {percent(share)} of the gain of {names[position]}, and "
+        f"{percent(total / gains.sum())} of the model's over all features. Check {them} against the "
+        f"source, then correct or drop {them} and refit."
+    )
+    if value is None:
+        return Finding("outlier", None, total, total / gains.sum(), message, rows=rows)
+    own = train.matrix[rows, position]
+    furthest = own[np.abs(own - np.nanmedian(train.matrix[:, position])).argmax()]
+    return Finding("outlier", position, total, float(share), message, furthest, rows)
+
+
+def _contrast(name: object, column: Floats, rows: Ints) -> str:
+    others = np.delete(column, rows)
+    return (
+        f"{name} = {', '.join(map(figure, dict.fromkeys(column[rows])))}, where the other rows run "
+        f"from {figure(np.nanmin(others))} to {figure(np.nanmax(others))}"
+    )
+
+
+def _target_fact(study: Study, train: Rows, rows: Ints, column: int) -> str:
+    name, observed = study.forest.targets[column].name, train.observed[:, column]
+    name = name if train.exposure is None else f"{name} per unit of exposure"
+    others = np.delete(observed, rows)
+    if ((observed[rows] > others.max()) | (observed[rows] < others.min())).all():
+        return _contrast(name, observed, rows)
+    own = ", ".join(map(figure, observed[rows]))
+    return f"{name} = {own}, far from what similar rows have"

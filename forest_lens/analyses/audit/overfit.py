@@ -1,0 +1,41 @@
+"""Features that rank high on the rows that chose their splits, and earn nothing on others."""
+
+import numpy as np
+import pandas as pd
+
+from forest_lens.analyses.audit.finding import Finding, percent
+from forest_lens.analyses.study import Study
+from forest_lens.data import Rows
+
+_LEAST_SHARE = 0.05
+_MOST_KEPT = 0.1
+
+
+def find_overfit(study: Study, importance: pd.DataFrame, rows: Rows) -> list[Finding]:
+    """`importance` has `gain, share, unseen_gain` in the model's order, rescored on `rows`."""
+    gain, share, unseen = (importance[name].to_numpy() for name in ("gain", "share", "unseen_gain"))
+    # Noise's unseen gain is a covariance of two unrelated things over the rows: the feature's part
+    # of the prediction, whose variance is at most its gain, and the target.
+    n_rows = rows.weights.sum() ** 2 / (rows.weights**2).sum()
+    chance = np.sqrt(np.abs(gain * gain.sum()) / n_rows)
+    real = (unseen > chance) | (unseen > _MOST_KEPT * gain)
+    outranks_real = gain > gain[real & (unseen > chance)].min(initial=np.inf)
+    prominent = (share >= _LEAST_SHARE) & ((share >= 1 / len(share)) | outranks_real)
+    findings = []
+    for position in np.flatnonzero(prominent & ~real).tolist():
+        name, kept = study.forest.schema.names[position], unseen[position] / gain[position]
+        holds = f"only {percent(kept)}" if kept >= 0.001 else "none"
+        message = (
+            f"{name} ranks {1 + (gain > gain[position]).sum()} of {len(gain)} on the fitted rows, "
+            f"with {percent(share[position])} of the gain, but {holds} of that holds on the "
+            f"{rows.name} rows: no more than noise would show. {_advice(study, position)}"
+        )
+        findings.append(Finding("overfit", position, gain[position], share[position], message))
+    return findings
+
+
+def _advice(study: Study, position: int) -> str:
+    column = np.empty(0) if study.train is None else study.train.matrix[:10_000, position]
+    if len(column) and not (column % 1).any() and len(np.unique(column)) > 0.95 * len(column):
+        return "It looks like an identifier; drop it and refit."
+    return "Do not read it as a cause; drop it, or refit with larger leaves."

@@ -1,0 +1,58 @@
+"""What the trees show without their rows: much gain from cuts that lie far beyond all the others."""
+
+import numpy as np
+
+from forest_lens.analyses.audit.finding import Finding, figure, percent
+from forest_lens.analyses.audit.influence import few_rows
+from forest_lens.analyses.regions import splits_on
+from forest_lens.forest import Forest
+from forest_lens.kernels.types import Floats, Ints
+
+_LEAST_CUTS = 10
+# The gap, in widths of the other cuts' range; and the share, which counts only for a few rows.
+_FEW_ROWS_GAP, _MANY_ROWS_GAP, _LEAST_SHARE = 0.4, 3.0, 0.3
+
+
+def find_remote_cuts(forest: Forest, gains: Floats) -> list[Finding]:
+    numeric = [j for j, feature in enumerate(forest.schema.features) if feature.levels is None]
+    pairs = zip(numeric, splits_on(forest, numeric), strict=True)
+    found = (
+        _remote_cuts(forest, j, nodes, gains[j], sign) for j, nodes in pairs for sign in (1, -1)
+    )
+    return [finding for finding in found if finding is not None]
+
+
+def _remote_cuts(
+    forest: Forest, position: int, nodes: Ints, feature_gain: float, sign: int
+) -> Finding | None:
+    """The cuts beyond the widest gap on the high side of a feature, or with -1 on the low side."""
+    trees, cuts = forest.trees, sign * forest.trees.shown_threshold(nodes)
+    nodes, cuts = nodes[np.isfinite(cuts)], cuts[np.isfinite(cuts)]
+    distinct = np.unique(cuts)
+    if len(distinct) <= _LEAST_CUTS or feature_gain <= 0:
+        return None
+    inner = distinct[_LEAST_CUTS - 1 : -1]
+    widths = (distinct[_LEAST_CUTS:] - inner) / (inner - distinct[0])
+    widths[: len(distinct) // 3 - _LEAST_CUTS + 1] *= len(distinct) // 3 < _LEAST_CUTS
+    edge, remote = inner[widths.argmax()], cuts > inner[widths.argmax()]
+    gain = trees.gain[nodes[remote]]
+    outer = trees.nodes["left"][nodes[remote]] + (sign > 0)
+    size = (trees.cover if trees.size is None else trees.size)[outer[gain.argmax()]]
+    few, share = size <= few_rows(forest, None), gain.sum() / len(trees) / feature_gain
+    if widths.max() < _MANY_ROWS_GAP and not (
+        few and widths.max() > _FEW_ROWS_GAP and share > _LEAST_SHARE
+    ):
+        return None
+    # A cut is halfway between the remote value and an ordinary one, unless it sits on the data.
+    cut, centre = cuts[remote].max(), np.median(cuts[~remote])
+    value = sign * float(f"{2 * cut - edge if forest.averaged else max(cut, centre):.3g}")
+    message = (
+        f"{percent(share)} of the gain of {forest.schema.names[position]} comes from cuts near "
+        f"{figure(sign * cut)}, far beyond its other cuts ({figure(min(sign * distinct[0], sign * edge))} "
+        f"to {figure(max(sign * distinct[0], sign * edge))}). That suggests "
+        f"{'an outlying row' if few else 'a code for unknown'} at roughly {figure(value)}. Pass the "
+        "training rows as Lens(model, train=(X, y)) to name the rows and the value."
+    )
+    return Finding(
+        "outlier" if few else "sentinel", position, share * feature_gain, share, message, value
+    )
