@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forest_lens.kernels.types import Counts2, Floats, Floats2
-from forest_lens.schema import Schema, as_numbers, as_table, listed
+from forest_lens.schema import Schema, as_array, as_numbers, as_table, listed
 
 #: What kernels take for `bags` when every tree scores every row.
 NO_BAGS: Counts2 = np.empty((0, 0), np.uint16)
@@ -216,7 +216,7 @@ def as_columns(values: Any, what: str) -> pd.DataFrame:
         return pd.DataFrame(values)
     wrapped = nw.from_native(values, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.Series):
-        return pd.DataFrame({wrapped.name or 0: wrapped.to_numpy()})
+        return pd.DataFrame({wrapped.name or 0: as_array(wrapped)})
     if isinstance(wrapped, nw.DataFrame):
         return as_table(values)
     array = np.asarray(values, object if isinstance(values, list) else None)

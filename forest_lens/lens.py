@@ -1,10 +1,7 @@
 """The entrance: a fitted model, its rows, and every analysis as a method."""
 
-from dataclasses import replace
 from typing import Any
 
-from forest_lens.adapters import read_model
-from forest_lens.adapters.check import check_import
 from forest_lens.analyses import (
     accumulated,
     confidence,
@@ -33,9 +30,8 @@ from forest_lens.analyses import (
     tree_view,
 )
 from forest_lens.analyses.audit.run import audit
+from forest_lens.analyses.opening import open_model
 from forest_lens.analyses.study import Study
-from forest_lens.data import as_data, name_targets
-from forest_lens.limits import require_count
 
 
 class Lens(Study):
@@ -59,22 +55,7 @@ class Lens(Study):
     def __init__(
         self, model: Any, *, train: Any = None, test: Any = None, n_jobs: int | None = -1
     ) -> None:
-        if n_jobs is not None and require_count("n_jobs", n_jobs, least=-1024) == 0:
-            raise ValueError("`n_jobs` cannot be 0. Pass a number of threads, or -1 for all cores.")
-        pairs = {"training": train, "test": test}.items()
-        given = {name: as_data(rows) for name, rows in pairs if rows is not None}
-        X = next((data.X for data in given.values()), None)
-        y = next((data.y for data in given.values() if data.y is not None), None)
-        imported = read_model(model, X, with_bags=train is not None)
-        forest = imported.forest
-        forest = replace(
-            forest,
-            schema=forest.schema if X is None else forest.schema.named_after(X),
-            targets=forest.targets if y is None else name_targets(forest.targets, y),
-        )
-        rows = {name: forest.read(data, name) for name, data in given.items()}
-        check_import(imported, list(rows.values()))
-        super().__init__(forest, rows.get("training"), rows.get("test"), n_jobs)
+        super().__init__(*open_model(model, train, test), n_jobs)
 
     def __repr__(self) -> str:
         forest = self.forest

@@ -62,6 +62,7 @@ def _credits(
     trees = forest.trees
     row, feature, gain = node_rows.isolation_credits(
         trees.nodes, trees.sets, starts_of(forest, run), trees.gain, train.matrix,
-        forest.is_plain(train), pulls.bags[run], pulls.weights, pulls.target, pulls.few, _LEAST_RATIO,
+        forest.is_plain(train), pulls.bags[run], pulls.weights, pulls.target, pulls.few,
+        _LEAST_RATIO,
     ).T  # fmt: skip
     return (feature * len(train) + row).astype(np.intp), (gain / len(trees)).astype(np.float32)

@@ -158,10 +158,10 @@ def _describe(study: Study, suspect: _Suspect, earned: Floats, gains: Floats) ->
     position = int(earned.argmax()) if value is None else value.column
     share = earned[position] / gains[position]
     message = (
-        f"{name_rows(train.index[rows].tolist())} {'has' if one else 'have'} {', and '.join(facts)}. "
-        f"Cutting {them} off earns {percent(share)} of the gain of {names[position]}, and "
-        f"{percent(total / gains.sum())} of the model's over all features. Check {them} against the "
-        f"source, then correct or drop {them} and refit."
+        f"{name_rows(train.index[rows].tolist())} {'has' if one else 'have'} "
+        f"{', and '.join(facts)}. Cutting {them} off earns {percent(share)} of the gain of "
+        f"{names[position]}, and {percent(total / gains.sum())} of the gain of all features. "
+        f"Check {them} against the source, then correct or drop {them} and refit."
     )
     if value is None:
         return Finding("outlier", None, total, total / gains.sum(), message, rows=rows)

@@ -1,4 +1,4 @@
-"""What the trees show without their rows: much gain from cuts that lie far beyond all the others."""
+"""What the trees show without their rows: gain from cuts far beyond all the others."""
 
 import numpy as np
 
@@ -46,12 +46,12 @@ def _remote_cuts(
     # A cut is halfway between the remote value and an ordinary one, unless it sits on the data.
     cut, centre = cuts[remote].max(), np.median(cuts[~remote])
     value = sign * float(f"{2 * cut - edge if forest.averaged else max(cut, centre):.3g}")
+    low, high = sorted([sign * distinct[0], sign * edge])
     message = (
         f"{percent(share)} of the gain of {forest.schema.names[position]} comes from cuts near "
-        f"{figure(sign * cut)}, far beyond its other cuts ({figure(min(sign * distinct[0], sign * edge))} "
-        f"to {figure(max(sign * distinct[0], sign * edge))}). That suggests "
-        f"{'an outlying row' if few else 'a code for unknown'} at roughly {figure(value)}. Pass the "
-        "training rows as Lens(model, train=(X, y)) to name the rows and the value."
+        f"{figure(sign * cut)}, far beyond its other cuts ({figure(low)} to {figure(high)}). That "
+        f"suggests {'an outlying row' if few else 'a code for unknown'} at roughly "
+        f"{figure(value)}. Pass Lens(model, train=(X, y)) to name the rows and the value."
     )
     return Finding(
         "outlier" if few else "sentinel", position, share * feature_gain, share, message, value
