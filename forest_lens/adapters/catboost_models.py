@@ -1,19 +1,18 @@
-"""CatBoost's models, read from their JSON export."""
+"""CatBoost's models, read from their saved file."""
 
 import json
 import sys
 import tempfile
 from collections.abc import Hashable
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from forest_lens.adapters import boosting
+from forest_lens.adapters import boosting, catboost_file
 from forest_lens.adapters.boosting import Objective, boosted_forest, by_output
+from forest_lens.adapters.catboost_file import ModelFile
 from forest_lens.adapters.source import (
     FLOAT32_MAX,
     Given,
@@ -55,15 +54,13 @@ _EXTREMES = {
 
 
 class _Links(NamedTuple):
-    """Trees end to end. `split` indexes `splits`, and `leaf` the leaves' figures."""
+    """Trees end to end, with each node's test and, at a leaf, its number among the leaves."""
 
     sizes: Ints
     left: Ints
+    right: Ints
     split: Ints
     leaf: Ints
-    splits: list[dict[str, Any]]
-    leaf_value: Floats2
-    leaf_weight: Floats
 
 
 def read(model: Any, given: Given) -> Imported:
@@ -77,33 +74,26 @@ def read(model: Any, given: Given) -> Imported:
     names: list[Any] = model.feature_names_
     named = names != [str(position) for position in range(len(names))]
     schema = numeric_schema(names if named else [*default_names(len(names))], named, spelling=str)
-    labels = _labels(model, schema, given)
-    export = _export(model, labels, len(names))
-    if export["features_info"].get("ctrs"):
+    saved = catboost_file.parse(_saved(model, "cbm"))
+    if saved.has_statistics:
         raise TypeError(
             f"This {type(model).__name__} splits on target statistics of its categories, which "
             "depend on the order of the training rows and on several columns at once. Fit it with "
             "`one_hot_max_size` at least as large as the number of levels."
         )
-    if model.get_cat_feature_indices() and not labels:
-        raise ValueError(
-            f"This {type(model).__name__} keeps its categories only as hashes. Pass rows that hold "
-            "their labels, as Lens(model, train=X)."
-        )
-    settings = export["model_info"].get("params", {})
+    settings = json.loads(model.get_metadata().get("params", "{}"))
     objective = _objective(model, settings.get("loss_function", {"type": "unknown"}))
-    scale, base = export["scale_and_bias"]
-    links = _symmetric(export["oblivious_trees"]) if "oblivious_trees" in export else None
-    links = links or _nested(export["trees"])
-    schema, hashes = _described(schema, labels, export["features_info"])
+    labels = _labels(model, schema, given)
+    hashes = _hashes(model, labels)
+    scale, base = model.get_scale_and_bias()
     forest = boosted_forest(
         model,
-        _trees(links, scale, export["features_info"], hashes),
-        schema,
+        _trees(saved, scale, hashes),
+        _described(schema, saved, labels, hashes),
         objective,
-        base=np.broadcast_to(base, links.leaf_value.shape[1]),
-        tree_weights=scale * settings["boosting_options"]["learning_rate"],
-        **by_output(len(links.sizes), 1),
+        base=np.broadcast_to(base, saved.n_outputs),
+        tree_weights=scale * settings.get("boosting_options", {}).get("learning_rate", 1.0),
+        **by_output(len(saved.sizes), 1),
         cover_means="weighted rows",
         gain_means=None,
     )
@@ -122,30 +112,43 @@ class _Native(NamedTuple):
         return np.asarray(model.predict(X, prediction_type=kind))
 
 
+def _saved(model: Any, file_format: str, pool: Any = None) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model"
+        model.save_model(str(path), format=file_format, pool=pool)
+        return path.read_bytes()
+
+
 def _labels(model: Any, schema: Schema, given: Given) -> dict[int, list[Hashable]]:
     """The distinct labels in each categorical column of the user's rows."""
-    positions = model.get_cat_feature_indices()
-    if not positions or (frame := given_frame(given, schema)) is None:
+    if not (positions := model.get_cat_feature_indices()):
         return {}
-    columns = {j: frame.iloc[:, j].dropna().unique().tolist() for j in positions}
-    return {j: sorted(own, key=lambda x: (isinstance(x, str), x)) for j, own in columns.items()}
+    if (frame := given_frame(given, schema)) is None:
+        raise ValueError(
+            f"This {type(model).__name__} keeps its categories only as hashes. Pass rows that hold "
+            "their labels, as Lens(model, train=X)."
+        )
+    labels = {}
+    for position in positions:
+        found = frame.iloc[:, position].dropna().unique().tolist()
+        whole = {int(x) if isinstance(x, float) else x for x in found}
+        labels[position] = sorted(whole, key=lambda x: (isinstance(x, str), x))
+    return labels
 
 
-def _export(model: Any, labels: dict[int, list[Hashable]], n_features: int) -> Any:
-    pool = None
-    if labels:  # The export lists the hash of each label in the pool.
-        table = np.zeros((max(map(len, labels.values())), n_features), object)
-        for position, own in labels.items():
-            table[:, position] = np.resize(np.array([_text(x) for x in own], object), len(table))
-        pool = sys.modules["catboost"].Pool(table, cat_features=list(labels))
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.json"
-        model.save_model(str(path), format="json", pool=pool)
-        return json.loads(path.read_bytes())
-
-
-def _text(label: Hashable) -> str:
-    return str(int(label)) if isinstance(label, float) else str(label)
+def _hashes(model: Any, labels: dict[int, list[Hashable]]) -> dict[int, Ints]:
+    """The hash of each label. A JSON export lists those of the pool that it is given."""
+    if not labels:
+        return {}
+    table = np.zeros((max(map(len, labels.values())), len(model.feature_names_)), object)
+    for position, own in labels.items():
+        table[:, position] = np.resize(np.array([str(x) for x in own], object), len(table))
+    stump = model.copy()
+    stump.shrink(1)
+    pool = sys.modules["catboost"].Pool(table, cat_features=list(labels))
+    entries = json.loads(_saved(stump, "json", pool))["features_info"]["cat_features_hash"]
+    signed = {entry["value"]: (entry["hash"] + 2**31) % 2**32 - 2**31 for entry in entries}
+    return {j: np.array([signed[str(x)] for x in own], np.int64) for j, own in labels.items()}
 
 
 def _objective(model: Any, saved: dict[str, Any]) -> Objective:
@@ -160,114 +163,78 @@ def _objective(model: Any, saved: dict[str, Any]) -> Objective:
 
 
 def _described(
-    schema: Schema, labels: dict[int, list[Hashable]], info: Any
-) -> tuple[Schema, dict[int, Ints]]:
-    """The schema with its levels and missing values, and the hash of each level."""
-    features, hashes = list(schema.features), {}
-    hash_of = {entry["value"]: entry["hash"] for entry in info.get("cat_features_hash", [])}
-    for entry in info.get("categorical_features", []):
-        position = entry["flat_feature_index"]
-        own = [hash_of[_text(label)] for label in labels[position]]
-        hashes[position] = np.array(own, np.uint32).astype(np.int32).astype(np.int64)
-        # A new label could be one that the trees test for but the user's rows did not hold.
-        complete = bool(np.isin(entry.get("values", []), hashes[position]).all())
-        levels = tuple(int(x) if isinstance(x, float) else x for x in labels[position])
-        features[position] = Feature(features[position].name, levels, False, complete)
-    for entry in info.get("float_features", []):
+    schema: Schema, saved: ModelFile, labels: dict[int, list[Hashable]], hashes: dict[int, Ints]
+) -> Schema:
+    """The schema with its levels and missing values."""
+    features = [
+        Feature(feature.name, tuple(labels[j]), allows_missing=False) if j in labels else feature
+        for j, feature in enumerate(schema.features)
+    ]
+    for rule in saved.rules:
         # A missing value is stored as the most extreme float32, with a border of its own.
-        position, borders = entry["flat_feature_index"], np.float32(entry["borders"] or [])
-        ranges = tuple(beyond for border, beyond in _EXTREMES.items() if border in borders)
-        features[position] = replace(features[position], missing_ranges=ranges)
-    return replace(schema, features=tuple(features)), hashes
+        ranges = tuple(beyond for border, beyond in _EXTREMES.items() if border in rule.borders)
+        # A new label could be one that the trees test for but the user's rows did not hold.
+        complete = set(rule.hashes.tolist()) <= set(hashes.get(rule.position, ()))
+        features[rule.position] = replace(
+            features[rule.position], missing_ranges=ranges, allows_unseen=complete
+        )
+    return replace(schema, features=tuple(features))
 
 
-def _symmetric(members: list[Any]) -> _Links:
+def _symmetric(saved: ModelFile) -> _Links:
     """Each tree in full, breadth first. Its last split, a leaf's highest bit, is the root."""
-    splits = [split for tree in members for split in tree["splits"] or ()]
-    depths = np.array([len(tree["splits"] or ()) for tree in members])
-    n_leaves = 2**depths
-    sizes = 2 * n_leaves - 1
-
-    def each_node(per_tree: NDArray[Any]) -> NDArray[Any]:
-        return np.repeat(per_tree, sizes)
-
-    node = np.arange(sizes.sum()) - each_node(np.cumsum(sizes) - sizes)
+    depths = saved.sizes
+    sizes = 2 ** (depths + 1) - 1
+    node = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     level = np.frexp(node + 1)[1] - 1
-    is_leaf = level == each_node(depths)
-    weight = np.fromiter(chain.from_iterable(tree["leaf_weights"] for tree in members), float)
-    value = np.fromiter(chain.from_iterable(tree["leaf_values"] for tree in members), float)
-    return _Links(
-        sizes=sizes,
-        left=np.where(is_leaf, -1, 2 * node + 1),
-        split=np.where(is_leaf, -1, each_node(np.cumsum(depths)) - 1 - level),
-        leaf=np.where(is_leaf, np.cumsum(is_leaf) - 1, -1),
-        splits=splits,
-        leaf_value=value.reshape(len(weight), -1),
-        leaf_weight=weight,
-    )
+    is_leaf = level == np.repeat(depths, sizes)
+    split = np.append(saved.splits, 0)[np.repeat(np.cumsum(depths), sizes) - 1 - level]
+    left = np.where(is_leaf, -1, 2 * node + 1)
+    return _Links(sizes, left, left + 1, split, np.cumsum(is_leaf) - 1)
 
 
-def _nested(members: list[Any]) -> _Links:
-    sizes, links, splits, leaves = [], [], [], []
-    for root in members:
-        queue = [root]
-        for node in queue:
-            if "split" in node:
-                links.append((len(queue), len(splits), -1))
-                splits.append(node["split"])
-                queue += [node["left"], node["right"]]
-            else:
-                links.append((-1, -1, len(leaves)))
-                leaves.append(node)
-        sizes.append(len(queue))
-    left, split, leaf = np.array(links).T
-    value = np.array([node["value"] for node in leaves], float).reshape(len(leaves), -1)
-    weight = np.array([node["weight"] for node in leaves], float)
-    return _Links(np.array(sizes), left, split, leaf, splits, value, weight)
+def _asymmetric(saved: ModelFile) -> _Links:
+    """Each stored node followed by a leaf, which is its child on any side where it has no other."""
+    sizes, steps = saved.sizes, saved.steps
+    node = np.arange(len(steps)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    children = np.full((2 * len(steps), 2), -1)
+    children[::2] = np.where(steps > 0, 2 * (node[:, None] + steps), 2 * node[:, None] + 1)
+    children[::2][~steps.any(axis=1)] = -1
+    leaf = np.where(steps.all(axis=1), 0, saved.first_value // saved.n_outputs)
+    return _Links(2 * sizes, children[:, 0], children[:, 1], saved.splits.repeat(2), leaf.repeat(2))
 
 
-def _trees(links: _Links, scale: float, info: Any, hashes: dict[int, Ints]) -> Trees:
-    rules = [*(_rule(split, info) for split in links.splits), (0, 0.0, True, 0)]
-    feature, border, missing_left, tested = (np.array(own) for own in zip(*rules, strict=True))
-    border = border.astype(np.float32)
-    # The least float32 as a border parts missing values from the rest, which go to the right.
-    swapped = (border == -FLOAT32_MAX)[links.split]
-    threshold = np.where(np.abs(border) < FLOAT32_MAX, before_float32(border.astype(float)), np.inf)
-    level_sets = LevelSets(len(rules))
-    for position, own in hashes.items():
-        splits = np.flatnonzero(feature[:-1] == position)
-        level_sets.add(splits, np.append(own, 2**32) != tested[splits, None])
+def _trees(saved: ModelFile, scale: float, hashes: dict[int, Ints]) -> Trees:
+    links, rules = _asymmetric(saved) if len(saved.steps) else _symmetric(saved), saved.rules
+    counts = [len(rule.borders) + len(rule.hashes) for rule in rules]
+    firsts = np.cumsum([0, *counts])
+    # A spare test at the end serves a model of lone leaves, which has none.
+    feature = np.repeat([*(rule.position for rule in rules), 0], [*counts, 1])
+    missing_left = np.repeat([*(rule.missing_left for rule in rules), True], [*counts, 1])
+    border, level_sets = np.zeros(len(feature), np.float32), LevelSets(len(feature))
+    for rule, first in zip(rules, firsts, strict=False):
+        border[first : first + len(rule.borders)] = rule.borders
+        if len(rule.hashes):
+            with_unseen = np.append(hashes[rule.position], 2**32)
+            level_sets.add(first + np.arange(len(rule.hashes)), with_unseen != rule.hashes[:, None])
     level_sets.offsets = level_sets.offsets[links.split]
-    starts = np.cumsum([0, *links.sizes])
+    threshold = np.where(np.abs(border) < FLOAT32_MAX, before_float32(border.astype(float)), np.inf)
+    # The least float32 as a border parts missing values from the rest, which go to the right.
+    swapped = (border == -FLOAT32_MAX)[links.split] & (links.left >= 0)
     trees = Trees.from_links(
-        starts=starts,
-        left=links.left + swapped,
-        right=links.left + ~swapped,
+        starts=np.cumsum([0, *links.sizes]),
+        left=np.where(swapped, links.right, links.left),
+        right=np.where(swapped, links.left, links.right),
         feature=feature[links.split],
         threshold=threshold[links.split],
         shown=border.astype(str).astype(float)[links.split],
         missing_left=missing_left[links.split] ^ swapped,
         level_sets=level_sets,
-        value=scale * links.leaf_value[links.leaf],
-        cover=links.leaf_weight[links.leaf],
-        gain=np.zeros(starts[-1]),
+        value=scale * saved.leaf_values.reshape(-1, saved.n_outputs)[links.leaf],
+        cover=saved.leaf_weights[links.leaf],
+        gain=np.zeros(len(swapped)),
     )
     return replace(trees, cover=_summed_upwards(trees))
-
-
-def _rule(split: dict[str, Any], info: Any) -> tuple[int, float, bool, int]:
-    """A split's feature, border, whether a missing value goes left, and the hash it tests for."""
-    if split["split_type"] == "FloatFeature":
-        entry = info["float_features"][split["float_feature_index"]]
-        missing_left = entry["nan_value_treatment"] != "AsTrue"
-        return entry["flat_feature_index"], split["border"], missing_left, 0
-    if split["split_type"] == "OneHotFeature":
-        entry = info["categorical_features"][split["cat_feature_index"]]
-        return entry["flat_feature_index"], 0.0, True, split["value"]
-    raise TypeError(
-        f"This CatBoost model has splits of the kind {split['split_type']!r}, which are not rules "
-        "on one column. Fit it on numeric and one-hot features only."
-    )
 
 
 def _summed_upwards(trees: Trees) -> Floats:

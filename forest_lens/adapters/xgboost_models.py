@@ -298,7 +298,8 @@ def _trees(members: list[Any], drop_weights: Floats, schema: Schema) -> Trees:
     left, right = joined("left_children", np.int64), joined("right_children", np.int64)
     feature = joined("split_indices", np.int64)
     # The text is the shortest that gives back the float32, and not the same float64.
-    condition = joined("split_conditions", np.float32)
+    shown = joined("split_conditions", np.float64)
+    condition = shown.astype(np.float32)
     value = condition[:, None]
     if (width := int(members[0]["tree_param"]["size_leaf_vector"])) > 1:
         firsts = np.cumsum([0, *(len(tree["leaf_weights"]) // width for tree in members[:-1])])
@@ -311,7 +312,7 @@ def _trees(members: list[Any], drop_weights: Floats, schema: Schema) -> Trees:
         right=right,
         feature=feature,
         threshold=threshold,
-        shown=joined("split_conditions", np.float64),
+        shown=shown,
         missing_left=joined("default_left", bool),
         level_sets=None if schema.all_numeric else _level_sets(members, starts, feature, schema),
         value=np.where(left[:, None] < 0, value, 0) * np.repeat(drop_weights, sizes)[:, None],
