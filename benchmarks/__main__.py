@@ -46,8 +46,9 @@ def _run(shape, race, alone):
         theirs, peer_seconds, peer_memory = measure(peer.run, warm_up=False)
         peer_seconds /= peer.share
         ratio = peer_seconds / seconds
-        target = peer.target or (2 if peer_seconds > _SLOW_ENOUGH_TO_RACE else None)
-        verdict = "" if target is None else f"{target:g}x {'met' if ratio >= target else 'MISSED'}"
+        usual = 2 if peer_seconds > _SLOW_ENOUGH_TO_RACE else 0
+        target = usual if peer.target is None else peer.target
+        verdict = "" if not target else f"{target:g}x {'met' if ratio >= target else 'MISSED'}"
         same = peer.agrees is None or peer.agrees(ours, theirs)
         answers = "" if peer.agrees is None else "agree" if same else "DIFFER"
         timed = _time(peer_seconds) + ("*" if peer.share != 1 else "")

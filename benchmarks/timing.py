@@ -21,7 +21,8 @@ class Peer:
 
     Attributes:
         agrees: Takes our answer and the peer's. None where `run` is only a yardstick.
-        target: How many times faster we mean to be. By default twice, if the peer takes 50 ms.
+        target: How many times faster we mean to be. By default twice, if the peer takes 50 ms;
+            0 for no target.
         share: The part of the job that `run` does, where the whole would take too long. Its time
             is divided by this.
     """

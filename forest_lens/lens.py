@@ -32,6 +32,7 @@ from forest_lens.analyses import (
 from forest_lens.analyses.audit.run import audit
 from forest_lens.analyses.opening import open_model
 from forest_lens.analyses.study import Study
+from forest_lens.report.review import report
 
 
 class Lens(Study):
@@ -72,6 +73,7 @@ class Lens(Study):
     pair_map = pair_map.pair_map
     tree = tree_view.tree
     audit = audit
+    report = report
 
     impurity_importance = impurity.impurity_importance
     permutation_importance = permutation.permutation_importance

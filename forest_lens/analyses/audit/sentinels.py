@@ -22,6 +22,7 @@ _CHANCE = 0.1
 _NEAR, _FAR, _ABSURD = 0.25, 3.0, 50.0
 # A value held by more of the rows than this is the ordinary state of a count or an amount.
 _ORDINARY_SHARE = 0.35
+_USED_SHARE = 0.01
 
 
 class _Suspect(NamedTuple):
@@ -48,7 +49,7 @@ def find_sentinels(study: Study, gains: Floats) -> list[Finding]:
     return [
         _describe(study, suspect, gain, gains)
         for suspect, gain in earned
-        if gain > 0 or gains[suspect.feature] >= gains.mean()
+        if gain > 0 or gains[suspect.feature] >= _USED_SHARE * gains.sum()
     ]
 
 

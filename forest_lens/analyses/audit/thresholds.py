@@ -9,39 +9,38 @@ from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Ints
 
 _LEAST_CUTS = 10
-# The gap, in widths of the other cuts' range; and the share, which counts only for a few rows.
-_FEW_ROWS_GAP, _MANY_ROWS_GAP, _LEAST_SHARE = 0.4, 3.0, 0.3
+# The least gap, in widths of the other cuts' range, before a few rows and before many.
+_FEW_ROWS_GAP, _MANY_ROWS_GAP = 0.4, 3.0
+# A few rows must also earn this much of their feature's gain, and of all the gain.
+_LEAST_SHARE, _LEAST_OF_ALL = 0.3, 0.005
 
 
 def find_remote_cuts(forest: Forest, gains: Floats) -> list[Finding]:
     numeric = [j for j, feature in enumerate(forest.schema.features) if feature.levels is None]
     pairs = zip(numeric, splits_on(forest, numeric), strict=True)
-    found = (
-        _remote_cuts(forest, j, nodes, gains[j], sign) for j, nodes in pairs for sign in (1, -1)
-    )
+    found = (_remote_cuts(forest, j, nodes, gains, sign) for j, nodes in pairs for sign in (1, -1))
     return [finding for finding in found if finding is not None]
 
 
 def _remote_cuts(
-    forest: Forest, position: int, nodes: Ints, feature_gain: float, sign: int
+    forest: Forest, position: int, nodes: Ints, gains: Floats, sign: int
 ) -> Finding | None:
     """The cuts beyond the widest gap on the high side of a feature, or with -1 on the low side."""
     trees, cuts = forest.trees, sign * forest.trees.shown_threshold(nodes)
     nodes, cuts = nodes[np.isfinite(cuts)], cuts[np.isfinite(cuts)]
-    distinct = np.unique(cuts)
+    distinct, feature_gain = np.unique(cuts), gains[position]
     if len(distinct) <= _LEAST_CUTS or feature_gain <= 0:
         return None
     inner = distinct[_LEAST_CUTS - 1 : -1]
     widths = (distinct[_LEAST_CUTS:] - inner) / (inner - distinct[0])
-    widths[: len(distinct) // 3 - _LEAST_CUTS + 1] *= len(distinct) // 3 < _LEAST_CUTS
+    widths[: max(len(distinct) // 3 - _LEAST_CUTS, 0)] = 0  # The remote cuts are not the bulk.
     edge, remote = inner[widths.argmax()], cuts > inner[widths.argmax()]
     gain = trees.gain[nodes[remote]]
     outer = trees.nodes["left"][nodes[remote]] + (sign > 0)
     size = (trees.cover if trees.size is None else trees.size)[outer[gain.argmax()]]
     few, share = size <= few_rows(forest, None), gain.sum() / len(trees) / feature_gain
-    if widths.max() < _MANY_ROWS_GAP and not (
-        few and widths.max() > _FEW_ROWS_GAP and share > _LEAST_SHARE
-    ):
+    earns = share > _LEAST_SHARE and share * feature_gain > _LEAST_OF_ALL * gains.sum()
+    if not (earns and widths.max() > _FEW_ROWS_GAP if few else widths.max() > _MANY_ROWS_GAP):
         return None
     # A cut is halfway between the remote value and an ordinary one, unless it sits on the data.
     cut, centre = cuts[remote].max(), np.median(cuts[~remote])

@@ -1,0 +1,133 @@
+"""A report's parts, and their rendering as one HTML file."""
+
+import base64
+import html
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import jinja2
+import pandas as pd
+
+from forest_lens.results import Result, describe, number
+
+_MOST_SUMMARY_ROWS, _MOST_TABLE_ROWS = 40, 700
+_MOST_CELL_ITEMS = 10
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("forest_lens.report", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first rows of a frame, as text."""
+
+    columns: list[tuple[str, bool]]
+    rows: list[list[str]]
+    n_rows: int
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, most: int) -> Self:
+        shown = frame[:most].dropna(axis=1, how="all")
+        columns = [(str(name).replace("_", " "), shown[name].dtype.kind in "iuf") for name in shown]
+        rows = [[_cell(value) for value in row] for row in shown.itertuples(index=False)]
+        return cls(columns, rows, len(frame))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list | tuple):
+        more = len(value) - _MOST_CELL_ITEMS
+        return ", ".join(map(str, value[:_MOST_CELL_ITEMS])) + f" and {more:,} more" * (more > 0)
+    return "" if pd.isna(value) else number(value) if isinstance(value, float) else str(value)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A result's picture, how to read it, and the numbers behind it."""
+
+    title: str
+    guide: str
+    image: str
+    about: str
+    summary: Table
+    table: Table | None
+
+    @classmethod
+    def of(cls, result: Result, title: str | None = None, **plot: Any) -> Self:
+        from forest_lens.plots import style
+
+        with style.detached():
+            image = base64.b64encode(style.to_png(result.plot(**plot))).decode()
+        summary, table = result.summary(), result.table
+        whole = len(table) <= _MOST_TABLE_ROWS and (
+            summary is not table or len(table) > _MOST_SUMMARY_ROWS
+        )
+        return cls(
+            title or result.title,
+            result.guide,
+            image,
+            describe(result.about),
+            Table.of(summary, _MOST_SUMMARY_ROWS),
+            Table.of(table, _MOST_TABLE_ROWS) if whole else None,
+        )
+
+
+@dataclass
+class Section:
+    """`points` are sentences with a tag, and `notes` say why something is left out."""
+
+    title: str
+    points: list[tuple[str, str]] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(repr=False)
+class Report:
+    """A model review, as one HTML file that loads nothing else. It displays in a notebook.
+
+    Attributes:
+        title: The heading.
+        sections: The sections, in order.
+        record: The model, rows, seed and versions.
+    """
+
+    title: str
+    subtitle: str
+    sections: list[Section]
+    record: Mapping[str, str]
+
+    def add(self, result: Result, title: str | None = None, **plot: Any) -> Self:
+        """Append any result as a section, and return this report. `plot` goes to its `.plot()`."""
+        if not isinstance(result, Result):
+            raise ValueError(
+                f"A report takes a result, such as lens.split_map(), not a {type(result).__name__}."
+            )
+        self.sections.append(Section(title or result.title, figures=[Figure.of(result, **plot)]))
+        return self
+
+    def to_html(self) -> str:
+        """The whole page."""
+        return _TEMPLATES.get_template("page.html").render(report=self)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the page to `path`, and return where it is."""
+        target = Path(path).expanduser().resolve()
+        target.write_text(self.to_html(), encoding="utf-8")
+        return target
+
+    def __repr__(self) -> str:
+        titles = ", ".join(section.title for section in self.sections)
+        return f"Report({self.title!r}: {titles}). Write it with .save('report.html')."
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles away from the notebook's.
+        page = html.escape(self.to_html().replace('href="#', 'href="about:srcdoc#'))
+        return f'<iframe srcdoc="{page}" style="width:100%;height:800px;border:0"></iframe>'

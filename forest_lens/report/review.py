@@ -1,0 +1,97 @@
+"""The standard review of a model."""
+
+import datetime
+import platform
+import sys
+from collections.abc import Iterable
+
+from forest_lens.analyses.study import Study, in_bag
+from forest_lens.data import Rows
+from forest_lens.limits import require_choice
+from forest_lens.parallel import progress
+from forest_lens.report.document import Report, Section
+from forest_lens.report.sections import SECTIONS, Review
+from forest_lens.schema import listed
+
+_LIBRARIES = (
+    "forest_lens",
+    "sklearn",
+    "xgboost",
+    "lightgbm",
+    "catboost",
+    "numpy",
+    "pandas",
+    "numba",
+)
+
+
+def report(
+    study: Study,
+    sections: str | Iterable[str] | None = None,
+    *,
+    title: str = "Model review",
+    random_state: int | None = 0,
+) -> Report:
+    """A review of the model, as one self-contained HTML page. Write it with `.save(path)`.
+
+    The page opens with the audit's findings, and each figure comes with how to read it and its
+    numbers. A part that does not apply says why. Costly figures use a sample of the rows, and say
+    so. The page shows some rows' labels and values, so treat it as you would the data.
+
+    Args:
+        sections: Any of `"findings"`, `"performance"`, `"importance"`, `"split_maps"`, `"pairs"`,
+            `"effects"`, `"explanations"`, `"uncertainty"` and `"pricing"`, in the order wanted. The
+            default is all of them, with pricing only where the rows have an exposure.
+        title: The heading.
+        random_state: The seed for samples and shuffles.
+
+    Examples:
+        >>> page = lens.report(["findings"]).add(lens.pair_map("A", "B"))
+        >>> [section.title for section in page.sections]
+        ['Findings', 'Pair map']
+    """
+    given = [rows for rows in (study.train, study.test) if rows is not None]
+    if sections is None:
+        priced = any(rows.exposure is not None for rows in given)
+        sections = [name for name in SECTIONS if priced or name != "pricing"]
+    names = [sections] if isinstance(sections, str) else list(sections)
+    chosen = [SECTIONS[require_choice("sections", name, SECTIONS)] for name in names]
+    if study.train is not None:
+        in_bag(study)  # Wrong training rows are an error, and not a note in every section.
+    review, filled = Review(study, random_state), []
+    for heading, fill in progress(chosen, len(chosen), "Report"):
+        filled.append(Section(heading))
+        fill(review, filled[-1])
+    forest = study.forest
+    subtitle = f"{forest.source} for {', '.join(str(target.name) for target in forest.targets)}"
+    subtitle += "".join(f", {len(rows):,} {rows.name} rows" for rows in given)
+    return Report(title, subtitle, filled, _record(study, random_state))
+
+
+def _record(study: Study, seed: int | None) -> dict[str, str]:
+    forest, trees = study.forest, study.forest.trees
+    loaded = (sys.modules[name] for name in _LIBRARIES if name in sys.modules)
+    versions = ", ".join(f"{module.__name__} {module.__version__}" for module in loaded)
+    return {
+        "Model": forest.source,
+        "Trees": f"{len(trees):,}, with {len(trees.nodes):,} nodes, up to {trees.max_depth} deep",
+        "Features": f"{len(forest.schema):,}: {listed(forest.schema.names, most=60)}",
+        "Outputs": listed(forest.responses, most=20),
+        "Loss": forest.loss.name,
+        "Link": forest.link.name,
+        "Gain": forest.gain_means,
+        "Cover": forest.cover_means,
+        **{name.replace("_", " ").capitalize(): note for name, note in forest.notes.items()},
+        "Training rows": _rows(study.train),
+        "Test rows": _rows(study.test),
+        "Seed": str(seed),
+        "Versions": f"Python {platform.python_version()}, {versions}",
+        "Date": datetime.date.today().isoformat(),
+    }
+
+
+def _rows(rows: Rows | None) -> str:
+    if rows is None:
+        return "not given"
+    targets = "without" if rows.target is None else "with"
+    return f"{len(rows):,}, {targets} targets; weights: {rows.weighting}"
