@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forest_lens.kernels.growing import FEATURE, Features, Ranks
+from forest_lens.kernels.choosing import FEATURE, Features
 from forest_lens.kernels.ordering import MOST_RANKS
 from forest_lens.kernels.types import Floats, Indices
 from forest_lens.parallel import join_blocks, map_blocks, spans
@@ -15,6 +15,7 @@ from forest_lens.schema import Feature, Schema, default_names, select_columns
 
 _LARGEST = float(np.finfo(np.float64).max)
 _SORT_STEPS = 20
+_SHORT_RANKS = np.iinfo(np.uint16).max
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Columns:
             values = [_values(*pair) for pair in zip(features, columns, strict=True)]
         return cls(Schema(tuple(features), named=named, largest=_LARGEST), values)
 
-    def rank(self, n_jobs: int | None) -> tuple[Ranks, Features]:
+    def rank(self, n_jobs: int | None) -> tuple[NDArray[Any], Features]:
         """(features, rows) each value's place among the distinct ones, and how to read those."""
         features, n_rows = self.schema.features, len(self.values[0])
         # A block's ranks are copied into the whole, so blocks are kept small.
@@ -62,18 +63,24 @@ class Columns:
             last = ranks[position].argmax()
             complete = not np.isnan(values[last])
             kinds[position] = (ranks[position, last] + complete, -(-feature.n_codes // 8), complete)
+        if kinds["missing"].max() < _SHORT_RANKS:
+            ranks = ranks.astype(np.uint16, copy=False)
         return ranks, kinds
 
     def between(self, features: Indices, below: Indices, above: Indices) -> Floats:
         """Thresholds halfway between the values of two rows; infinite if the second is missing."""
         order = np.argsort(features.astype(np.min_scalar_type(len(self.values))), kind="stable")
-        ends = np.cumsum(np.bincount(features))
-        low, high = np.empty((2, len(order)))
-        for values, chosen in zip(self.values, np.split(order, ends[:-1]), strict=False):
-            low[chosen], high[chosen] = values[below[chosen]], values[above[chosen]]
+        ends = np.cumsum(np.bincount(features)).tolist()
+        rows = np.column_stack([below, above]).take(order, axis=0).astype(np.intp)
+        sides = np.empty(rows.shape)
+        for values, start, stop in zip(self.values, [0, *ends], ends, strict=False):
+            sides[start:stop] = values[rows[start:stop]]
+        low, high = sides.T
         halfway = low / 2 + high / 2
         # Between adjacent floats, the middle may round to the upper one.
-        return np.where(np.isnan(high), np.inf, np.where(halfway < high, halfway, low))
+        thresholds = np.empty(len(order))
+        thresholds[order] = np.where(np.isnan(high), np.inf, np.where(halfway < high, halfway, low))
+        return thresholds
 
 
 def _feature(name: Any, column: pd.Series) -> Feature:
@@ -106,8 +113,9 @@ def _values(feature: Feature, column: pd.Series) -> NDArray[Any]:
     return values
 
 
-def _rank_columns(columns: list[tuple[Feature, NDArray[Any]]]) -> Ranks:
-    ranks = np.empty((len(columns), len(columns[0][1])), np.int32)
+def _rank_columns(columns: list[tuple[Feature, NDArray[Any]]]) -> NDArray[Any]:
+    n_rows = len(columns[0][1])
+    ranks = np.empty((len(columns), n_rows), np.uint16 if n_rows < _SHORT_RANKS else np.int32)
     for own, (feature, given) in zip(ranks, columns, strict=True):
         values = np.array(given, np.float64)
         if np.isinf(values).any():

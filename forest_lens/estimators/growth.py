@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forest_lens.estimators.columns import Columns
-from forest_lens.kernels import growing, ordering, pruning, screening, splitting
-from forest_lens.kernels.types import NODE, Counts, Floats, Ints
+from forest_lens.kernels import choosing, growing, ordering, pruning, screening, splitting
+from forest_lens.kernels.types import NODE, Counts, Floats, Ints, Masks
 from forest_lens.limits import require_memory
 from forest_lens.parallel import map_blocks, spans
 
@@ -34,7 +34,7 @@ class Bootstrap:
 
     def draw(self, rng: np.random.Generator) -> Counts:
         drawn = np.bincount(rng.integers(self.n_units, size=self.n_draws), None, self.n_units + 1)
-        return np.minimum(drawn, np.iinfo(np.uint16).max).astype(np.uint16)[self.unit]
+        return np.minimum(drawn, np.iinfo(np.uint16).max).astype(np.uint16).take(self.unit)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,8 +48,8 @@ class Plan:
         balance_bags: Whether each bag's classes are reweighted to be equally common.
     """
 
-    ranks: growing.Ranks
-    features: growing.Features
+    ranks: NDArray[Any]
+    features: choosing.Features
     target: Floats
     weights: Floats
     n_classes: int
@@ -120,7 +120,7 @@ def _grow_block(plan: Plan, trees: range) -> Grown:
             weights = weights * balancing(
                 plan.target, np.ones(len(weights)) if bag is None else bag
             )
-        one = _grow_tree(plan, weights, int(rng.integers(1 << 62)))
+        one = _grow_tree(plan, weights, rng.bit_generator.random_raw(1))
         parts.append(one if bag is None else one | {"bags": bag[None]})
     return extend({}, *parts)
 
@@ -134,7 +134,7 @@ def balancing(target: Floats, weights: NDArray[Any]) -> Floats:
     return factors[labels]
 
 
-def _grow_tree(plan: Plan, weights: Floats, seed: int) -> Grown:
+def _grow_tree(plan: Plan, weights: Floats, seed: Masks) -> Grown:
     rows = np.flatnonzero(weights > 0).astype(np.uint32)
     rules = plan.rules.copy()
     rules["least_gain"] /= plan.gain_factor
@@ -147,7 +147,8 @@ def _grow_tree(plan: Plan, weights: Floats, seed: int) -> Grown:
     nodes, facts = np.empty(2 * n_leaves, NODE), np.empty(2 * n_leaves, growing.FACTS)
     value, sets = np.empty((2 * n_leaves, n_labels)), np.zeros(1 + n_leaves * set_bytes, np.uint8)
     n_nodes, n_bytes = growing.grow_tree(
-        plan.ranks, plan.features, plan.target, weights, rules, seed, rows, nodes, facts, value,
+        *(plan.ranks if plan.ranks.dtype == t else np.empty((0, 0), t) for t in (np.uint16, np.int32)),
+        plan.features, plan.target, weights, rules, seed, rows, nodes, facts, value,
         sets, np.empty(n_leaves, np.int64), np.arange(len(plan.features)),
         *_scratch(len(rows), n_labels, 8 * set_bytes, int(rules["max_features"][0])),
     )  # fmt: skip
@@ -169,14 +170,16 @@ def _scratch(n_rows: int, n_labels: int, n_levels: int, n_drawn: int) -> tuple[N
     return (
         _entries(2 * room),
         np.zeros(2 * room, np.int32),
-        *np.empty((2, room), np.int32),
+        np.empty(room, np.int32),
+        np.arange(room, dtype=np.int32),
+        np.empty(room, np.int32),
         *np.empty((2, room), np.int64),
         np.zeros(ordering.N_COUNTERS, np.int32),
         np.empty(n_labels, splitting.CLASS),
         np.empty(n_levels, splitting.LEVEL),
-        np.empty(n_levels, np.int64),
+        np.empty(n_levels + 1, np.int64),
         _entries(n_drawn * screening.N_SLOTS),
-        np.empty(n_drawn, np.int64),
+        np.empty(n_drawn, screening.SCREEN),
     )
 
 

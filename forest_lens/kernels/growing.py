@@ -4,18 +4,20 @@ The tree is grown on ranks: a numeric split holds the greatest rank that goes le
 whose values lie on either side of it. The caller allocates every array.
 """
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.kernels import ordering, screening, splitting
+from forest_lens.kernels import splitting
+from forest_lens.kernels.choosing import Features, Search, choose_split
 from forest_lens.kernels.compiler import Kernel
 from forest_lens.kernels.machine import borrowing, pasted
-from forest_lens.kernels.ordering import Entries, Lists, Words
+from forest_lens.kernels.ordering import Entries, Lists, Shorts2, Words, Words2, gather_ranks
 from forest_lens.kernels.routing import goes_right
-from forest_lens.kernels.splitting import Classes, Levels, Parent, best_cut
-from forest_lens.kernels.types import Bytes, Floats, Floats2, Indices, Ints, Layout, Nodes, Out
+from forest_lens.kernels.screening import Screens
+from forest_lens.kernels.splitting import Classes, Levels, Parent
+from forest_lens.kernels.types import Bytes, Floats, Floats2, Indices, Ints, Layout, Masks, Nodes, Out
 
 #: What is asked of a tree. `least_weight` and `least_gain` are shares of the root's cover.
 #: `allows_zero` is whether a Poisson child may have a total of zero.
@@ -26,8 +28,6 @@ RULES = np.dtype(
         *[(name, "f8") for name in ("least_weight", "least_gain")],
     ]
 )
-#: `missing` is the rank of a missing value, above all others. `set_bytes` is 0 for a number.
-FEATURE = np.dtype([("missing", "i8"), ("set_bytes", "i8"), ("complete", "i8")])
 #: A node's rows are `size` long from `start`, and `n_left` of them go left. `below` and `above`
 #: are rows with the values on either side of a numeric split.
 FACTS = np.dtype(
@@ -35,32 +35,17 @@ FACTS = np.dtype(
     + [(name, "u4") for name in ("start", "size", "n_left", "depth", "below", "above")]
 )
 Rules = Annotated[NDArray[Any], Layout(RULES, 1)]
-Features = Annotated[NDArray[Any], Layout(FEATURE, 1)]
 Facts = Annotated[NDArray[Any], Layout(FACTS, 1)]
-Ranks = Annotated[NDArray[np.int32], Layout(np.int32, 2)]
-
-
-class _Search(NamedTuple):
-    """Everything that the search for a split reads, and its scratch space."""
-
-    ranks: Ranks
-    features: Features
-    shuffled: Ints
-    lists: Lists
-    classes: Classes
-    levels: Levels
-    level_keys: Ints
-    buckets: Entries
-    screened: Ints
 
 
 def _grow_tree(
-    ranks: Ranks,
+    short_ranks: Shorts2,
+    long_ranks: Words2,
     features: Features,
     target: Floats,
     weights: Floats,
     settings: Rules,
-    seed: int,
+    random_state: Out[Masks],
     rows: Out[Indices],
     nodes: Out[Nodes],
     facts: Out[Facts],
@@ -71,7 +56,8 @@ def _grow_tree(
     entries: Out[Entries],
     labels: Out[Words],
     node_ranks: Out[Words],
-    slots: Out[Words],
+    every: Out[Words],
+    picked: Out[Words],
     keys: Out[Ints],
     spare: Out[Ints],
     counters: Out[Words],
@@ -79,18 +65,18 @@ def _grow_tree(
     levels: Out[Levels],
     level_keys: Out[Ints],
     buckets: Out[Entries],
-    screened: Out[Ints],
+    screened: Out[Screens],
 ) -> tuple[int, int]:
     """Grow a tree on `rows`, and return how much of `nodes` and of `sets` it fills.
 
-    `ranks` is (features, all rows). `target` and `weights` are (all rows), and a class is a whole
-    number. `value` is (nodes, labels). The arguments from `frontier` on are scratch space, and
-    `shuffled` starts as the features' positions.
+    `target` and `weights` are (all rows), and a class is a whole number. `value` is (nodes,
+    labels). `frontier` has room for every leaf. `Search` and `Lists` describe the rest.
     """
-    rules, lists = settings[0], Lists(entries, labels, node_ranks, slots, keys, spare, counters)
-    search = _Search(
-        ranks, features, shuffled, lists, classes, levels, level_keys, buckets, screened
-    )
+    rules, lists = settings[0], Lists(entries, labels, node_ranks, every, picked, keys, spare, counters)
+    search = Search(
+        short_ranks, long_ranks, features, random_state, shuffled, classes, levels, level_keys,
+        buckets, screened,
+    )  # fmt: skip
     facts[0].start, facts[0].size, facts[0].depth = 0, len(rows), 0
     n_examined, n_nodes, n_bytes, n_waiting = np.int64(0), 1, np.int64(1), np.int64(0)
     while True:
@@ -99,11 +85,12 @@ def _grow_tree(
             own = rows[fact.start : fact.start + fact.size]
             parent = _describe(own, target, weights, rules, facts, index, value, lists, classes)
             if _may_split(parent, fact, rules):
-                seed = _next_random(seed)
-                _choose_split(own, parent, rules, seed, search, node, fact, sets, n_bytes)
+                choose_split(own, parent, rules.max_features, search, lists, (node, fact, sets[n_bytes:]))
             if fact.gain >= rules.least_gain * facts[0].cover * (1 - 1e-12):
                 feature = features[node.feature]
-                _partition(own, ranks[node.feature], feature, node, fact, sets, spare)
+                node.level_set = n_bytes if feature.set_bytes else 0
+                gather_ranks(short_ranks, long_ranks, np.int64(node.feature), own, node_ranks)
+                _partition(own, node_ranks, feature, node, fact, sets, spare)
                 n_bytes += feature.set_bytes
                 _enqueue(frontier, n_waiting, index, facts, rules.max_leaves > 0)
                 n_waiting += 1
@@ -145,7 +132,7 @@ def _describe(
         squares, noise = _share_out(entries, lists.labels, weight, rules, classes, value[index])
     return Parent(
         rules.criterion, rules.n_labels, len(rows), weight, mean, squares, noise / weight,
-        rules.least_leaf, splitting.least_weight(weight, rules.least_weight * facts[0].cover),
+        splitting.bound(rules.criterion, weight, mean),         rules.least_leaf, splitting.least_weight(weight, rules.least_weight * facts[0].cover),
         -np.inf if rules.allows_zero else splitting.least_weight(mean * weight, 0.0),
     )  # fmt: skip
 
@@ -202,155 +189,8 @@ def _may_split(parent: Parent, fact: Any, rules: Any) -> Any:
 
 
 @borrowing
-def _next_random(state: int) -> int:
-    """Knuth's 64-bit linear congruential generator, whose high half is random enough."""
-    return int(np.int64(np.uint64(state) * np.uint64(6364136223846793005) + np.uint64(1)))
-
-
-@pasted
-def _choose_split(
-    rows: Indices,
-    parent: Parent,
-    rules: Any,
-    seed: int,
-    search: _Search,
-    node: Any,
-    fact: Any,
-    sets: Bytes,
-    n_bytes: int,
-) -> None:
-    """Write the best split among randomly drawn features into `node` and `fact`.
-
-    The draw goes on past `max_features` until some feature varies and is better than chance.
-    """
-    shuffled, lists, n_rows = search.shuffled, search.lists, len(rows)
-    best, assured, offered, seed = -np.inf, 0.0, False, seed ^ (seed >> 29)
-    n_drawn, n_screened, n_revisited = 0, 0, 0
-    may_screen = parent.n_labels == 1 and n_rows >= screening.LEAST_ROWS
-    while True:
-        drawing = n_drawn < (rules.max_features if offered else len(shuffled))
-        window, buckets = (
-            (0, 0),
-            search.buckets[screening.N_SLOTS * (n_screened if drawing else n_revisited) :],
-        )
-        if drawing:
-            seed = _next_random(seed)
-            pick = n_drawn + (((seed >> 32) & 0xFFFFFFFF) * (len(shuffled) - n_drawn) >> 32)
-            position, shuffled[pick] = shuffled[pick], shuffled[n_drawn]
-            shuffled[n_drawn] = position
-            n_drawn += 1
-        elif n_revisited < n_screened:
-            position, has_missing = (
-                search.screened[n_revisited] >> 1,
-                search.screened[n_revisited] & 1,
-            )
-            n_revisited += 1
-            window = screening.find_window(buckets, parent, has_missing > 0, max(best, assured))
-            if window[0] > window[1]:
-                continue
-        else:
-            return
-        feature = search.features[position]
-        least, most = ordering.gather_ranks(search.ranks[position], rows, lists.ranks)
-        if least == most:
-            continue
-        offered |= feature.set_bytes == 0
-        if not drawing:
-            n_keys = screening.order_window(lists, n_rows, least, most, buckets, window)
-        elif (
-            may_screen
-            and feature.set_bytes == 0
-            and most - least > 2 * screening.count_buckets(n_rows)
-        ):
-            screening.fill_buckets(lists, n_rows, least, most, buckets)
-            assured = best_cut(lists.keys, buckets, lists.labels, parent, search.classes, assured)[
-                0
-            ]
-            search.screened[n_screened] = position << 1 | (most == feature.missing)
-            n_screened += 1
-            continue
-        elif (most - least + 1) * parent.n_labels <= n_rows:
-            n_keys = ordering.merge_ties(lists, n_rows, least, most, parent.n_labels)
-        else:
-            n_keys = n_rows
-            for at in range(n_rows):
-                lists.keys[at] = np.int64(lists.ranks[at]) << 32 | at
-            ordering.sort_keys(lists.keys[:n_rows], most - least, lists.spare, lists.counters)
-        if feature.set_bytes:
-            bits = sets[n_bytes : n_bytes + feature.set_bytes]
-            score, real = _try_levels(
-                n_keys, feature.missing, parent, search, best, node, fact, bits
-            )
-            offered |= real > 0
-        else:
-            score = _try_cuts(n_keys, feature.missing, parent, search, best, node, fact)
-        if score > best:
-            best, node.feature = score, position
-            node.level_set = n_bytes if feature.set_bytes else 0
-
-
-@pasted
-def _try_cuts(
-    n_keys: int, missing: int, parent: Parent, search: _Search, best: float, node: Any, fact: Any
-) -> float:
-    """Keep a number's best threshold if it beats `best`, with missing values on either side."""
-    lists = search.lists
-    keys = lists.keys[:n_keys]
-    has_missing = keys[n_keys - 1] >> 32 == missing
-    for missing_left in range(1 + has_missing):
-        if missing_left:
-            splitting.put_missing_first(keys, lists.spare, missing)
-            keys = lists.spare[:n_keys]
-        gain, n_left, left_weight = best_cut(
-            keys, lists.entries, lists.labels, parent, search.classes, best
-        )
-        if n_left:
-            best = fact.gain = gain
-            node.threshold, fact.above = keys[n_left - 1] >> 32, keys[n_left] >> 32
-            node.missing_left = missing_left > 0 if has_missing else 2 * left_weight > parent.weight
-            if node.threshold == missing or fact.above == missing:  # They alone go right.
-                node.threshold, fact.above, node.missing_left = missing - 1, missing, False
-    return best
-
-
-@pasted
-def _try_levels(
-    n_keys: int,
-    missing: int,
-    parent: Parent,
-    search: _Search,
-    best: float,
-    node: Any,
-    fact: Any,
-    bits: Bytes,
-) -> tuple[float, float]:
-    """Keep a category's best set of levels if the real part of its gain beats `best`.
-
-    Returns the better score, and the share of the gain that is real.
-    """
-    lists, classes = search.lists, search.classes
-    n_levels, real = splitting.score_levels(
-        lists.keys[:n_keys], lists.entries, lists.labels, parent, classes, search.levels
-    )
-    if real <= 0 <= best:
-        return best, real
-    splitting.order_levels(search.levels[:n_levels], lists, search.level_keys)
-    keys = lists.spare[:n_keys]
-    to_beat = best / real if real > 0 else -np.inf
-    gain, n_left, left_weight = best_cut(
-        keys, lists.entries, lists.labels, parent, classes, to_beat
-    )
-    if n_left == 0 or gain * real <= best:
-        return best, real
-    heavier = 2 * left_weight > parent.weight
-    node.missing_left = splitting.write_level_set(keys, n_left, heavier, missing, bits)
-    node.threshold, fact.gain = np.nan, gain
-    return gain * real, real
-
-
-@borrowing
 def _partition(
-    rows: Indices, column: Words, feature: Any, node: Any, fact: Any, sets: Bytes, spare: Ints
+    rows: Indices, ranks: Words, feature: Any, node: Any, fact: Any, sets: Bytes, spare: Ints
 ) -> None:
     """Move the rows that go left to the front, in their order, and find the split's neighbours.
 
@@ -359,8 +199,7 @@ def _partition(
     threshold, next_rank, below, above = node.threshold, fact.above, rows[0], rows[0]
     plain, missing = node.level_set == 0 and feature.complete > 0, feature.missing
     for position in range(len(rows)):
-        row = rows[position]
-        rank = column[row]
+        row, rank = rows[position], ranks[position]
         if plain:
             right = goes_right(node, float(rank), sets, True)
         else:

@@ -20,6 +20,8 @@ from forest_lens.kernels.types import Indices, Ints, Layout
 ENTRY = np.dtype([(name, "f8") for name in ("count", "weight", "amount", "squares")])
 Entries = Annotated[NDArray[Any], Layout(ENTRY, 1)]
 Words = Annotated[NDArray[np.int32], Layout(np.int32, 1)]
+Words2 = Annotated[NDArray[np.int32], Layout(np.int32, 2)]
+Shorts2 = Annotated[NDArray[np.uint16], Layout(np.uint16, 2)]
 
 LOW_HALF = 0xFFFFFFFF
 #: Ranks stay below this, so that a rank and a position in a short list share 32 bits.
@@ -28,7 +30,7 @@ _SHORT_BITS = 7
 _DIGIT_BITS = 11
 N_COUNTERS = 1 << _DIGIT_BITS
 #: How far past their last item the lists may be read and written.
-PADDING = 8
+PADDING = LANES
 
 
 class Lists(NamedTuple):
@@ -38,7 +40,8 @@ class Lists(NamedTuple):
         entries: (2 n) the node's rows, then room for merged ones.
         labels: (2 n) the class of each entry, where there are several labels.
         ranks: (n) what is being sorted.
-        slots: (n) where each row is added up.
+        every: (n) the numbers from 0 up.
+        picked: (n) the positions of the entries, where only some are sorted.
         keys: (n) the result.
         spare: (n).
         counters: (`N_COUNTERS`).
@@ -47,48 +50,73 @@ class Lists(NamedTuple):
     entries: Entries
     labels: Words
     ranks: Words
-    slots: Words
+    every: Words
+    picked: Words
     keys: Ints
     spare: Ints
     counters: Words
 
 
 @borrowing
-def gather_ranks(column: Words, rows: Indices, ranks: Words) -> tuple[int, int]:
-    """Fill `ranks` from the `rows` of `column`. Returns the least and the greatest."""
-    for position in range(len(rows)):
-        ranks[position] = column[rows[position]]
+def gather_ranks(short: Shorts2, long: Words2, feature: int, rows: Indices, ranks: Words) -> Any:
+    """Fill `ranks` from the `rows` of a feature. Returns the least and the greatest.
+
+    The table is `short` or `long`, and the other is empty. Short ranks halve the cache misses.
+    """
+    if len(short):
+        for position in range(len(rows)):
+            ranks[position] = short[np.uint32(feature), rows[position]]
+    else:
+        for position in range(len(rows)):
+            ranks[position] = long[np.uint32(feature), rows[position]]
     least = most = ranks[0]
-    for position in range(len(rows)):
+    # Whole vectors only: a scalar least or greatest compiles to branches that are hard to predict.
+    for lane in range(LANES):
+        ranks[len(rows) + lane] = least
+    for position in range(_padded(len(rows))):
         least, most = min(least, ranks[position]), max(most, ranks[position])
-    return np.int64(least), np.int64(most)  # type: ignore[return-value]
+    return np.int64(least), np.int64(most)
+
+
+@pasted
+def _padded(length: int) -> int:
+    return (length + LANES - 1) & -LANES
+
+
+@pasted
+def order_rows(lists: Lists, n_rows: int, least: int, most: int, n_labels: int) -> int:
+    """Fill the keys from the gathered ranks, and return their number.
+
+    Where there are fewer ranks and labels than rows, each pair of them becomes one entry.
+    """
+    ranks, n_slots, first = lists.ranks, (most - least + 1) * n_labels, n_rows + 4
+    if n_slots > n_rows:
+        sort_keys(ranks, lists.every, n_rows, least, most, lists.keys, lists.spare, lists.counters)
+        return n_rows
+    if n_labels > 1:
+        for position in range(n_rows):
+            ranks[position] = (ranks[position] - least) * n_labels + lists.labels[position] + least
+    add_up(lists.entries, ranks, n_rows, least, np.int64(0), lists.entries[first : first + n_slots + 1])
+    return _list_filled(lists.entries, lists.labels, first, least, most, n_labels, lists.keys)
 
 
 @borrowing
-def add_up(entries: Entries, slots: Words, n_rows: int, totals: Entries) -> None:
-    """Set `totals` to the sums of the entries in each slot. The last one takes the padding."""
+def add_up(
+    entries: Entries, ranks: Words, n_rows: int, base: int, shift: int, totals: Entries
+) -> None:
+    """Sum the entries in `totals[(rank - base) >> shift]`. The last total takes the padding."""
     for slot in range(len(totals)):
         total = totals[slot]
         total.count = total.weight = total.amount = total.squares = 0.0
     for lane in range(4):
-        slots[np.uint32(n_rows + lane)] = len(totals) - 1
+        ranks[np.uint32(n_rows + lane)] = base + ((len(totals) - 1) << shift)
     for group in range((n_rows + 3) >> 2):
         at = 4 * group & LOW_HALF
-        first, second, third, fourth = slots[at], slots[at + 1], slots[at + 2], slots[at + 3]
-        add_record(totals, first, entries, at)
-        add_record(totals, second, entries, at + 1)
-        add_record(totals, third, entries, at + 2)
-        add_record(totals, fourth, entries, at + 3)
-
-
-@pasted
-def merge_ties(lists: Lists, n_rows: int, least: int, most: int, n_labels: int) -> int:
-    """Fill the keys with one entry for each rank and label, and return their number."""
-    entries, labels, first = lists.entries, lists.labels, n_rows + 4
-    for position in range(n_rows):
-        lists.slots[position] = (lists.ranks[position] - least) * n_labels + labels[position]
-    add_up(entries, lists.slots, n_rows, entries[first : first + (most - least + 1) * n_labels + 1])
-    return _list_filled(entries, labels, first, least, most, n_labels, lists.keys)
+        first, second, third, fourth = ranks[at], ranks[at + 1], ranks[at + 2], ranks[at + 3]
+        add_record(totals, (first - base) >> shift, entries, at)
+        add_record(totals, (second - base) >> shift, entries, at + 1)
+        add_record(totals, (third - base) >> shift, entries, at + 2)
+        add_record(totals, (fourth - base) >> shift, entries, at + 3)
 
 
 @borrowing
@@ -106,55 +134,74 @@ def _list_filled(
 
 
 @borrowing
-def sort_keys(keys: Ints, span: int, spare: Ints, counters: Words) -> None:
-    """Sort `keys` by rank, stably. The greatest rank is at most `span` above the least."""
-    n_keys = len(keys)
+def sort_keys(
+    ranks: Words,
+    positions: Words,
+    n_keys: int,
+    least: int,
+    most: int,
+    keys: Ints,
+    spare: Ints,
+    counters: Words,
+) -> None:
+    """Fill `keys` from `ranks`, which lie from `least` to `most`, and `positions`. It is stable."""
     if n_keys > 1 << _SHORT_BITS:
-        _radix_sort(keys, span, spare, counters)
+        _radix_sort(ranks[:n_keys], positions, least, most, keys, spare, counters)
         return
     # A key's place is the number of smaller ones: quadratic, but vectorised and free of branches.
-    unique, places = counters, counters[2 << _SHORT_BITS :]
-    for position in range(n_keys):
-        spare[position] = keys[position]
-        unique[position] = (keys[position] >> 32 << _SHORT_BITS | position) - (1 << 31)
-    for block in range((n_keys + LANES - 1) // LANES):
+    unique, places = counters, counters[1 << _SHORT_BITS :]
+    for block in range(_padded(n_keys) // LANES):
+        for lane in range(LANES):
+            at = (block * LANES + lane) & LOW_HALF
+            unique[at] = (ranks[at] << _SHORT_BITS | at) - (1 << 31)
+    for block in range(_padded(n_keys) // LANES):
         count_smaller(unique, n_keys, block * LANES, places)
-    keys[np.uint32(places[np.uint32(n_keys - 1)])] = spare[np.uint32(n_keys - 1)]
-    for pair in range(n_keys >> 1):
+    places[np.uint32(n_keys)] = n_keys
+    for pair in range((n_keys + 1) >> 1):
         at = 2 * pair & LOW_HALF
         first, second = np.uint32(places[at]), np.uint32(places[at + 1])
-        keys[first], keys[second] = spare[at], spare[at + 1]
+        keys[first], keys[second] = _key(ranks, positions, at), _key(ranks, positions, at + 1)
 
 
 @pasted
-def _radix_sort(keys: Ints, span: int, spare: Ints, counters: Words) -> None:
-    n_keys, n_bits, floor = len(keys), _bit_length(span), keys[0]
-    n_passes = -(-n_bits // min(_bit_length(n_keys) + 1, _DIGIT_BITS))
+def _key(ranks: Words, positions: Words, at: int) -> Any:
+    return np.int64(ranks[at]) << 32 | np.uint32(positions[at])
+
+
+@pasted
+def _radix_sort(
+    ranks: Words, positions: Words, least: int, most: int, keys: Ints, spare: Ints, counters: Words
+) -> None:
+    n_keys, n_bits = len(ranks), bit_length(most - least + 1)
+    n_passes = -(-n_bits // min(bit_length(n_keys) + 1, _DIGIT_BITS))
     width = -(-n_bits // n_passes)
-    for position in range(n_keys):
-        spare[position] = keys[position]
-        floor = min(floor, keys[position])
-    mask, floor = ((1 << width) - 1) & LOW_HALF, floor >> 32 << 32
+    mask, floor = ((1 << width) - 1) & LOW_HALF, least << 32
     source, target = (spare, keys) if n_passes % 2 else (keys, spare)
+    for position in range(n_keys):
+        source[position] = _key(ranks, positions, position)
+    # One more key, which stays last, lets the loops below take the keys in pairs.
+    source[n_keys] = target[n_keys] = floor + (((1 << n_bits) - 1) << 32)
     for digit in range(n_passes):
         shift = 32 + digit * width
         for value in range(mask + 1):
             counters[value] = 0
-        for position in range(n_keys):
-            counters[(source[position] - floor) >> shift & mask] += 1
+        for pair in range((n_keys + 1) >> 1):
+            one, other = source[2 * pair & LOW_HALF], source[(2 * pair & LOW_HALF) + 1]
+            counters[(one - floor) >> shift & mask] += 1
+            counters[(other - floor) >> shift & mask] += 1
         before = 0
         for value in range(mask + 1):
             counters[value], before = before, before + counters[value]
-        for position in range(n_keys):
-            key = source[position]
-            value = (key - floor) >> shift & mask
-            place = counters[value]
-            counters[value] = place + 1
-            target[np.uint32(place)] = key
+        for pair in range((n_keys + 1) >> 1):
+            one, other = source[2 * pair & LOW_HALF], source[(2 * pair & LOW_HALF) + 1]
+            first, second = (one - floor) >> shift & mask, (other - floor) >> shift & mask
+            place, next_place = counters[first], counters[second] + (first == second)
+            counters[first], counters[second] = place + 1, next_place + 1
+            target[np.uint32(place)], target[np.uint32(next_place)] = one, other
         source, target = target, source
 
 
 @borrowing
-def _bit_length(number: int) -> int:
+def bit_length(number: int) -> int:
     """As `int.bit_length`, read from the exponent of a positive number as a float."""
     return int(np.float64(number).view(np.int64) >> 52) - 1022

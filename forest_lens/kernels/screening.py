@@ -5,49 +5,55 @@ gain that can be had. A cut inside a bucket cannot beat a ceiling that follows f
 sums. Only the buckets whose ceiling reaches the best gain of any feature need to be sorted.
 """
 
-import math
+from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forest_lens.kernels.machine import add_record, borrowing, pasted
-from forest_lens.kernels.ordering import LOW_HALF, Entries, Lists, Words, add_up, sort_keys
-from forest_lens.kernels.splitting import ROUNDING, Parent, bound_scale
-from forest_lens.kernels.types import Ints
+from forest_lens.kernels.ordering import LOW_HALF, Entries, Lists, Words, add_up, bit_length, sort_keys
+from forest_lens.kernels.splitting import ROUNDING, Parent
+from forest_lens.kernels.types import Layout
 
-#: Smaller nodes are sorted sooner than screened.
-LEAST_ROWS = 64
-_MOST_BUCKETS = 62
-#: A feature's buckets, then one for its greatest rank alone, then one for the padding.
+#: One screened feature. A rank's bucket is `(rank - base) >> shift`. The greatest rank, which may
+#: be that of a missing value, is alone in the extra bucket `n_buckets`.
+SCREEN = np.dtype([(name, "i8") for name in ("feature", "base", "shift", "n_buckets", "has_missing")])
+Screens = Annotated[NDArray[Any], Layout(SCREEN, 1)]
+
+# Smaller nodes are sorted sooner than screened.
+_LEAST_ROWS = 128
+_MOST_BUCKETS = 254
+#: A feature's buckets, the extra one, and one for the padding.
 N_SLOTS = _MOST_BUCKETS + 2
 
 
-@borrowing
-def count_buckets(n_rows: int) -> int:
-    return min(8 + n_rows // 24, _MOST_BUCKETS)
+@pasted
+def _most_buckets(n_rows: int) -> int:
+    return min(24 + n_rows // 6, _MOST_BUCKETS)
 
 
 @pasted
-def fill_buckets(lists: Lists, n_rows: int, least: int, most: int, buckets: Entries) -> None:
+def is_worthwhile(parent: Parent, span: int) -> bool:
+    """Whether to screen a numeric feature. With few ranks, adding up each of them is exact."""
+    return parent.n_labels == 1 and parent.count > _LEAST_ROWS and span > _most_buckets(parent.count)
+
+
+@pasted
+def fill_buckets(
+    lists: Lists, n_rows: int, least: int, most: int, screen: Any, buckets: Entries
+) -> None:
     """Add up the node's rows in `buckets`, and list those in `lists.keys`."""
-    n_buckets = count_buckets(n_rows)
-    _find_buckets(lists.ranks[:n_rows], least, most, n_buckets, lists.slots)
-    add_up(lists.entries, lists.slots, n_rows, buckets[: n_buckets + 2])
+    shift = bit_length((most - least) // _most_buckets(n_rows))
+    n_buckets = -((least - most) >> shift)
+    screen.shift, screen.n_buckets, screen.base = shift, n_buckets, most - (n_buckets << shift)
+    add_up(lists.entries, lists.ranks, n_rows, screen.base, shift, buckets[: n_buckets + 2])
     for bucket in range(n_buckets + 1):
         lists.keys[bucket] = bucket << 32 | bucket
 
 
 @borrowing
-def _find_buckets(ranks: Words, least: int, most: int, n_buckets: int, slots: Words) -> None:
-    """The greatest rank, which may be that of a missing value, has the last bucket to itself."""
-    scale, floor = n_buckets / (most - least - 0.5), np.int32(least)
-    for position in range(len(ranks)):
-        bucket = np.int32(np.int32(ranks[position] - floor) * scale)
-        slots[position] = min(bucket, np.int32(n_buckets))
-
-
-@borrowing
 def find_window(
-    buckets: Entries, parent: Parent, has_missing: bool, gain: float
+    buckets: Entries, screen: Any, parent: Parent, gain: float
 ) -> tuple[int, int]:
     """The first and the last bucket in which a cut could reach `gain`, or else first > last.
 
@@ -55,11 +61,11 @@ def find_window(
     across the bucket, whose part of that ratio peaks at an end, plus a deviation, which the
     Cauchy-Schwarz inequality limits by the bucket's sum of squares.
     """
-    n_buckets = count_buckets(parent.count)
-    needed = math.sqrt(max(gain, 0.0) * bound_scale(parent)) * (1 - 1e-9)
+    n_buckets = screen.n_buckets
+    needed = max(gain, 0.0) * parent.bound * (1 - 1e-9)
     least_balance, per_weight = ROUNDING * parent.weight * parent.weight, 1 / parent.weight
     first, last = n_buckets, -1
-    for missing_left in range(1 + has_missing):
+    for missing_left in range(1 + screen.has_missing):
         weight = missing_left * buckets[n_buckets].weight
         amount = missing_left * buckets[n_buckets].amount
         before = 1 / max(weight * (parent.weight - weight), least_balance)
@@ -71,8 +77,9 @@ def find_window(
             after = 1 / max(weight * (parent.weight - weight), least_balance)
             at_end = amount * amount * after
             deviation = bucket.squares * min(per_weight, 0.25 * bucket.weight * max(before, after))
-            ceiling = math.sqrt(max(at_start, at_end)) + math.sqrt(deviation)
-            if ceiling >= needed and bucket.count > 0:
+            line = max(at_start, at_end)
+            short = needed - line - deviation
+            if (short <= 0 or short * short <= 4 * line * deviation) and bucket.count > 0:
                 first, last = min(first, index), max(last, index)
             before, at_start = after, at_end
     return first, last
@@ -80,34 +87,36 @@ def find_window(
 
 @pasted
 def order_window(
-    lists: Lists, n_rows: int, least: int, most: int, buckets: Entries, window: tuple[int, int]
+    lists: Lists, n_rows: int, screen: Any, buckets: Entries, first: int, last: int
 ) -> int:
     """Fill the keys with the sorted rows of the window, between sums of the other buckets.
 
     Those sums take the rank of their neighbour, so that no cut falls beside them. The rows of the
     greatest rank are always one sum, with their own rank. Returns the number of keys.
     """
-    n_buckets, keys = count_buckets(n_rows), lists.keys
-    first, last = window
-    _find_buckets(lists.ranks[:n_rows], least, most, n_buckets, lists.slots)
-    n_inside = _list_window(lists.ranks[:n_rows], lists.slots, first, last, keys[1:])
-    span = (most - least) * (last - first + 2) // n_buckets + 1
-    sort_keys(keys[1 : n_inside + 1], span, lists.spare, lists.counters)
+    ranks, keys, n_buckets = lists.ranks, lists.keys, screen.n_buckets
+    low, stop = screen.base + (first << screen.shift), screen.base + (last + 1 << screen.shift)
+    n_inside = _pick_window(ranks, n_rows, low, stop, lists.picked)
+    sort_keys(ranks, lists.picked, n_inside, low, stop, keys[1:], lists.spare, lists.counters)
     _sum_outside(buckets[: n_buckets + 1], first, last, lists.entries[n_rows:])
     keys[0] = keys[1] >> 32 << 32 | n_rows
     keys[n_inside + 1] = keys[n_inside] >> 32 << 32 | n_rows + 1
-    keys[n_inside + 2] = most << 32 | n_rows + 2
+    keys[n_inside + 2] = screen.base + (n_buckets << screen.shift) << 32 | n_rows + 2
     return n_inside + 3
 
 
 @borrowing
-def _list_window(ranks: Words, slots: Words, first: int, last: int, keys: Ints) -> int:
-    n_keys = 0
-    for position in range(len(ranks)):
-        slot = slots[position]
-        keys[n_keys & LOW_HALF] = np.int64(ranks[position]) << 32 | position
-        n_keys += (first <= slot) & (slot <= last)
-    return n_keys
+def _pick_window(ranks: Words, n_rows: int, low: int, stop: int, picked: Words) -> int:
+    """Move the ranks from `low` up to `stop` to the front, note where they were, and count them."""
+    n_picked, ranks[n_rows], width = 0, stop, np.uint64(stop - low)
+    for pair in range((n_rows + 1) >> 1):
+        at = 2 * pair & LOW_HALF
+        one, other = ranks[at], ranks[at + 1]
+        ranks[n_picked & LOW_HALF], picked[n_picked & LOW_HALF] = one, at
+        n_picked += np.uint64(one - low) < width
+        ranks[n_picked & LOW_HALF], picked[n_picked & LOW_HALF] = other, at + 1
+        n_picked += np.uint64(other - low) < width
+    return n_picked
 
 
 @borrowing

@@ -37,6 +37,7 @@ class Parent(NamedTuple):
         n_labels: The number of classes, or 1 where the target is treated as a number.
         squares: The sum of the squared class shares, each times its scale.
         noise: What one degree of freedom adds to a sum of squares by chance.
+        bound: What a cut's `spread / balance` must reach, for each unit of gain.
         least_amount: For Poisson deviance, the total that a child must exceed.
     """
 
@@ -47,6 +48,7 @@ class Parent(NamedTuple):
     mean: float
     squares: float
     noise: float
+    bound: float
     least_count: int
     least_weight: float
     least_amount: float
@@ -64,8 +66,7 @@ def best_cut(
     for label in range(parent.n_labels):
         classes[label].left = 0.0
     best, n_left, left_weight = to_beat, 0, 0.0
-    to_bar = bound_scale(parent)
-    bar = best * to_bar if best > 0 else -1.0
+    bar = best * parent.bound if best > 0 else -1.0
     count = weight = amount = squares = cross = 0.0
     position, least_count = 0, float(parent.least_count)
     most_count = parent.count - least_count
@@ -98,17 +99,17 @@ def best_cut(
         if parent.criterion != SQUARES:
             gain = _other_gain(parent, classes, weight, amount, gain)
         if gain > best:
-            best, n_left, left_weight, bar = gain, position, weight, gain * to_bar
+            best, n_left, left_weight, bar = gain, position, weight, gain * parent.bound
 
 
 @borrowing
-def bound_scale(parent: Parent) -> float:
-    """What a cut's `spread / balance` must exceed, for each unit of gain."""
-    if parent.criterion == POISSON:
-        return parent.mean / parent.weight
-    if parent.criterion == ENTROPY:
-        return math.log(2.0) / parent.weight
-    return 1 / parent.weight if parent.criterion == SQUARES else 0.0
+def bound(criterion: int, weight: float, mean: float) -> float:
+    """`Parent.bound`. Classification error has none."""
+    if criterion == POISSON:
+        return mean / weight
+    if criterion == ENTROPY:
+        return math.log(2.0) / weight
+    return 1 / weight if criterion == SQUARES else 0.0
 
 
 @borrowing
@@ -241,9 +242,11 @@ def order_levels(levels: Levels, lists: Lists, level_keys: Ints) -> None:
         least, most = min(least, levels[index].score), max(most, levels[index].score)
     span = most - least if most > least else 1.0
     for index in range(len(levels)):
-        rank = int((levels[index].score - least) / span * (MOST_RANKS - 1))
-        level_keys[index] = rank << 32 | index
-    sort_keys(level_keys[: len(levels)], np.int64(MOST_RANKS - 1), lists.spare, lists.counters)
+        lists.ranks[index] = (levels[index].score - least) / span * (MOST_RANKS - 1)
+    sort_keys(
+        lists.ranks, lists.every, len(levels), np.int64(0), np.int64(MOST_RANKS - 1), level_keys,
+        lists.spare, lists.counters,
+    )  # fmt: skip
     filled = 0
     for index in range(len(levels)):
         level = levels[level_keys[index] & LOW_HALF]
