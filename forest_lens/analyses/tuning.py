@@ -105,7 +105,9 @@ def tune(
     table = table.sort_values("loss", kind="stable")
     best = table.index[0]
     for name, values in zip(_SETTINGS, grid, strict=True):
-        if len({type(value) for value in values}) == 1:  # Else the count 1 could become the share 1.0.
+        if (
+            len({type(value) for value in values}) == 1
+        ):  # Else the count 1 could become the share 1.0.
             table[name] = table[name].infer_objects()
     return Tuning(
         table=table.reset_index(drop=True),

@@ -10,7 +10,7 @@ from forest_lens.estimators.columns import Columns
 from forest_lens.kernels import choosing, growing, ordering, pruning, screening, splitting
 from forest_lens.kernels.types import NODE, Counts, Floats, Ints, Masks
 from forest_lens.limits import require_memory
-from forest_lens.parallel import map_blocks, spans
+from forest_lens.parallel import map_blocks, n_workers, spans
 
 #: The arrays of some trees, under the names that `Trees` gives them, and `bags`. Values are the
 #: nodes' own, and not yet divided by the number of trees.
@@ -70,7 +70,7 @@ def grow(plan: Plan, columns: Columns, trees: range, n_jobs: int | None) -> Grow
     n_rows = len(plan.target)
     steps = _STEPS_A_VISIT * n_rows * np.log2(n_rows + 1) * (plan.rules["max_features"][0] + 2)
     # Blocks wait in memory for their turn, so each is a small part of the forest.
-    blocks = spans(len(trees), steps, bytes_each=400 * n_rows)
+    blocks = spans(len(trees), steps, bytes_each=400 * n_rows, pieces=4 * n_workers(n_jobs))
     grown: Grown = {}
     for part in map_blocks(
         _grow_block, (plan,), blocks, cut=trees.__getitem__, n_jobs=n_jobs, label="Growing trees"

@@ -87,12 +87,22 @@ def _sum_credible(grown: Grown, rows: Rows, overall: float, ks: Floats, trees: s
     return total
 
 
-def apply_credibility(grown: Grown, overall: float, k: float) -> None:
-    """Replace each node's own rate with its blended one."""
-    starts = grown["starts"]
+def apply_credibility(grown: Grown, overall: float, k: float) -> float:
+    """Replace each node's own rate with its blended one, times the factor that this returns.
+
+    Blending pulls small leaves furthest, and those are mostly the dear ones. The factor restores
+    the total that the leaves predict for their bags.
+    """
+    starts, rate, observed, predicted = grown["starts"], grown["value"], 0.0, 0.0
     for tree in range(len(starts) - 1):
-        blended = _credible(grown, tree, overall, np.array([k]))
-        grown["value"][starts[tree] : starts[tree + 1]] = blended
+        own = slice(starts[tree], starts[tree + 1])
+        leaf_cover = grown["cover"][own] * (grown["nodes"]["left"][own] == np.r_[own])
+        observed += leaf_cover @ rate[own, 0]
+        rate[own] = _credible(grown, tree, overall, np.array([k]))
+        predicted += leaf_cover @ rate[own, 0]
+    balance = float(observed / predicted) if observed > 0 else 1.0
+    rate *= balance
+    return balance
 
 
 def _credible(grown: Grown, tree: int, overall: float, ks: Floats) -> Floats2:

@@ -167,6 +167,7 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
         forest_: The trees and their bags, as `Lens` reads them.
         n_estimators_: The number of trees grown.
         credibility_: The k of a Poisson forest, in units of `sample_weight`.
+        balance_: The factor on all its rates that restores the total number of claims.
         oob_prediction_: With `oob_score`; NaN for a row that every tree drew.
         oob_score_: The weighted R² of the other rows.
 
@@ -178,6 +179,8 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
 
     # Pickles name the class by its public path, which stays when modules move.
     __module__ = "forest_lens"
+
+    credibility: float | str
 
     def __init__(
         self,
@@ -200,8 +203,6 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
         random_state: Any = 0,
     ) -> None:
         vars(self).update(_parameters(locals()))
-
-    credibility: float | str
 
     def predict(self, X: Any) -> Floats:
         """(rows) the mean of the trees' predictions."""
@@ -235,9 +236,8 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
                     replace(plan, bootstrap=bootstrap), training.columns, trees, self.n_jobs
                 )
             k = out_of_bag.choose_credibility(judged, training.rows, overall, self.n_jobs)
-        if k > 0:
-            out_of_bag.apply_credibility(grown, overall, k)
-        return {"credibility_": float(k)}, bool(k == 0)
+        balance = out_of_bag.apply_credibility(grown, overall, k) if k > 0 else 1.0
+        return {"credibility_": float(k), "balance_": balance}, bool(k == 0)
 
     def _out_of_bag(self, response: Floats2, training: Training, weighted: bool) -> dict[str, Any]:
         prediction = response[:, 0]
@@ -281,6 +281,10 @@ class ForestClassifier(ClassifierMixin, _RandomForest):  # type: ignore[misc]
 
     __module__ = "forest_lens"
 
+    class_weight: Mapping[Any, float] | str | None
+    voting: str
+    classes_: NDArray[Any]
+
     def __init__(
         self,
         n_estimators: int | str = 100,
@@ -303,10 +307,6 @@ class ForestClassifier(ClassifierMixin, _RandomForest):  # type: ignore[misc]
         random_state: Any = 0,
     ) -> None:
         vars(self).update(_parameters(locals()))
-
-    class_weight: Mapping[Any, float] | str | None
-    voting: str
-    classes_: NDArray[Any]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """(rows) the class of highest probability."""

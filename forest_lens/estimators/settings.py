@@ -11,7 +11,7 @@ from forest_lens.data import Aligned
 from forest_lens.estimators.growth import Bootstrap
 from forest_lens.kernels import growing, splitting
 from forest_lens.kernels.types import Floats
-from forest_lens.limits import require_choice, require_count
+from forest_lens.limits import require_choice, require_count, require_threads
 
 REGRESSION_CRITERIA = {"squared_error": splitting.SQUARES, "poisson": splitting.POISSON}
 CLASS_CRITERIA = {
@@ -81,8 +81,7 @@ def check_sampling(model: Any, groups: Any) -> None:
     automatic = isinstance(model.n_estimators, str) and model.n_estimators == "auto"
     if not automatic:
         require_count("n_estimators", model.n_estimators, 1, 1_000_000)
-    if model.n_jobs is not None and require_count("n_jobs", model.n_jobs, least=-1024) == 0:
-        raise ValueError("`n_jobs` cannot be 0. Pass a number of threads, or -1 for all cores.")
+    require_threads(model.n_jobs)
     for name in ("bootstrap", "oob_score"):
         value = getattr(model, name)
         if not isinstance(value, bool | np.bool_) and not (name == "oob_score" and callable(value)):

@@ -50,7 +50,9 @@ def _flatten(forest: Forest) -> dict[str, Any]:
         **{name: getattr(forest.trees, name) for name in _TREE_ARRAYS},
         **{name: getattr(forest, name) for name in _PLAIN},
         "notes": dict(forest.notes),
-        "loss": next((name for name, loss in LOSSES.items() if loss.name == forest.loss.name), None),
+        "loss": next(
+            (name for name, loss in LOSSES.items() if loss.name == forest.loss.name), None
+        ),
         "targets": [(target.name, target.classes) for target in forest.targets],
         "features": [(f.name, f.levels, f.allows_missing) for f in schema.features],
         "named": schema.named,
@@ -65,7 +67,9 @@ def _flatten(forest: Forest) -> dict[str, Any]:
 
 
 def _schema(flat: dict[str, Any]) -> Schema:
-    features = (Feature(name, levels, allows_missing=gaps) for name, levels, gaps in flat["features"])
+    features = (
+        Feature(name, levels, allows_missing=gaps) for name, levels, gaps in flat["features"]
+    )
     return Schema(tuple(features), named=flat["named"], largest=flat["largest"])
 
 

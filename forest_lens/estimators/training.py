@@ -45,7 +45,9 @@ class Training:
         aligned = Aligned(len(table), X.index if isinstance(X, pd.DataFrame) else None)
         column = _one_column(aligned.frame(y, "y"), flat=np.ndim(y) == 1)
         name = column.name if isinstance(column.name, str) else "y"
-        classes, numbers = _classes(column) if classify else (None, Aligned(len(table)).numbers(column, "y"))
+        classes, numbers = (
+            _classes(column) if classify else (None, Aligned(len(table)).numbers(column, "y"))
+        )
         weights = aligned.volumes(sample_weight, None)[0]
         if max(np.abs(numbers).max(), weights.max()) > _LARGEST:
             raise ValueError(f"`y` or `sample_weight` goes beyond {_LARGEST:g}. Rescale it.")

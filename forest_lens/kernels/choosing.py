@@ -60,16 +60,24 @@ def choose_split(
         if offered and n_drawn >= max_features:
             break
         position = _draw_feature(search.shuffled, n_drawn, search.random_state)
-        missing, numeric = search.features[position].missing, search.features[position].set_bytes == 0
+        missing, numeric = (
+            search.features[position].missing,
+            search.features[position].set_bytes == 0,
+        )
         least, most = ordering.gather_ranks(short, long, position, rows, lists.ranks)
         if least == most:
             continue
         offered |= numeric
         if numeric and screening.is_worthwhile(parent, most - least):
-            screen, buckets = search.screened[n_screened], search.buckets[screening.N_SLOTS * n_screened :]
+            screen, buckets = (
+                search.screened[n_screened],
+                search.buckets[screening.N_SLOTS * n_screened :],
+            )
             screen.feature, screen.has_missing = position, most == missing
             screening.fill_buckets(lists, n_rows, least, most, screen, buckets)
-            assured = best_cut(lists.keys, buckets, lists.labels, parent, search.classes, assured)[0]
+            assured = best_cut(lists.keys, buckets, lists.labels, parent, search.classes, assured)[
+                0
+            ]
             n_screened += 1
             continue
         keys = lists.keys[: ordering.order_rows(lists, n_rows, least, most, parent.n_labels)]
@@ -114,7 +122,9 @@ def _try_cuts(
         if missing_left:
             splitting.put_missing_first(keys, lists.spare, missing)
             keys = lists.spare[: len(keys)]
-        gain, n_left, weight = best_cut(keys, lists.entries, lists.labels, parent, search.classes, best)
+        gain, n_left, weight = best_cut(
+            keys, lists.entries, lists.labels, parent, search.classes, best
+        )
         if n_left:
             best, fact.gain, node.feature = gain, gain, position
             node.threshold, fact.above = keys[n_left - 1] >> 32, keys[n_left] >> 32
@@ -147,6 +157,8 @@ def _try_levels(
         if n_left and gain * real > best:
             node, fact, feature = split[0], split[1], search.features[position]
             bits, heavier = split[2][: feature.set_bytes], 2 * weight > parent.weight
-            node.missing_left = splitting.write_level_set(ordered, n_left, heavier, feature.missing, bits)
+            node.missing_left = splitting.write_level_set(
+                ordered, n_left, heavier, feature.missing, bits
+            )
             best, fact.gain, node.feature, node.threshold = gain * real, gain, position, np.nan
     return best, real

@@ -17,7 +17,17 @@ from forest_lens.kernels.ordering import Entries, Lists, Shorts2, Words, Words2,
 from forest_lens.kernels.routing import goes_right
 from forest_lens.kernels.screening import Screens
 from forest_lens.kernels.splitting import Classes, Levels, Parent
-from forest_lens.kernels.types import Bytes, Floats, Floats2, Indices, Ints, Layout, Masks, Nodes, Out
+from forest_lens.kernels.types import (
+    Bytes,
+    Floats,
+    Floats2,
+    Indices,
+    Ints,
+    Layout,
+    Masks,
+    Nodes,
+    Out,
+)
 
 #: What is asked of a tree. `least_weight` and `least_gain` are shares of the root's cover.
 #: `allows_zero` is whether a Poisson child may have a total of zero.
@@ -72,7 +82,10 @@ def _grow_tree(
     `target` and `weights` are (all rows), and a class is a whole number. `value` is (nodes,
     labels). `frontier` has room for every leaf. `Search` and `Lists` describe the rest.
     """
-    rules, lists = settings[0], Lists(entries, labels, node_ranks, every, picked, keys, spare, counters)
+    rules, lists = (
+        settings[0],
+        Lists(entries, labels, node_ranks, every, picked, keys, spare, counters),
+    )
     search = Search(
         short_ranks, long_ranks, features, random_state, shuffled, classes, levels, level_keys,
         buckets, screened,
@@ -85,7 +98,9 @@ def _grow_tree(
             own = rows[fact.start : fact.start + fact.size]
             parent = _describe(own, target, weights, rules, facts, index, value, lists, classes)
             if _may_split(parent, fact, rules):
-                choose_split(own, parent, rules.max_features, search, lists, (node, fact, sets[n_bytes:]))
+                choose_split(
+                    own, parent, rules.max_features, search, lists, (node, fact, sets[n_bytes:])
+                )
             if fact.gain >= rules.least_gain * facts[0].cover * (1 - 1e-12):
                 feature = features[node.feature]
                 node.level_set = n_bytes if feature.set_bytes else 0

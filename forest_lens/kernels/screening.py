@@ -11,13 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forest_lens.kernels.machine import add_record, borrowing, pasted
-from forest_lens.kernels.ordering import LOW_HALF, Entries, Lists, Words, add_up, bit_length, sort_keys
+from forest_lens.kernels.ordering import (
+    LOW_HALF,
+    Entries,
+    Lists,
+    Words,
+    add_up,
+    bit_length,
+    sort_keys,
+)
 from forest_lens.kernels.splitting import ROUNDING, Parent
 from forest_lens.kernels.types import Layout
 
 #: One screened feature. A rank's bucket is `(rank - base) >> shift`. The greatest rank, which may
 #: be that of a missing value, is alone in the extra bucket `n_buckets`.
-SCREEN = np.dtype([(name, "i8") for name in ("feature", "base", "shift", "n_buckets", "has_missing")])
+SCREEN = np.dtype(
+    [(name, "i8") for name in ("feature", "base", "shift", "n_buckets", "has_missing")]
+)
 Screens = Annotated[NDArray[Any], Layout(SCREEN, 1)]
 
 # Smaller nodes are sorted sooner than screened.
@@ -35,7 +45,9 @@ def _most_buckets(n_rows: int) -> int:
 @pasted
 def is_worthwhile(parent: Parent, span: int) -> bool:
     """Whether to screen a numeric feature. With few ranks, adding up each of them is exact."""
-    return parent.n_labels == 1 and parent.count > _LEAST_ROWS and span > _most_buckets(parent.count)
+    return (
+        parent.n_labels == 1 and parent.count > _LEAST_ROWS and span > _most_buckets(parent.count)
+    )
 
 
 @pasted
@@ -52,9 +64,7 @@ def fill_buckets(
 
 
 @borrowing
-def find_window(
-    buckets: Entries, screen: Any, parent: Parent, gain: float
-) -> tuple[int, int]:
+def find_window(buckets: Entries, screen: Any, parent: Parent, gain: float) -> tuple[int, int]:
     """The first and the last bucket in which a cut could reach `gain`, or else first > last.
 
     Write a cut's gain as the square of |amount| / sqrt(balance). The amount is a straight line
@@ -91,8 +101,8 @@ def order_window(
 ) -> int:
     """Fill the keys with the sorted rows of the window, between sums of the other buckets.
 
-    Those sums take the rank of their neighbour, so that no cut falls beside them. The rows of the
-    greatest rank are always one sum, with their own rank. Returns the number of keys.
+    Those sums take the rank of their neighbour, so that no cut falls beside them. The extra bucket
+    keeps its own if it is next to the window, or holds missing values. Returns the number of keys.
     """
     ranks, keys, n_buckets = lists.ranks, lists.keys, screen.n_buckets
     low, stop = screen.base + (first << screen.shift), screen.base + (last + 1 << screen.shift)
@@ -101,7 +111,10 @@ def order_window(
     _sum_outside(buckets[: n_buckets + 1], first, last, lists.entries[n_rows:])
     keys[0] = keys[1] >> 32 << 32 | n_rows
     keys[n_inside + 1] = keys[n_inside] >> 32 << 32 | n_rows + 1
-    keys[n_inside + 2] = screen.base + (n_buckets << screen.shift) << 32 | n_rows + 2
+    top = screen.base + (n_buckets << screen.shift)
+    if lists.entries[n_rows + 1].count > 0 and not screen.has_missing:
+        top = keys[n_inside] >> 32
+    keys[n_inside + 2] = top << 32 | n_rows + 2
     return n_inside + 3
 
 

@@ -22,7 +22,9 @@ def losses(table: pd.DataFrame, loss: str, ax: Axes | None) -> Any:
     axes = style.panels(len(depths), ax, size=(3.0, 3.2), sharey=True)
     for (panel, curve), points in table.sort_values("x").groupby(["panel", "curve"]):
         look = {"color": style.colour(curve), "marker": _MARKERS[curve % len(_MARKERS)]}
-        axes[panel].plot(points["x"], points["loss"], markersize=4, label=str(leaves[curve]), **look)
+        axes[panel].plot(
+            points["x"], points["loss"], markersize=4, label=str(leaves[curve]), **look
+        )
     for panel, depth in zip(axes, depths, strict=True):
         panel.set_title("Any depth" if depth is None else f"Depth up to {depth}", fontsize="medium")
         panel.set_xticks(range(len(tried)), [_label(value) for value in tried])
