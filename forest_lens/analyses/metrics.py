@@ -1,0 +1,137 @@
+"""Weighted scores, calibration and confusion for one target on one set of rows."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forest_lens.kernels.types import Floats, Floats2
+from forest_lens.losses import LOSSES, Loss
+from forest_lens.results import long_table
+
+_GROUPS = 10
+_LEAST_ROWS_IN_GROUP = 10
+
+
+class Scored(NamedTuple):
+    """`observed` and `predicted` are (rows, 1), or (rows, classes) with one-hot observations."""
+
+    observed: Floats2
+    predicted: Floats2
+    weights: Floats
+
+    def mean(self, loss: Loss) -> float:
+        counted = self.weights > 0
+        losses = loss.per_row(self.observed, self.predicted)
+        return float(np.average(np.where(counted, losses, 0.0), weights=self.weights))
+
+
+def for_numbers(scored: Scored, family: Loss, index: pd.Index) -> dict[str, pd.DataFrame]:
+    """The scores, calibration and residuals of a numeric target."""
+    observed, predicted, weights = scored.observed[:, 0], scored.predicted[:, 0], scored.weights
+    squared_error = scored.mean(LOSSES["squared_error"])
+    variance = np.average((observed - np.average(observed, weights=weights)) ** 2, weights=weights)
+    varies = np.ptp(observed[weights > 0]) > 0
+    with np.errstate(divide="ignore", invalid="ignore"):  # Targets outside the family give NaN.
+        deviance = scored.mean(family)
+    scores = {
+        "rmse": np.sqrt(squared_error),
+        "mae": scored.mean(LOSSES["absolute_error"]),
+        "r2": 1 - squared_error / variance if varies else np.nan,
+        "deviance": deviance,
+    }
+    groups = equal_groups(predicted, weights, _GROUPS, _LEAST_ROWS_IN_GROUP)
+    residuals = {"prediction": predicted, "observed": observed, "residual": observed - predicted}
+    return {
+        "table": _score_table(scores),
+        "calibration": pd.DataFrame({"class": None} | _calibration(scored, 0, groups)),
+        "residuals": pd.DataFrame(residuals | {"weight": weights}, index=index),
+    }
+
+
+def for_classes(scored: Scored, classes: Sequence[Hashable]) -> dict[str, pd.DataFrame]:
+    """The scores, calibration, confusion and figures by class of a set of classes."""
+    n_classes, labels = len(classes), pd.Index(classes, tupleize_cols=False)
+    cell = scored.observed.argmax(axis=1) * n_classes + scored.predicted.argmax(axis=1)
+    confusion = np.bincount(cell, scored.weights, n_classes**2).reshape(n_classes, n_classes)
+    right, present, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    shown = [1] if n_classes == 2 else list(range(n_classes))
+    by_class = pd.DataFrame(
+        {
+            "class": labels,
+            "weight": present,
+            # As in scikit-learn, a class that occurs but is never predicted has no precision.
+            "precision": _ratio(right, np.where(called > 0, called, present)),
+            "recall": _ratio(right, present),
+            "auc": np.resize([_auc(scored, column) for column in shown], n_classes),
+        }
+    )
+    means = by_class[["precision", "recall", "auc"]].iloc[shown].mean()
+    scores = {
+        "accuracy": right.sum() / present.sum(),
+        "precision": means["precision"],
+        "recall": means["recall"],
+        "log_loss": scored.mean(LOSSES["log_loss"]),
+        "brier": scored.mean(LOSSES["brier"]),
+        "auc": means["auc"],
+    }
+    curves = [
+        pd.DataFrame({"class": classes[j]} | _calibration(scored, j, _tenths(scored, j)))
+        for j in shown
+    ]
+    return {
+        "table": _score_table(scores),
+        "calibration": pd.concat(curves),
+        "by_class": by_class,
+        "confusion": long_table([("observed", labels), ("predicted", labels)], weight=confusion),
+    }
+
+
+def equal_groups(values: Floats, weights: Floats, most: int, least_rows: int) -> NDArray[np.intp]:
+    """(rows) ascending groups of about equal weight. Equal values share a group."""
+    n_groups = int(np.clip(len(values) // least_rows, 1, most))
+    order = np.argsort(values)
+    running = np.cumsum(weights[order])
+    cuts = np.searchsorted(running, running[-1] * np.arange(1, n_groups) / n_groups)
+    return np.searchsorted(values[order[cuts]], values)
+
+
+def group_means(
+    groups: NDArray[np.intp], values: NDArray[Any], weights: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The weighted mean, its standard error and the weight of each group that has any."""
+    total = np.bincount(groups, weights)
+    mean = _ratio(np.bincount(groups, weights * values), total)
+    error = _ratio(np.sqrt(np.bincount(groups, (weights * (values - mean[groups])) ** 2)), total)
+    return mean[total > 0], error[total > 0], total[total > 0].astype(np.float64)
+
+
+def _score_table(scores: dict[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame({"metric": list(scores), "value": list(scores.values())})
+
+
+def _tenths(scored: Scored, column: int) -> NDArray[np.intp]:
+    return np.clip(scored.predicted[:, column] * _GROUPS, 0, _GROUPS - 1).astype(np.intp)
+
+
+def _calibration(scored: Scored, column: int, groups: NDArray[np.intp]) -> dict[str, Floats]:
+    predicted, _, weight = group_means(groups, scored.predicted[:, column], scored.weights)
+    observed, error, _ = group_means(groups, scored.observed[:, column], scored.weights)
+    return {"predicted": predicted, "observed": observed, "std_error": error, "weight": weight}
+
+
+def _auc(scored: Scored, column: int) -> float:
+    """The chance that a row of the class outranks another row, with ties counting half."""
+    # scikit-learn's `roc_auc_score` takes longer than the prediction, and refuses absent classes.
+    _, rank = np.unique(scored.predicted[:, column].round(12), return_inverse=True)
+    inside = np.bincount(rank, scored.weights * scored.observed[:, column])
+    outside = np.bincount(rank, scored.weights * (1 - scored.observed[:, column]))
+    pairs = inside.sum() * outside.sum()
+    return float(inside @ (np.cumsum(outside) - outside / 2) / pairs) if pairs else np.nan
+
+
+def _ratio(above: NDArray[Any], below: NDArray[Any]) -> Floats:
+    ratio: Floats = np.divide(above, below, out=np.full(len(above), np.nan), where=below > 0)
+    return ratio

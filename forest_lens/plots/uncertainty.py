@@ -1,0 +1,122 @@
+"""Intervals in order of prediction, and the coverage that intervals and sets achieved."""
+
+import textwrap
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from forest_lens.plots import style
+
+_MOST_ROWS = 250
+_MOST_NAMED = 25
+
+
+def prediction_intervals(
+    table: pd.DataFrame,
+    by_width: pd.DataFrame,
+    output: Hashable,
+    about: Mapping[str, Any],
+    kinds: Sequence[str],
+    ax: Axes | None,
+) -> Any:
+    """The intervals of one output, their coverage by width, or both."""
+    axes = style.panels(len(kinds), ax, size=(4.9, 3.8))
+    for panel, kind in zip(axes, kinds, strict=True):
+        if kind == "intervals":
+            label = style.text(output) + " per unit of exposure" * ("observation" in about)
+            band = f"{_percent(about['level'])} prediction interval"
+            intervals(table[table["output"] == output], label, band, panel)
+        else:
+            own = by_width[by_width["output"] == output]
+            widths = [style.tick_text(float(f"{width:.3g}")) for width in own["width"].iloc[1:]]
+            _coverage(panel, own, widths, about, "Mean width of the intervals")
+    return style.unwrap(axes)
+
+
+def prediction_sets(
+    tables: Mapping[str, pd.DataFrame], output: Hashable, about: Mapping[str, Any], ax: Axes | None
+) -> Any:
+    """Coverage by `"size"`, by `"class"`, or both."""
+    axes = style.panels(len(tables), ax, size=(4.9, 3.8), sharey=True)
+    for panel, (kind, table) in zip(axes, tables.items(), strict=True):
+        own = table[table["output"] == output]
+        if kind == "class":
+            _coverage(panel, own, own["group"].iloc[1:].tolist(), about, "Observed class")
+            continue
+        shares = (own["weight"] / own["weight"].iloc[0]).iloc[1:]
+        sizes = zip(own["size"].iloc[1:], shares, strict=True)
+        labels = [f"{size:.0f} ({share:.0%})" for size, share in sizes]
+        _coverage(panel, own, labels, about, "Classes in the set (share of rows)")
+    return style.unwrap(axes)
+
+
+def confidence_intervals(
+    table: pd.DataFrame, output: Hashable, about: Mapping[str, Any], ax: Axes | None
+) -> Axes:
+    """The intervals of one output, and whether the trees sufficed."""
+    own = table[table["output"] == output]
+    band = f"{_percent(about['level'])} confidence interval"
+    ax = intervals(own, f"Predicted {style.quantity(output, about['scale'])}", band, ax)
+    if not own["enough_trees"].all():
+        rough = f"{(~own['enough_trees']).sum():,} of {len(own):,}"
+        ax.set_title(f"Too few trees for {rough} rows: their widths are rough", fontsize="medium")
+    return ax
+
+
+def intervals(table: pd.DataFrame, label: str, band: str, ax: Axes | None) -> Axes:
+    """A bar from `lower` to `upper` for each row, with `observed` if the table has it."""
+    ax, n_rows = style.one_panel(ax), len(table)
+    evenly = np.linspace(0, n_rows - 1, min(n_rows, _MOST_ROWS)).round().astype(int)
+    shown = table.iloc[np.argsort(table["prediction"].to_numpy(), kind="stable")[evenly]]
+    x, few = np.arange(len(shown)), len(shown) <= _MOST_NAMED
+    ax.bar(
+        x, shown["upper"] - shown["lower"], 0.4 if few else 1.0, shown["lower"],
+        color=style.colour(0), alpha=0.3, linewidth=0, label=band,
+    )  # fmt: skip
+    ax.plot(x, shown["prediction"], "o" if few else "-", color=style.colour(0), label="Prediction")
+    if "observed" in shown:
+        observed, size = shown["observed"].to_numpy(), 6 if few else 3
+        inside = shown["observed"].between(shown["lower"], shown["upper"]).to_numpy()
+        ax.plot(x[inside], observed[inside], ".", color="#333333", ms=size, label="Observed")
+        look = {"color": style.colour(1), "ms": size + 1, "label": "Observed, outside"}
+        if not inside.all():
+            ax.plot(x[~inside], observed[~inside], "x", **look)
+    if few:
+        style.label_levels(ax, x.tolist(), shown["row"])
+    else:
+        ax.set_xticks([])
+    which = "Rows" if len(shown) == n_rows else f"{len(shown)} of {n_rows:,} rows"
+    ax.use_sticky_edges = False
+    low, high = ax.get_ylim()
+    ax.set_ylim(low - 0.03 * (high - low), high + 0.25 * (high - low))
+    ax.set(xlabel=f"{which}, in order of prediction", ylabel=label, xlim=(-1, len(shown)))
+    ax.legend(frameon=False, fontsize="small", loc="upper left", ncols=2, columnspacing=1)
+    return ax
+
+
+def _coverage(
+    ax: Axes, table: pd.DataFrame, labels: Sequence[object], about: Mapping[str, Any], xlabel: str
+) -> None:
+    """All rows, then each group, against the level that was promised."""
+    x, level = np.r_[-0.5, 1 : len(table)], about["level"]
+    coverage, reach = table["coverage"].to_numpy(), 2 * table["std_error"].to_numpy()
+    bars = np.array([np.minimum(reach, coverage), np.minimum(reach, 1 - coverage)]).clip(0)
+    for part, marker, colour in ((slice(1), "s", "black"), (slice(1, None), "o", style.colour(0))):
+        ax.errorbar(x[part], coverage[part], bars[:, part], fmt=marker, color=colour, markersize=5)
+    ax.axhline(level, color=style.GREY, linestyle=":", label=f"Promised: {_percent(level)}")
+    ax.update_datalim([(0, max(level - 0.1, 0)), (0, 1)])
+    ax.autoscale_view()
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    style.label_levels(ax, x.tolist(), ["All", *labels])
+    title = textwrap.fill(f"{coverage[0]:.1%} covered on {about['checked_on']}", 44)
+    ax.set_title(title, fontsize="medium")
+    ax.set(xlabel=xlabel, ylabel="Outcomes covered", xlim=(-1.2, x[-1] + 0.7))
+    style.legend([ax])
+
+
+def _percent(level: float) -> str:
+    return f"{100 * level:.6g}%"
