@@ -63,8 +63,8 @@ def band_edges(values: Floats, weights: Floats, bins: Any) -> Floats:
         edges = np.unique(as_numbers(pd.Series(list(bins), dtype=object), "`bins`"))
         require_count("len(bins)", len(edges), most=MOST_BANDS)
         if np.isnan(edges).any():
-            raise ValueError("`bins` holds NaN. Missing values get a level of their own unasked.")
-        return edges
+            raise ValueError("`bins` holds NaN. Leave it out: missing values are kept apart anyway.")
+        return edges[np.isfinite(edges)]
     n_bands = require_count("bins", bins, most=MOST_BANDS)
     if (missing := np.isnan(values)).any():
         values, weights = values[~missing], weights[~missing]

@@ -162,8 +162,7 @@ def _tabulate(change: Floats, weights: Floats, bins: Any, scale: str) -> pd.Data
     if np.ndim(bins) != 1:
         raise ValueError("`bins` must list the limits between bands, such as [-10, -5, 5, 10].")
     given = band_edges(change, weights, bins)
-    limits = np.r_[-np.inf, given[(given < 0) & np.isfinite(given)], 0.0, 0.0]
-    limits = np.r_[limits, given[(given > 0) & np.isfinite(given)], np.inf]
+    limits = np.r_[-np.inf, given[given < 0], 0.0, 0.0, given[given > 0], np.inf]
     bands = np.where(change < 0, limits.searchsorted(change, "right"), limits.searchsorted(change))
     bands = bands - (change != 0)
     weight = np.bincount(bands, weights, len(limits) - 1)

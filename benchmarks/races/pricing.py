@@ -1,0 +1,116 @@
+"""Lift and one-way charts, stability, and stepwise GLMs.
+
+The jobs that need no model run once, with the reference shape, on rows of their own.
+"""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import PoissonRegressor
+from sklearn.metrics import mean_poisson_deviance
+from sklearn.preprocessing import OneHotEncoder
+
+import forest_lens as fl
+from benchmarks.timing import Peer, Race, close
+
+_BOOK = 3_000_000
+_POLICIES, _FIELDS, _EFFECTIVE = 150_000, 30, 10
+
+
+@cache
+def _book():
+    rng = np.random.default_rng(0)
+    rate, exposure = rng.lognormal(-2, 0.4, _BOOK), rng.uniform(0.1, 1, _BOOK)
+    columns = {"claims": rng.poisson(rate * exposure), "exposure": exposure, "rate": rate}
+    return pd.DataFrame(columns | {"rival": rate * rng.lognormal(0, 0.2, _BOOK)})
+
+
+@cache
+def _policies():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(8, size=(_POLICIES, _FIELDS))
+    linear = (levels[:, :_EFFECTIVE] - 3.5) @ np.linspace(0.14, 0.03, _EFFECTIVE)
+    exposure = rng.uniform(0.1, 1, _POLICIES)
+    X = pd.DataFrame(levels).add_prefix("field ")
+    return X, rng.poisson(0.12 * exposure * np.exp(linear)), exposure
+
+
+def _pandas_bins(key, n_bins):
+    book = _book().iloc[np.argsort(key.to_numpy())]
+    middle = (book["exposure"].cumsum() - book["exposure"] / 2) / book["exposure"].sum()
+    terms = book.assign(**{name: book[name] * book["exposure"] for name in ("rate", "rival")})
+    sums = terms.groupby((middle * n_bins).astype(int)).sum()
+    return sums.div(sums["exposure"], axis=0)
+
+
+def _same_bins(ours, theirs):
+    return close(ours.table["observed"], theirs["claims"], 1e-4)
+
+
+def _deviance_of(fields):
+    X, counts, exposure = _policies()
+    design = OneHotEncoder(drop="first").fit_transform(X[fields])
+    glm = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-6)
+    rate = glm.fit(design, counts / exposure, exposure).predict(design)
+    return mean_poisson_deviance(counts / exposure, rate, sample_weight=exposure) * exposure.sum()
+
+
+def _refit_one_candidate_a_step():
+    names = list(_policies()[0].columns)
+    return [_deviance_of(names[: step + 1]) for step in range(_EFFECTIVE)]
+
+
+def _model_free():
+    def chart(function, *arguments):
+        book = _book()
+        picked = (book[names] for names in arguments)
+        return function(book["claims"], *picked, exposure=book["exposure"])
+
+    def pandas(key, n_bins):
+        return Peer("pandas, without bands", lambda: _pandas_bins(key, n_bins), _same_bins)
+
+    def ten_sorts():
+        rate = _book()["rate"].to_numpy()
+        sorts = Peer("ten sorts", lambda: np.sort(rate), None, target=1, share=0.1)
+        return [sorts, pandas(_book()["rate"], 10)]
+
+    yield Race("lift, 3,000,000 rows", lambda: chart(fl.lift, "rate"), ten_sorts)
+    yield Race(
+        "double_lift, 3,000,000 rows",
+        lambda: chart(fl.double_lift, ["rate", "rival"]),
+        lambda: [pandas(_book()["rate"] / _book()["rival"], 10)],
+    )
+    yield Race(
+        "observed_vs_modelled, 3,000,000 rows",
+        lambda: chart(fl.observed_vs_modelled, "rate", "rival"),
+        lambda: [pandas(_book()["rival"], 20)],
+    )
+
+
+def _estimators():
+    def fit(kind, X, counts, exposure):
+        return kind().fit(X, counts, exposure=exposure)
+
+    # Plain forward selection fits at least 21 candidates at each step, of which the peer does one.
+    refits = Peer(
+        "scikit-learn, refitting each candidate",
+        _refit_one_candidate_a_step,
+        lambda ours, theirs: close(ours.deviance_, theirs[-1], 1e-6),
+        share=1 / (_FIELDS - _EFFECTIVE + 1),
+    )
+    job = "StepwiseGLM, 150,000 rows x 30 fields"
+    yield Race(job, lambda: fit(fl.StepwiseGLM, *_policies()), lambda: [refits])
+    claims = fl.datasets.claims(50_000)
+    for kind in (fl.ResidualEnsemble, fl.ScoreGLM):
+        yield Race(f"{kind.__name__}, 50,000 rows", lambda kind=kind: fit(kind, *claims))
+
+
+def races(work):
+    yield Race("lens.lift", lambda: work.lens.lift())
+    if work.shape != "1,000,000 rows":
+        yield Race("lens.observed_vs_modelled", lambda: work.lens.observed_vs_modelled())
+    yield Race("lens.stability", lambda: work.lens.stability(0, shift=0.1))
+    if work.shape == "reference":
+        yield from _model_free()
+        yield from _estimators()
