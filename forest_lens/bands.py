@@ -1,6 +1,6 @@
 """Bands of equal volume, and the score from 1 to 999 that is made of them."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from forest_lens.kernels.types import Floats, Ints
 from forest_lens.limits import require_count
-from forest_lens.schema import Feature, Schema, as_numbers
+from forest_lens.schema import Schema, as_numbers
 
 MOST_BANDS = 1000
 TOP_SCORE = 999
@@ -63,7 +63,9 @@ def band_edges(values: Floats, weights: Floats, bins: Any) -> Floats:
         edges = np.unique(as_numbers(pd.Series(list(bins), dtype=object), "`bins`"))
         require_count("len(bins)", len(edges), most=MOST_BANDS)
         if np.isnan(edges).any():
-            raise ValueError("`bins` holds NaN. Leave it out: missing values are kept apart anyway.")
+            raise ValueError(
+                "`bins` holds NaN. Leave it out: missing values are kept apart anyway."
+            )
         return edges[np.isfinite(edges)]
     n_bands = require_count("bins", bins, most=MOST_BANDS)
     if (missing := np.isnan(values)).any():

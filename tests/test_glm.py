@@ -27,7 +27,12 @@ FAMILIES = {
 def rows(family, n_rows=1500, seed=0):
     """Three fields that matter and one that does not, a target, and whole weights."""
     rng = np.random.default_rng(seed)
-    X = pd.DataFrame({name: rng.choice(list("pqrs")[:k], n_rows) for name, k in zip("abn", (4, 2, 3), strict=True)})
+    X = pd.DataFrame(
+        {
+            name: rng.choice(list("pqrs")[:k], n_rows)
+            for name, k in zip("abn", (4, 2, 3), strict=True)
+        }
+    )
     X["x"] = rng.normal(40, 10, n_rows)
     linear = 0.9 * (X["a"] == "q") - 0.6 * (X["b"] == "p") + 0.03 * (X["x"] - 40)
     mean = np.exp(linear)
@@ -52,7 +57,9 @@ def test_coefficients_deviances_and_errors_match_statsmodels(family):
     glm = fl.StepwiseGLM(family, linear="x", significance=1).fit(X, y, weights)
     table = glm.relativities_
     bases = table[table["is_base"]].set_index("feature")["level"]
-    terms = [f"C({f}, Treatment({bases[f]!r}))" if f in bases else "I(x - 40)" for f in glm.selected_]
+    terms = [
+        f"C({f}, Treatment({bases[f]!r}))" if f in bases else "I(x - 40)" for f in glm.selected_
+    ]
     fits = [_statsmodels(family, X, y, terms[:k], freq_weights=weights) for k in range(5)]
     assert_allclose(glm.steps_["deviance"], [fit.deviance for fit in fits], rtol=1e-7)
     free = table[~table["is_base"]]
@@ -88,7 +95,9 @@ def test_a_plan_matches_a_case_worked_by_hand():
     assert (glm.n_levels_, glm.degrees_of_freedom_, glm.price_points_) == (4, 2, 4)
     steps = glm.steps_
     assert steps["deviance"].iloc[-1] == pytest.approx(0, abs=1e-8)
-    assert steps.at[2, "p_value"] == pytest.approx(stats.chi2.sf(steps.at[1, "deviance"], 1), 1e-5, 0)
+    assert steps.at[2, "p_value"] == pytest.approx(
+        stats.chi2.sf(steps.at[1, "deviance"], 1), 1e-5, 0
+    )
 
 
 @given(st.sampled_from(list(FAMILIES)), st.integers(0, 100))

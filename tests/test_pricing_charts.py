@@ -132,7 +132,9 @@ def test_noise_shows_lift_no_more_often_than_chance(spread):
     for _ in range(250):
         exposure = rng.uniform(0.1, 1, 600)
         y = rng.poisson(0.2 * exposure) * rng.lognormal(0, spread, 600)
-        alarms.append(_excludes_one(fl.lift(y, rng.random(600), exposure=exposure, n_resamples=200)))
+        alarms.append(
+            _excludes_one(fl.lift(y, rng.random(600), exposure=exposure, n_resamples=200))
+        )
     assert _at_most_chance(alarms)
 
 
@@ -173,7 +175,9 @@ def test_rebasing_ignores_a_models_overall_level():
 
 def test_one_way_table_matches_a_case_worked_by_hand():
     by = pd.DataFrame({"use": ["work", None, "work", "home"], "age": [20, 30, np.nan, 50]})
-    chart = fl.observed_vs_modelled([1, 0, 3, 2], [1, 2, 3, 4], by, exposure=[1, 2, 3, 4], bins=[40])
+    chart = fl.observed_vs_modelled(
+        [1, 0, 3, 2], [1, 2, 3, 4], by, exposure=[1, 2, 3, 4], bins=[40]
+    )
     assert chart.table["level"].tolist() == ["home", "work", "(missing)", None, None, "(missing)"]
     expected = [[4, 0.5, 4], [4, 1, 2.5], [2, 0, 2], [3, 1 / 3, 5 / 3], [4, 0.5, 4], [3, 1, 3]]
     assert_allclose(chart.table[POINTS], expected)

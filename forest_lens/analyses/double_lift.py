@@ -126,7 +126,9 @@ def double_lift(
     sums = np.stack([np.add.reduceat(term, cuts[:-1]) for term in terms])[:, None]
     resampled = resampled_sums(cuts, terms, n_resamples, 1.0, np.random.default_rng(random_state))
     means, errors = _errors(np.concatenate([sums, resampled], axis=1), bool(rebase))
-    advantage = np.where(np.isclose(errors[0], errors[1], rtol=1e-9, atol=0), 0.0, errors[1] - errors[0])
+    advantage = np.where(
+        np.isclose(errors[0], errors[1], rtol=1e-9, atol=0), 0.0, errors[1] - errors[0]
+    )
     freedom = np.nansum(groups.freedom) or np.nan
     lower, upper = bootstrap_band(advantage[1:, None], freedom, level)[:, 0].tolist()
 

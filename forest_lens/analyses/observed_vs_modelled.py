@@ -25,7 +25,7 @@ from forest_lens.kernels.types import Floats
 from forest_lens.limits import require_fraction
 from forest_lens.parallel import map_blocks, spans
 from forest_lens.results import About, Drawn, Result, chosen_features
-from forest_lens.schema import Feature, FeatureKeys, Schema, select_columns
+from forest_lens.schema import Feature, FeatureKeys, Schema
 
 _BANDS = 20
 _STEPS_A_ROW = 50
@@ -98,8 +98,8 @@ def observed_vs_modelled(
 ) -> ObservedVsModelled:
     """Compare any model's mean prediction with the observed mean, by level or band of a field.
 
-    Text, categories and dates are grouped by level, and numbers into bands of equal volume with ties
-    kept together. Missing values form a group of their own. Error bars take each row as one
+    Text, categories and dates are grouped by level, and numbers into bands of equal volume with
+    ties kept together. Missing values form a group of their own. Error bars take each row as one
     observation, and a group of one row has none.
 
     Args:

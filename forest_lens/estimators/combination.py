@@ -35,7 +35,7 @@ class Combination(RatingModel):
     ensemble_: Any
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _new_glm(self, **changes: Any) -> StepwiseGLM:
         glm = StepwiseGLM()

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 from sklearn.linear_model import LogisticRegression, TweedieRegressor
 
 from forest_lens import losses

@@ -245,7 +245,7 @@ def _independent(left: Floats2, own: Floats) -> Ints:
     if shares.diagonal().max() <= _ALIASED:
         return np.arange(0)
     _, pivots, rank, _ = linalg.lapack.dpstrf(shares, tol=_ALIASED)
-    return np.sort(pivots[:rank] - 1).astype(np.int64)
+    return np.sort(np.asarray(pivots[:rank] - 1, np.int64))
 
 
 def _cross(first: Term, second: Term, information: Floats) -> Floats2:

@@ -87,13 +87,13 @@ class RatingModel(RegressorMixin, Stored):  # type: ignore[misc]
     def _remember(self, portfolio: Portfolio, **fitted: Any) -> None:
         """Replace the fitted state at once, so that a fit which fails leaves the last one whole."""
         schema, family = portfolio.schema, portfolio.family
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if schema.named and all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = schema.names.to_numpy(object)
         self.n_features_in_ = len(schema)
         self._features = [(feature.name, feature.levels) for feature in schema.features]
         self._named, self._family = schema.named, (family.name, family.power)
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
 
     def _fitted_family(self) -> Family:
         check_is_fitted(self)
@@ -115,7 +115,9 @@ def _as_frame(table: Any, schema: Schema) -> pd.DataFrame:
     if isinstance(table, pd.DataFrame) and schema.named:
         return select_columns(table, schema.names)
     if table.shape[1] != len(schema):
-        raise ValueError(f"The model reads {len(schema)} columns by position, but X has {table.shape[1]}.")
+        raise ValueError(
+            f"The model reads {len(schema)} columns by position, but X has {table.shape[1]}."
+        )
     return pd.DataFrame(table, copy=False).set_axis(schema.names, axis=1).infer_objects()
 
 

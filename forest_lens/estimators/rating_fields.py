@@ -56,7 +56,7 @@ class Coded:
 
     def sums(self, terms: Floats) -> Floats:
         """(levels) the product of this part of the design, transposed, and `terms`."""
-        return np.bincount(self.levels, self.times(terms), self.n_levels)  # type: ignore[return-value]
+        return np.bincount(self.levels, self.times(terms), self.n_levels)
 
 
 def make_field(

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from forest_lens.bands import bins_by_field, score_edges, to_score
 from forest_lens.estimators.combination import Combination, mean_of

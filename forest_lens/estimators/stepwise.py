@@ -117,7 +117,9 @@ class StepwiseGLM(RatingModel):
         most = len(terms)
         if self.max_fields is not None:
             most = min(require_count("max_fields", self.max_fields, least=len(forced)), most)
-        search = selection.select(steps[0].model, forced, others, self._threshold(others), self.n_jobs)
+        search = selection.select(
+            steps[0].model, forced, others, self._threshold(others), self.n_jobs
+        )
         model, history = steps[0].model, [_step_row(0, CONSTANT, steps[0], np.nan, scale)]
         for number, step in progress(zip(range(1, most + 1), search, strict=False), most, "Fields"):
             name = fields[step.model.terms[-1].field]["name"]
@@ -187,7 +189,9 @@ class StepwiseGLM(RatingModel):
         fields, terms, weights = [], [], constant.problem.weights
         for position, feature in enumerate(progress(schema.features, len(schema), "Banding")):
             values = np.asarray(portfolio.values[position][kept], np.float64)
-            fields.append(make_field(feature, position, values, weights, bins[position], most_levels))
+            fields.append(
+                make_field(feature, position, values, weights, bins[position], most_levels)
+            )
             terms.append(selection.make_term(constant, position, code(fields[-1], values)))
         return fields, terms
 
@@ -210,11 +214,17 @@ class _Scale:
 
 def positions(schema: Schema, keys: FeatureKeys) -> list[int]:
     """The positions of the named fields, of which there may be none."""
-    return [] if keys is None or (isinstance(keys, list | tuple) and not keys) else schema.positions(keys)
+    return (
+        []
+        if keys is None or (isinstance(keys, list | tuple) and not keys)
+        else schema.positions(keys)
+    )
 
 
 def _problem(portfolio: Portfolio, dispersion: Any) -> tuple[selection.Problem, _Scale]:
-    if dispersion is not None and not (isinstance(dispersion, Real) and 0 < float(dispersion) < np.inf):
+    if dispersion is not None and not (
+        isinstance(dispersion, Real) and 0 < float(dispersion) < np.inf
+    ):
         raise ValueError(f"`dispersion` must be a positive number or None, not {dispersion!r}.")
     family, kept = portfolio.family, portfolio.weights > 0
     y, weights = portfolio.y[kept], portfolio.weights[kept]

@@ -82,7 +82,9 @@ def lorenz_area(ordered: Floats, weights: Floats, amounts: Floats) -> float:
 
 
 @kernel
-def two_way_sums(first: Counts, n_first: int, second: Counts, n_second: int, terms: Floats) -> Floats2:
+def two_way_sums(
+    first: Counts, n_first: int, second: Counts, n_second: int, terms: Floats
+) -> Floats2:
     """(levels of the first, levels of the second) sums of `terms` by the levels of two fields."""
     sums = np.zeros((n_first, n_second))
     for row in range(len(terms)):

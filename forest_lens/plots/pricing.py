@@ -122,7 +122,9 @@ def _experience(
     for series, (name, heights) in enumerate(lines.items()):
         look = {"color": style.colour(series), "marker": "sD"[series]}
         values, dashes, label = heights.to_numpy(), ("-", "--")[series], style.text(name)
-        ax.plot(places[:n_joined], values[:n_joined], linestyle=dashes, label=label, ms=size - 1, **look)
+        ax.plot(
+            places[:n_joined], values[:n_joined], linestyle=dashes, label=label, ms=size - 1, **look
+        )
         if n_joined is not None:
             apart = places[n_joined:] + (series + 1) * min(0.03 * len(groups), 0.2)
             ax.plot(apart, values[n_joined:], linestyle="", ms=size + 1, **look)
