@@ -148,7 +148,7 @@ def test_values_add_up_on_a_chain(depth):
 
 
 def test_a_chain_of_200_shares_one_leaf_as_the_closed_form_says():
-    model, X = chain(200)
+    model, _ = chain(200)
     # Between a row of zeros and a row of ones, the leaf at depth k needs the k features above it
     # from the first, and its own from the second.
     tree, expected = model.tree_, np.zeros(200)

@@ -47,7 +47,7 @@ class ShapInteractions(Result):
     )
 
     @cached_property
-    def table(self) -> pd.DataFrame:  # type: ignore[override]
+    def table(self) -> pd.DataFrame:
         what = f"A table of {self.values.size:,} interactions"
         require_memory(_BYTES_IN_TABLE * self.values.size, what, "Use `.values` or `.summary()`")
         pairs = {"feature_a": self.features, "feature_b": self.features}

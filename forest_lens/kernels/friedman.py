@@ -5,8 +5,9 @@ box, in proportion to the weight of the rows that meet all its other features. S
 miss at most two features count: n0 miss none, n_j miss j alone, and n_jk miss j and k. With
 F_j = 1 where a row fails j, and up to constants, a leaf of value v adds
 
-    -v F_j (n0 + n_j)                                                          to PD_j
-    v (F_j F_k (n0 + n_j + n_k + n_jk) - F_j (n_k + n_jk) - F_k (n_j + n_jk))  to PD_jk - PD_j - PD_k
+    to PD_j:                 -v F_j (n0 + n_j)
+    to PD_jk - PD_j - PD_k:  v F_j F_k (n0 + n_j + n_k + n_jk)
+                             - v F_j (n_k + n_jk) - v F_k (n_j + n_jk)
 
 A row first fails a feature at one edge of the path. The coefficients are therefore summed over the
 leaves below each edge, and meet the rows once for each split.
@@ -42,7 +43,7 @@ class _Path(NamedTuple):
     failed: Floats2  # (slots, rows) 1 where a row fails the edge's feature, here or above
     newly: Floats2  # (2, rows) 1 where it first does so at the left or the right edge of a split
     met_share: Floats  # (slots) the weight of the rows that do not fail it
-    count: Ints  # (slots) of the rows that miss at most two features
+    n_members: Ints  # (slots) of the rows that miss at most two features
     members: Indices2  # (slots, rows)
     misses: Indices2  # (slots, members)
     mass: Floats2  # (ranks + 1, ranks + 1) their weight at a leaf, by misses
@@ -68,7 +69,7 @@ def _new_path(n_rows: int, n_features: int, n_chosen: int, max_depth: int) -> _P
         np.zeros(n_features, np.uint32),
         np.zeros(n_features, np.uint32),
     )
-    path.count[0] = n_rows
+    path.n_members[0] = n_rows
     for row in range(n_rows):
         path.members[0, row] = row
     return path
@@ -94,13 +95,13 @@ def _follow_edge(path: _Path, stop: Any, slot: int, weights: Floats) -> None:
     path.met_share[slot], kept = total(met), np.uint32(0)
     failed, before, rank = path.failed[slot], path.failed[stop.earlier], stop.rank
     members, misses = path.members[stop.slot], path.misses[stop.slot]
-    for place in range(path.count[stop.slot]):
+    for place in range(path.n_members[stop.slot]):
         row, missed = members[place], misses[place]
         is_new = np.uint32(failed[row] > before[row])
         path.members[slot, kept] = row
         path.misses[slot, kept] = (missed << is_new * _HALF) | is_new * (rank + 1)
         kept = np.uint32(kept + 1 - (is_new & (missed > _LOW)))
-    path.count[slot] = kept
+    path.n_members[slot] = kept
 
 
 @inline
@@ -111,7 +112,7 @@ def _weigh_leaf(
     for first in range(n_ranks + 1):
         for second in range(n_ranks + 1):
             path.mass[first, second] = 0.0
-    for place in range(path.count[slot]):
+    for place in range(path.n_members[slot]):
         row, missed = path.members[slot, place], path.misses[slot, place]
         path.mass[missed >> _HALF, missed & _LOW] += weights[row]
         if missed <= _LOW:

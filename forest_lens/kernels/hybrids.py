@@ -86,41 +86,57 @@ def _split(
 
 
 @inline
-def _is_first_failure(path: _Path, stop: Any, slot: int) -> Any:
-    return path.own_size[slot] - path.own_size[stop.slot]
+def _restart_totals(path: _Path) -> None:
+    """Only differences matter, and small totals keep them accurate."""
+    for column in range(len(path.loss)):
+        path.loss[column] = 0.0
+        for other in range(len(path.size)):
+            path.gain[column, other] = 0.0
 
 
 @inline
-def _cross(path: _Path, stop: Any, slot: int, step: int, column: int) -> float:
-    """Open (`step` 1) or close (-1) an edge below `stop`. Returns the credit for its feature."""
-    total = -path.loss[column] * _is_first_failure(path, stop, slot)
-    for word in range(path.newly.shape[1]):
-        newly = path.newly[slot, word]
-        while newly:
-            other = np.uint64(word) * _WORD + trailing_zeros(newly)
-            path.size[other] += step * (column == 0)
-            total, newly = total + path.gain[column, other], newly & (newly - _ONE)
-    return float(-step * total)
+def _cross(path: _Path, stop: Any, slot: int, step: int, credit: Out[Floats2]) -> None:
+    """Open (`step` 1) or close (-1) an edge below `stop`. `credit` is (features, columns)."""
+    own_is_new = path.own_size[slot] - path.own_size[stop.slot]
+    for column in range(len(path.loss)):
+        total = -path.loss[column] * own_is_new
+        for word in range(path.newly.shape[1]):
+            newly = path.newly[slot, word]
+            while newly:
+                other = np.uint64(word) * _WORD + trailing_zeros(newly)
+                path.size[other] += step * (column == 0)
+                total, newly = total + path.gain[column, other], newly & (newly - _ONE)
+        credit[stop.feature, column] -= step * total
 
 
 @inline
 def _visit_leaf(
-    path: _Path, stop: Any, slot: int, value: float, weights: Floats, beta: Floats2, column: int
-) -> float:
-    """Add a leaf below `stop` to the running totals. Returns the credit for the last feature."""
-    own_size, credit, loss = path.own_size[slot], 0.0, 0.0
-    for word in range(path.alive.shape[1]):
-        alive, newly = path.alive[slot, word], path.newly[slot, word]
-        while alive:
-            bit = trailing_zeros(alive)
-            other, is_new = np.uint64(word) * _WORD + bit, (newly >> bit) & _ONE
-            size, weighted = path.size[other] + is_new, value * weights[other]
-            gain = weighted * beta[size, own_size]
-            path.gain[column, other] += gain
-            credit, loss = credit + gain * np.int64(is_new), loss + weighted * beta[own_size, size]
-            alive &= alive - _ONE
-    path.loss[column] += loss
-    return float(credit - loss * _is_first_failure(path, stop, slot))
+    path: _Path,
+    stop: Any,
+    side: int,
+    value: Floats2,
+    weights: Floats,
+    beta: Floats2,
+    credit: Out[Floats2],
+) -> None:
+    """Add a leaf below `stop` to the running totals, and credit the last edge at once."""
+    slot = np.uint32(2 * stop.depth + 1 + side)
+    own_size = path.own_size[slot]
+    for column in range(len(path.loss)):
+        leaf, new_gain, loss = value[np.uint32(stop.left + side), column], 0.0, 0.0
+        for word in range(path.alive.shape[1]):
+            alive, newly = path.alive[slot, word], path.newly[slot, word]
+            while alive:
+                bit = trailing_zeros(alive)
+                other, is_new = np.uint64(word) * _WORD + bit, (newly >> bit) & _ONE
+                size, weighted = path.size[other] + is_new, leaf * weights[other]
+                gain = weighted * beta[size, own_size]
+                path.gain[column, other] += gain
+                new_gain += gain * np.int64(is_new)
+                loss += weighted * beta[own_size, size]
+                alive &= alive - _ONE
+        path.loss[column] += loss
+        credit[stop.feature, column] += new_gain - loss * (own_size - path.own_size[stop.slot])
 
 
 @kernel
@@ -144,41 +160,23 @@ def row_by_row(
     path = _new_path(2 * max_depth + 1, background.shape[1], len(weights), width)
     opened = np.zeros(max_depth, np.uint64)
     for tree in range(len(starts) - 1):
+        tour, first = stops[starts[tree] : starts[tree + 1]], first_output[tree]
         for row in range(explained.shape[1]):
-            for column in range(width):
-                path.loss[column] = 0.0
-                for other in range(len(weights)):
-                    path.gain[column, other] = 0.0
-            for position in range(np.uint64(starts[tree]), np.uint64(starts[tree + 1])):
-                stop = stops[position]
+            own_credit = credit[:, first : first + width, row]
+            _restart_totals(path)
+            for position in range(len(tour)):
+                stop = tour[position]
                 opened[stop.depth], left_slot = position, np.uint32(2 * stop.depth + 1)
                 path.is_reached[left_slot] = path.is_reached[left_slot + 1] = False
                 if path.is_reached[stop.slot]:
+                    if stop.depth:
+                        _cross(path, tour[opened[stop.depth - 1]], stop.slot, 1, own_credit)
                     node, own = nodes[stop.node], explained[stop.feature, row]
                     _split(path, stop, node, sets, own, background, plain)
-                    for column in range(width):
-                        output = np.uint32(first_output[tree] + column)
-                        if stop.depth:
-                            parent = stops[opened[np.uint32(stop.depth - 1)]]
-                            credit[parent.feature, output, row] += _cross(
-                                path, parent, stop.slot, 1, column
-                            )
-                        for side in range(2):
-                            if stop.right_is_leaf if side else stop.left_is_leaf:
-                                leaf = value[np.uint32(stop.left + side), column]
-                                credit[stop.feature, output, row] += _visit_leaf(
-                                    path,
-                                    stop,
-                                    np.uint32(left_slot + side),
-                                    leaf,
-                                    weights,
-                                    beta,
-                                    column,
-                                )
+                    for side in range(2):
+                        if stop.right_is_leaf if side else stop.left_is_leaf:
+                            _visit_leaf(path, stop, side, value, weights, beta, own_credit)
                 for level in range(stop.depth, max(stop.depth - np.int64(stop.closes), 0), -1):
-                    slot, parent = stops[opened[level]].slot, stops[opened[level - 1]]
-                    for column in range(width if path.is_reached[slot] else 0):
-                        output = np.uint32(first_output[tree] + column)
-                        credit[parent.feature, output, row] += _cross(
-                            path, parent, slot, -1, column
-                        )
+                    slot = tour[opened[level]].slot
+                    if path.is_reached[slot]:
+                        _cross(path, tour[opened[level - 1]], slot, -1, own_credit)

@@ -41,7 +41,7 @@ class _Side(NamedTuple):
     """The explained rows, or the background rows, that may still reach each edge of the path."""
 
     columns: Floats2  # (features, rows)
-    count: Ints  # (slots)
+    n_members: Ints  # (slots)
     members: Indices2  # (slots, rows)
     list_of: Ints  # (slots) the slot whose `members` apply; 0 while no row has been dropped
     patterns: NDArray[np.uint64]  # (slots, words, members)
@@ -65,7 +65,7 @@ def _new_side(columns: Floats2, n_slots: int, n_words: int) -> _Side:
         np.empty(n_rows, np.uint64),
         np.zeros(int(_HASH_MASK) + 1, np.uint32),
     )
-    side.count[0], side.list_of[0], side.common[0] = n_rows, 0, _NONE
+    side.n_members[0], side.list_of[0], side.common[0] = n_rows, 0, _NONE
     for row in range(n_rows):
         side.members[0, row] = row
         for word in range(n_words):
@@ -85,7 +85,7 @@ def _extend_word(
     values, members = side.columns[stop.feature], side.members[side.list_of[slot]]
     above, common_left, common_right = side.patterns[slot, word], _ALL, _ALL
     left, right = side.patterns[left_slot, word], side.patterns[left_slot + 1, word]
-    for place in range(side.count[slot]):
+    for place in range(side.n_members[slot]):
         fails_left = goes_right(node, values[place if whole else members[place]], sets, plain)
         pattern, failure = above[place], bit if fails_left else _NONE
         left[place], right[place] = pattern | failure, pattern | (failure ^ bit)
@@ -99,9 +99,9 @@ def _extend(side: _Side, stop: Any, node: Any, sets: Bytes, plain: bool, n_words
     """Give both children of a split their members' patterns."""
     own_word = stop.rank // WORD
     for child in range(2 * stop.depth + 1, 2 * stop.depth + 3):
-        side.count[child], side.list_of[child] = side.count[stop.slot], side.list_of[stop.slot]
+        side.n_members[child], side.list_of[child] = side.n_members[stop.slot], side.list_of[stop.slot]
         for word in range(n_words):
-            for place in range(side.count[child] * (word != own_word)):
+            for place in range(side.n_members[child] * (word != own_word)):
                 side.patterns[child, word, place] = side.patterns[stop.slot, word, place]
     if plain and side.list_of[stop.slot] == 0:  # Constants let the compiler use vectors.
         _extend_word(side, stop, node, sets, True, True, own_word)
@@ -113,19 +113,19 @@ def _extend(side: _Side, stop: Any, node: Any, sets: Bytes, plain: bool, n_words
 def _drop(side: _Side, slot: int, own_word: int, barred: np.uint64, n_words: int) -> None:
     """Drop the members that fail any of the `barred` features."""
     members, patterns, kept = side.members[side.list_of[slot]], side.patterns[slot], np.uint32(0)
-    for place in range(side.count[slot]):
+    for place in range(side.n_members[slot]):
         pattern = patterns[own_word, place]
         side.members[slot, kept], patterns[0, kept] = members[place], patterns[0, place]
         for word in range(1, n_words):
             patterns[word, kept] = patterns[word, place]
         kept = np.uint32(kept + (pattern & barred == _NONE))
-    side.count[slot], side.list_of[slot] = kept, slot
+    side.n_members[slot], side.list_of[slot] = kept, slot
 
 
 @inline
-def _find_distinct(side: _Side, slot: int, n_ranks: int, n_words: int) -> tuple[int, Masks]:
+def _find_distinct(side: _Side, slot: int, n_ranks: int, n_words: int) -> tuple[Any, Masks]:
     """Fill `distinct`, and return its length and each member's entry. A few repeats may remain."""
-    count, patterns = side.count[slot], side.patterns[slot, 0]
+    count, patterns = side.n_members[slot], side.patterns[slot, 0]
     if n_ranks < 16 and 2 << n_ranks <= count and n_words == 1:
         for pattern in range(1 << n_ranks):
             side.distinct[0, pattern] = pattern
@@ -191,7 +191,7 @@ def _pay(
             credit[row] += value * shares[entries[row]]
     else:
         members = own.members[own.list_of[slot]]
-        for place in range(own.count[slot]):
+        for place in range(own.n_members[slot]):
             credit[members[place]] += value * shares[entries[place]]
 
 
@@ -225,8 +225,8 @@ def against_background(
     for tree in range(len(starts) - 1):
         for stop in stops[starts[tree] : starts[tree + 1]]:
             left_slot, own_word = 2 * stop.depth + 1, stop.rank // WORD
-            if own.count[stop.slot] == 0 or others.count[stop.slot] == 0:
-                own.count[left_slot] = own.count[left_slot + 1] = 0
+            if own.n_members[stop.slot] == 0 or others.n_members[stop.slot] == 0:
+                own.n_members[left_slot] = own.n_members[left_slot + 1] = 0
                 continue
             features[stop.rank] = stop.feature
             _extend(own, stop, nodes[stop.node], sets, plain, n_words)
@@ -237,13 +237,13 @@ def against_background(
                 if others.common[slot] & ~others.common[stop.slot] or n_words > 1:
                     _drop(own, slot, own_word, others.common[slot], n_words)
                 is_leaf = stop.left_is_leaf if slot == left_slot else stop.right_is_leaf
-                if not is_leaf or own.count[slot] == 0 or others.count[slot] == 0:
+                if not is_leaf or own.n_members[slot] == 0 or others.n_members[slot] == 0:
                     continue
                 n_entries, entries = _find_distinct(others, slot, stop.n_ranks, n_words)
                 mass, members = masses[:n_entries], others.members[others.list_of[slot]]
                 for entry in range(n_entries):
                     mass[entry] = 0.0
-                for place in range(others.count[slot]):
+                for place in range(others.n_members[slot]):
                     mass[entries[place]] += weights[members[place]]
                 n_entries, entries = _find_distinct(own, slot, stop.n_ranks, n_words)
                 for entry in range(n_entries):

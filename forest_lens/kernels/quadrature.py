@@ -61,7 +61,7 @@ def _at_points(table: Floats2, entry: int, turn: int, alone: bool) -> Any:
 
 
 @inline
-def _deposit(credit: Out[Floats4], place: tuple[int, int, int], amount: Any, alone: bool) -> None:
+def _deposit(credit: Out[Floats4], place: tuple[Any, ...], amount: Any, alone: bool) -> None:
     if alone:
         credit[place[0], place[1], place[2], 0] += total(amount)
     else:
@@ -135,7 +135,7 @@ def _weigh_part(path: _Path, slot: int, n_turns: int, alone: bool) -> Any:
 
 @inline
 def _credit_pairs(
-    path: _Path, stop: Any, group: int, output: int, n_turns: int, alone: bool, credit: Out[Floats4]
+    path: _Path, stop: Any, group: int, output: Any, n_turns: int, alone: bool, credit: Out[Floats4]
 ) -> None:
     """Share the latest credit with each other feature on the path."""
     # For a row that has failed a feature, the growth is the same for all. Slot 0 holds it.

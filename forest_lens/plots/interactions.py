@@ -62,8 +62,8 @@ def heat_map(
     )
     for place in range(size if size <= _MOST_ANNOTATED else 0):
         alone = f"alone\n{written[place, place]}"
-        look = {"ha": "center", "va": "center", "fontsize": "x-small", "color": style.GREY}
-        ax.text(place + 0.5, place + 0.5, alone, **look)
+        middle = place + 0.5
+        ax.text(middle, middle, alone, ha="center", va="center", size="x-small", color=style.GREY)
     for which in "xy":
         style.label_levels(ax, (np.arange(size) + 0.5).tolist(), matrix.index, which)
     ax.tick_params(length=0)
