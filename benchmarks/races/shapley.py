@@ -179,11 +179,15 @@ def _woodelf(work, X, background, pairs):
     def frame(rows):
         return None if rows is None else pd.DataFrame(rows).add_prefix("x")
 
+    def agrees(_, theirs):
+        # woodelf and XGBoost route a few rows in 100,000 differently, and we follow XGBoost.
+        return np.quantile(abs(expected - theirs).max(axis=1), 0.999) < 1e-4 * abs(theirs).max()
+
     explainer, rows = WoodelfExplainer(model, frame(background)), frame(X)
     return Peer(
         "woodelf",
         lambda: explainer.shap_values(rows, verbose=False),
-        lambda _, theirs: close(expected, theirs, 1e-4),
+        agrees,
         share=share,
     )
 
