@@ -1,5 +1,6 @@
 """The two combinations of a GLM and an ensemble, and what all three estimators promise."""
 
+import gzip
 import io
 import pickle
 from pathlib import Path
@@ -20,7 +21,7 @@ import forest_lens as fl
 from tests import real_data
 
 COMBINATIONS = [fl.ResidualEnsemble, fl.ScoreGLM]
-FORMAT_1 = Path(__file__).with_name("fixtures") / "pricing_format_1.pickle"
+FORMAT_1 = Path(__file__).with_name("fixtures") / "pricing_format_1.pickle.gz"
 
 
 def _deviance(model, X, counts, exposure):
@@ -210,7 +211,7 @@ def test_pickles_hold_only_arrays_builtins_and_public_names(kind):
 
 
 def test_pickles_of_format_1_open_whole():
-    saved = pickle.loads(FORMAT_1.read_bytes())
+    saved = pickle.loads(gzip.decompress(FORMAT_1.read_bytes()))
     X, (glm, residual, score) = pd.DataFrame(saved["rows"]), saved["models"]
     assert_allclose([model.predict(X) for model in saved["models"]], saved["predictions"])
     assert_allclose(glm.relativities_["relativity"], saved["relativities"])

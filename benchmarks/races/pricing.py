@@ -68,7 +68,7 @@ def _model_free():
         return function(book["claims"], *picked, exposure=book["exposure"])
 
     def pandas(key, n_bins):
-        return Peer("pandas, without bands", lambda: _pandas_bins(key, n_bins), _same_bins)
+        return Peer("pandas, bins only", lambda: _pandas_bins(key, n_bins), _same_bins)
 
     def ten_sorts():
         rate = _book()["rate"].to_numpy()

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.analyses.experience import (
+    Groups,
     bootstrap_band,
     divide,
     given_experience,
-    groups_of_runs,
     resampled_sums,
 )
-from forest_lens.bands import MOST_BANDS, sort_rows, volume_cuts
+from forest_lens.bands import MOST_BANDS, band_edges
+from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Floats, Floats2, Floats3
 from forest_lens.limits import require_count, require_fraction
 from forest_lens.results import About, Drawn, Result
@@ -117,14 +118,17 @@ def double_lift(
     named = _two_models(predictions)
     labelled = {f"predictions[{name!r}]": values for name, values in named.items()}
     experience, _ = given_experience(y, labelled, weights, exposure)
-    order, ratio = sort_rows(_ratio(*experience.modelled))
-    volume, observed = experience.weights.take(order), experience.observed.take(order)
-    cuts = np.unique(volume_cuts(ratio, volume.cumsum(), bins))
-    groups = groups_of_runs(cuts, volume, observed)
+    ratio, volume = _ratio(*experience.modelled), experience.weights
+    edges = band_edges(ratio, volume, bins)
+    binned = grouping.band_codes(ratio, edges), len(edges) + 1
+    groups = Groups(*binned, volume, experience.observed)
+    start, end, _ = grouping.group_extents(*binned, volume, ratio).T
 
-    terms = [volume, volume * observed, *(volume * m.take(order) for m in experience.modelled)]
-    sums = np.stack([np.add.reduceat(term, cuts[:-1]) for term in terms])[:, None]
-    resampled = resampled_sums(cuts, terms, n_resamples, 1.0, np.random.default_rng(random_state))
+    amounts = [grouping.group_extents(*binned, volume, each)[:, 2] for each in experience.modelled]
+    sums = np.stack([groups.weight, groups.amount, *amounts])[:, None]
+    terms = [volume, *(volume * each for each in (experience.observed, *experience.modelled))]
+    rng = np.random.default_rng(random_state)
+    resampled = resampled_sums(*binned, terms, n_resamples, 1.0, rng)
     means, errors = _errors(np.concatenate([sums, resampled], axis=1), bool(rebase))
     advantage = np.where(
         np.isclose(errors[0], errors[1], rtol=1e-9, atol=0), 0.0, errors[1] - errors[0]
@@ -133,7 +137,7 @@ def double_lift(
     lower, upper = bootstrap_band(advantage[1:, None], freedom, level)[:, 0].tolist()
 
     columns = (
-        *(np.arange(1, len(cuts)), ratio[cuts[:-1]], ratio[cuts[1:] - 1]),
+        *(np.arange(len(start)) + 1, start, end),
         *(groups.n_rows, groups.weight, groups.observed, *groups.interval(experience, level)),
     )
     first, second = named

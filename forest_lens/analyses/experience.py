@@ -12,7 +12,7 @@ from scipy import special
 from forest_lens.analyses.study import Study, about, scoring_rows
 from forest_lens.data import Aligned, Rows, as_columns
 from forest_lens.kernels import grouping
-from forest_lens.kernels.types import Floats, Floats2, Floats3, Indices, Ints
+from forest_lens.kernels.types import Floats, Floats2, Floats3, Indices
 from forest_lens.limits import require_count
 from forest_lens.results import About, choose_output
 
@@ -152,20 +152,15 @@ class Groups:
         return np.maximum(centre - half, 0) / scale, (centre + half) / scale
 
 
-def groups_of_runs(cuts: Ints, weights: Floats, observed: Floats) -> Groups:
-    """The groups that are the runs of rows between `cuts`."""
-    codes = np.arange(len(cuts) - 1, dtype=np.uint32).repeat(np.diff(cuts))
-    return Groups(codes, len(cuts) - 1, weights, observed)
-
-
 def resampled_sums(
-    cuts: Ints,
+    codes: Indices,
+    n_groups: int,
     terms: Sequence[Floats],
     n_resamples: int,
     variance_factor: float,
     rng: np.random.Generator,
 ) -> Floats3:
-    """(terms, resamples, runs) the Bayesian bootstrap of sums over the runs between `cuts`.
+    """(terms, resamples, groups) the Bayesian bootstrap of sums over groups of rows.
 
     Beyond a thousand rows, they are dealt at random into a thousand hands and the hands are
     reweighted. Hands are as independent as rows, and a resample no longer costs a pass over them.
@@ -173,11 +168,12 @@ def resampled_sums(
     require_count("n_resamples", n_resamples, least=20, most=_MOST_RESAMPLES)
     n_rows = len(terms[0])
     n_hands = min(n_rows, _HANDS)
-    hands = np.arange(n_rows, dtype=np.uint32)
+    hands, groups = np.arange(n_hands, dtype=np.uint16), codes.astype(np.uint16)
     if n_rows > n_hands:
-        hands = rng.integers(n_hands, size=n_rows, dtype=np.uint32)
+        hands = rng.integers(n_hands, size=n_rows, dtype=np.uint16)
     draws = rng.gamma(1 / variance_factor, variance_factor, (n_resamples, n_hands))
-    return np.stack([draws @ grouping.dealt_sums(cuts, hands, n_hands, term).T for term in terms])
+    dealt = (grouping.two_way_sums(groups, n_groups, hands, n_hands, term) for term in terms)
+    return np.stack([draws @ sums.T for sums in dealt])
 
 
 def bootstrap_band(resamples: Floats2, freedom: Any, level: float) -> Floats2:

@@ -12,14 +12,13 @@ from forest_lens.analyses.experience import (
     bootstrap_band,
     divide,
     given_experience,
-    groups_of_runs,
     resampled_sums,
     unseen_experience,
 )
 from forest_lens.analyses.study import Study
 from forest_lens.bands import MOST_BANDS, sort_rows, volume_cuts
 from forest_lens.kernels import grouping
-from forest_lens.kernels.types import Floats, Floats2
+from forest_lens.kernels.types import Floats, Floats2, Floats3, Indices, Ints
 from forest_lens.limits import require_choice, require_count, require_fraction
 from forest_lens.results import About, Drawn, Result
 
@@ -172,10 +171,10 @@ def _lift(
     amounts, running = weights * observed, weights.cumsum()
     cuts = np.unique(volume_cuts(modelled, running, bins))
     steps = np.union1d(cuts, volume_cuts(modelled, running, _LORENZ_STEPS))
-    groups = groups_of_runs(cuts, weights, observed)
+    groups = Groups(*_runs(cuts), weights, observed)
 
     rng, factor = np.random.default_rng(random_state), experience.variance_factor
-    resampled = resampled_sums(steps, (weights, amounts), n_resamples, factor, rng)
+    resampled = resampled_sums(*_runs(steps), (weights, amounts), n_resamples, factor, rng)
     binned = np.add.reduceat(resampled, steps.searchsorted(cuts[:-1]), axis=2)
     means = _resampled_means(binned[0], binned[1], groups, experience, rng)
     lower, upper = bootstrap_band(means, groups.freedom, level)
@@ -207,6 +206,11 @@ def _lift(
         lorenz=pd.DataFrame(curve, columns=["weight_share", "observed_share", "lower", "upper"]),
         about=experience.about | {"level": level, "resamples": n_resamples, "seed": random_state},
     )
+
+
+def _runs(cuts: Ints) -> tuple[Indices, int]:
+    """The run between two cuts that each row is in, and the number of runs."""
+    return np.arange(len(cuts) - 1, dtype=np.uint32).repeat(np.diff(cuts)), len(cuts) - 1
 
 
 def _resampled_means(
@@ -257,7 +261,7 @@ def _compare(lowest: Floats, highest: Floats) -> Floats2:
 
 
 def _lorenz(
-    sums: Floats2, resampled: Any, gini: float, freedom: float, level: float
+    sums: Floats2, resampled: Floats3, gini: float, freedom: float, level: float
 ) -> tuple[Floats2, list[float]]:
     """The curve and the Gini index with their bands, from the weight and amount of each step."""
     running = np.concatenate([sums[:, None], resampled], axis=1).cumsum(axis=2)

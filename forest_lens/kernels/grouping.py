@@ -3,7 +3,9 @@
 import numpy as np
 
 from forest_lens.kernels.compiler import kernel
-from forest_lens.kernels.types import Counts, Floats, Floats2, Indices, Ints
+from forest_lens.kernels.types import Counts, Floats, Floats2, Indices
+
+_FEW_EDGES = 32
 
 
 @kernel
@@ -11,13 +13,15 @@ def band_codes(values: Floats, edges: Floats) -> Indices:
     """(rows) how many of the ascending `edges` each value has reached; one more for NaN."""
     codes = np.empty(len(values), np.uint32)
     for row, value in enumerate(values):
-        # A search whose length does not depend on the value has no branch to mispredict.
-        first, length = 0, len(edges) + 1
-        while length > 1:
-            half = length // 2
-            first += half * (edges[np.uint64(first + half - 1)] <= value)
-            length -= half
-        codes[row] = len(edges) + 1 if np.isnan(value) else first
+        # Counting a few edges is quicker than searching them, as it has no branch to mispredict.
+        first, end = 0, len(edges)
+        while end - first > _FEW_EDGES:
+            middle = (first + end) // 2
+            first, end = (middle, end) if edges[middle] <= value else (first, middle)
+        reached = first
+        for place in range(np.uint64(first), np.uint64(end)):
+            reached += edges[place] <= value
+        codes[row] = len(edges) + 1 if np.isnan(value) else reached
     return codes
 
 
@@ -55,16 +59,6 @@ def group_extents(codes: Indices, n_groups: int, weights: Floats, values: Floats
         extents[group, 1] = max(extents[group, 1], values[row])
         extents[group, 2] += weights[row] * values[row]
     return extents
-
-
-@kernel
-def dealt_sums(cuts: Ints, hands: Indices, n_hands: int, terms: Floats) -> Floats2:
-    """(runs, hands) sums of `terms`, for the runs of rows between `cuts`, by each row's hand."""
-    sums = np.zeros((len(cuts) - 1, n_hands))
-    for run in range(len(cuts) - 1):
-        for row in range(np.uint64(cuts[run]), np.uint64(cuts[run + 1])):
-            sums[run, hands[row]] += terms[row]
-    return sums
 
 
 @kernel

@@ -80,7 +80,7 @@ def double_lift(
     verdict = f"{'beyond' if decisive else 'but within'} chance at {_percent(about)}"
     title = "Neither is closer" if closer is None else f"{style.text(closer)} is closer, {verdict}"
     ax.set_title(title, fontsize="medium")
-    style.legend([ax])
+    _legend_above(ax)
     return ax
 
 
@@ -102,8 +102,18 @@ def observed_vs_modelled(
         style.label_levels(panel, range(1, len(groups) + 1), names)
         panel.set_xlabel(label)
     style.shared_label(axes, _mean(about))
-    style.legend(axes)
+    if len(axes) == 1:
+        _legend_above(axes[0])
+    else:
+        style.legend(axes)
     return style.unwrap(axes)
+
+
+def _legend_above(ax: Axes) -> None:
+    """A legend in room made for it, since these lines may run anywhere in the panel."""
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(bottom - 0.04 * (top - bottom), top + 0.15 * (top - bottom))
+    ax.legend(loc="upper left", ncols=2, frameon=False, fontsize="small")
 
 
 def _experience(
