@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.utils import check_random_state
 
 from forest_lens.adapters import read_model
 from forest_lens.analyses.scoring import resolve_loss
 from forest_lens.data import Data
 from forest_lens.estimators.fitted import checked_table
-from forest_lens.estimators.settings import features_per_split
+from forest_lens.estimators.settings import draw_seed, features_per_split
 from forest_lens.parallel import progress
 from forest_lens.results import About, Drawn, Result
 
@@ -130,7 +129,7 @@ def _seeded_copy(model: Any, groups: Any) -> Any:
         raise ValueError("Only fl.ForestRegressor and fl.ForestClassifier can draw whole `groups`.")
     copy = clone(model)
     if not isinstance(copy.random_state, int):
-        copy.set_params(random_state=int(check_random_state(copy.random_state).randint(2**31)))
+        copy.set_params(random_state=draw_seed(copy.random_state))
     return copy
 
 

@@ -34,7 +34,7 @@ class Columns:
         """Read a frame or a 2-D array. Text, categorical and boolean columns get levels."""
         if len(table) >= MOST_RANKS:
             raise ValueError(
-                f"X has {len(table):,} rows, and this model takes fewer than {MOST_RANKS:,}. Fit it "
+                f"X has {len(table):,} rows, and the limit is below {MOST_RANKS:,}. Fit it "
                 "to a sample."
             )
         named = isinstance(table, pd.DataFrame)

@@ -26,11 +26,11 @@ class Stored(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return storage.store(vars(self))
+        return storage.store(self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A parameter that is newer than the pickle takes its default.
-        vars(self).update(vars(type(self)()), **storage.restore(state))
+        self.__dict__.update(vars(type(self)()), **storage.restore(state))
 
 
 class HoldsForest(Stored):

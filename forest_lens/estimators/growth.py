@@ -146,11 +146,14 @@ def _grow_tree(plan: Plan, weights: Floats, seed: Masks) -> Grown:
     # Room for the largest possible tree. Pages that stay untouched take no memory.
     nodes, facts = np.empty(2 * n_leaves, NODE), np.empty(2 * n_leaves, growing.FACTS)
     value, sets = np.empty((2 * n_leaves, n_labels)), np.zeros(1 + n_leaves * set_bytes, np.uint8)
+    short, long = (
+        plan.ranks if plan.ranks.dtype == kind else np.empty((0, 0), kind)
+        for kind in (np.uint16, np.int32)
+    )
+    scratch = _scratch(len(rows), n_labels, 8 * set_bytes, int(rules["max_features"][0]))
     n_nodes, n_bytes = growing.grow_tree(
-        *(plan.ranks if plan.ranks.dtype == t else np.empty((0, 0), t) for t in (np.uint16, np.int32)),
-        plan.features, plan.target, weights, rules, seed, rows, nodes, facts, value,
-        sets, np.empty(n_leaves, np.int64), np.arange(len(plan.features)),
-        *_scratch(len(rows), n_labels, 8 * set_bytes, int(rules["max_features"][0])),
+        short, long, plan.features, plan.target, weights, rules, seed, rows, nodes, facts, value,
+        sets, np.empty(n_leaves, np.int64), np.arange(len(plan.features)), *scratch,
     )  # fmt: skip
     facts, value = facts[:n_nodes], value[:n_nodes]
     tree = {

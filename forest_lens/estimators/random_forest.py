@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import check_random_state
 
 from forest_lens.estimators import out_of_bag, settings
 from forest_lens.estimators.fitted import HoldsForest
@@ -57,7 +56,7 @@ class _RandomForest(HoldsForest):
             grown = grow(plan, training.columns, range(int(self.n_estimators)), self.n_jobs)
         fitted, means = self._set_values(grown, plan, training)
         del plan
-        forest = self._as_forest(grown, training, means)
+        forest = self._as_forest(grown, training, means, grouped=groups is not None)
         if self.oob_score:
             response = forest.predict(replace(training.rows, bags=grown["bags"]), self.n_jobs)
             fitted |= self._out_of_bag(response, training, weighted=sample_weight is not None)
@@ -67,7 +66,7 @@ class _RandomForest(HoldsForest):
         # Nothing changes until the fit has succeeded, and nothing is left from an earlier one.
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update(fitted, n_features_in_=len(names), n_estimators_=len(forest.trees))
+        self.__dict__.update(fitted, n_features_in_=len(names), n_estimators_=len(forest.trees))
         self.forest_ = forest
         return self
 
@@ -88,10 +87,12 @@ class _RandomForest(HoldsForest):
             ccp_alpha=ccp_alpha,
             bootstrap=bootstrap if self.bootstrap else None,
             balance_bags=getattr(self, "class_weight", None) == "balanced_subsample",
-            seed=int(check_random_state(self.random_state).randint(2**31)),
+            seed=settings.draw_seed(self.random_state),
         )
 
-    def _as_forest(self, grown: Grown, training: Training, leaves_are_means: bool) -> Forest:
+    def _as_forest(
+        self, grown: Grown, training: Training, leaves_are_means: bool, grouped: bool
+    ) -> Forest:
         n_trees = len(grown["starts"]) - 1
         grown["value"] /= n_trees
         return Forest(
@@ -110,6 +111,7 @@ class _RandomForest(HoldsForest):
             leaves_are_means=leaves_are_means,
             bags=grown.get("bags"),
             why_no_bags="every tree saw every training row (no bootstrap)",
+            notes={"bags": "drawn by group"} if grouped else {},
         )
 
     def _score_unseen(
@@ -202,7 +204,7 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        vars(self).update(_parameters(locals()))
+        self.__dict__.update(_parameters(locals()))
 
     def predict(self, X: Any) -> Floats:
         """(rows) the mean of the trees' predictions."""
@@ -236,7 +238,7 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
                     replace(plan, bootstrap=bootstrap), training.columns, trees, self.n_jobs
                 )
             k = out_of_bag.choose_credibility(judged, training.rows, overall, self.n_jobs)
-        balance = out_of_bag.apply_credibility(grown, overall, k) if k > 0 else 1.0
+        balance = out_of_bag.apply_credibility(grown, overall, float(k)) if k > 0 else 1.0
         return {"credibility_": float(k), "balance_": balance}, bool(k == 0)
 
     def _out_of_bag(self, response: Floats2, training: Training, weighted: bool) -> dict[str, Any]:
@@ -276,7 +278,7 @@ class ForestClassifier(ClassifierMixin, _RandomForest):  # type: ignore[misc]
     Examples:
         >>> forest = fl.ForestClassifier().fit(X, np.where(y > 0, "high", "low"))
         >>> forest.predict(X[:2]).tolist()
-        ['high', 'high']
+        ['low', 'high']
     """
 
     __module__ = "forest_lens"
@@ -306,7 +308,7 @@ class ForestClassifier(ClassifierMixin, _RandomForest):  # type: ignore[misc]
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        vars(self).update(_parameters(locals()))
+        self.__dict__.update(_parameters(locals()))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """(rows) the class of highest probability."""

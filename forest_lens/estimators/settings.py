@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import check_random_state
 
 from forest_lens.data import Aligned
 from forest_lens.estimators.growth import Bootstrap
@@ -95,6 +96,13 @@ def check_sampling(model: Any, groups: Any) -> None:
     for name, asked in needs_bags.items():
         if asked and not model.bootstrap:
             raise ValueError(f"{name} needs bags. Set bootstrap=True, or leave it out.")
+
+
+def draw_seed(random_state: Any) -> int:
+    """One seed for a whole forest, from whatever scikit-learn takes as a `random_state`."""
+    if random_state is not None and not isinstance(random_state, np.random.RandomState):
+        require_count("random_state", random_state, 0, 2**32 - 1)
+    return int(check_random_state(random_state).randint(2**31))
 
 
 def amount(name: str, value: Any, most: float = math.inf) -> float:

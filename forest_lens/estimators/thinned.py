@@ -77,7 +77,7 @@ class ThinnedForest(HoldsForest):
 def keep_trees(forest: Forest, kept: Ints, weights: Floats, n_jobs: int | None) -> ThinnedForest:
     """The `kept` trees of an averaged forest, under new `weights`."""
     trees = forest.trees
-    sizes = np.diff(trees.starts.astype(np.int64))[kept]
+    sizes = (trees.starts[kept + 1] - trees.starts[kept]).astype(np.int64)
     starts = np.cumsum([0, *sizes])
     moved = np.repeat(trees.roots[kept] - starts[:-1], sizes)
     old = np.arange(starts[-1]) + moved
@@ -120,4 +120,4 @@ def _own_sets(forest: Forest, nodes: NDArray[Any]) -> NDArray[np.uint8]:
     starts = 1 + np.cumsum(lengths) - lengths
     moved = np.repeat(nodes["level_set"][splits] - starts, lengths)
     nodes["level_set"][splits] = starts
-    return forest.trees.sets[np.arange(1 + len(moved)) + np.append(0, moved)]
+    return np.asarray(forest.trees.sets[np.arange(1 + len(moved)) + np.append(0, moved)])

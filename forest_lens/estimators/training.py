@@ -43,7 +43,7 @@ class Training:
             raise ValueError("This model requires y to be passed, but the target y is None.")
         table = checked_table(X)
         aligned = Aligned(len(table), X.index if isinstance(X, pd.DataFrame) else None)
-        column = _one_column(aligned.frame(y, "y"), flat=np.ndim(y) == 1)
+        column = _one_column(aligned.frame(y, "y"), flat=np.asarray(y).ndim == 1)
         name = column.name if isinstance(column.name, str) else "y"
         classes, numbers = (
             _classes(column) if classify else (None, Aligned(len(table)).numbers(column, "y"))
@@ -76,8 +76,8 @@ class Training:
 def _one_column(frame: pd.DataFrame, flat: bool) -> pd.Series:
     if frame.shape[1] != 1:
         raise ValueError(
-            f"`y` has {frame.shape[1]} columns, and this model predicts one target. Fit one for each, "
-            "for example with scikit-learn's MultiOutputRegressor or MultiOutputClassifier."
+            f"`y` has {frame.shape[1]} columns, and this model predicts one target. Fit one for "
+            "each, for example with scikit-learn's MultiOutputRegressor or MultiOutputClassifier."
         )
     if not flat:
         message = "A column-vector y was passed when a 1d array was expected. It is read as one."

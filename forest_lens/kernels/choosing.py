@@ -55,7 +55,7 @@ def choose_split(
     The draw goes on past `max_features` until some feature varies and is better than chance.
     """
     n_rows, short, long = len(rows), search.short_ranks, search.long_ranks
-    best, assured, offered, n_screened = -np.inf, np.float64(0), False, 0
+    best, assured, offered, n_screened = -np.inf, 0.0, False, 0
     for n_drawn in range(len(search.shuffled)):
         if offered and n_drawn >= max_features:
             break

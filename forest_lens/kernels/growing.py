@@ -91,7 +91,7 @@ def _grow_tree(
         buckets, screened,
     )  # fmt: skip
     facts[0].start, facts[0].size, facts[0].depth = 0, len(rows), 0
-    n_examined, n_nodes, n_bytes, n_waiting = np.int64(0), 1, np.int64(1), np.int64(0)
+    n_examined, n_nodes, n_bytes, n_waiting = 0, 1, 1, 0
     while True:
         for index in range(n_examined, n_nodes):
             node, fact = nodes[index], facts[index]
@@ -146,10 +146,18 @@ def _describe(
             lists.labels[position] = target[rows[position]]
         squares, noise = _share_out(entries, lists.labels, weight, rules, classes, value[index])
     return Parent(
-        rules.criterion, rules.n_labels, len(rows), weight, mean, squares, noise / weight,
-        splitting.bound(rules.criterion, weight, mean),         rules.least_leaf, splitting.least_weight(weight, rules.least_weight * facts[0].cover),
-        -np.inf if rules.allows_zero else splitting.least_weight(mean * weight, 0.0),
-    )  # fmt: skip
+        criterion=rules.criterion,
+        n_labels=rules.n_labels,
+        size=len(rows),
+        weight=weight,
+        mean=mean,
+        squares=squares,
+        noise=noise / weight,
+        bound=splitting.bound(rules.criterion, weight, mean),
+        least_count=rules.least_leaf,
+        least_weight=max(rules.least_weight * facts[0].cover, splitting.ROUNDING * weight),
+        least_amount=-np.inf if rules.allows_zero else splitting.ROUNDING * mean * weight,
+    )
 
 
 @borrowing
@@ -199,7 +207,7 @@ def _share_out(
 
 @borrowing
 def _may_split(parent: Parent, fact: Any, rules: Any) -> Any:
-    large = parent.count >= rules.least_split and parent.weight >= 2 * parent.least_weight
+    large = parent.size >= rules.least_split and parent.weight >= 2 * parent.least_weight
     return large and fact.depth < rules.max_depth and parent.noise > 0
 
 

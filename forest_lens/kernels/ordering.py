@@ -58,7 +58,7 @@ class Lists(NamedTuple):
 
 
 @borrowing
-def gather_ranks(short: Shorts2, long: Words2, feature: int, rows: Indices, ranks: Words) -> Any:
+def gather_ranks(short: Shorts2, long: Words2, feature: Any, rows: Indices, ranks: Words) -> Any:
     """Fill `ranks` from the `rows` of a feature. Returns the least and the greatest.
 
     The table is `short` or `long`, and the other is empty. Short ranks halve the cache misses.
@@ -96,9 +96,7 @@ def order_rows(lists: Lists, n_rows: int, least: int, most: int, n_labels: int) 
     if n_labels > 1:
         for position in range(n_rows):
             ranks[position] = (ranks[position] - least) * n_labels + lists.labels[position] + least
-    add_up(
-        lists.entries, ranks, n_rows, least, np.int64(0), lists.entries[first : first + n_slots + 1]
-    )
+    add_up(lists.entries, ranks, n_rows, least, 0, lists.entries[first : first + n_slots + 1])
     return _list_filled(lists.entries, lists.labels, first, least, most, n_labels, lists.keys)
 
 

@@ -45,9 +45,7 @@ def _most_buckets(n_rows: int) -> int:
 @pasted
 def is_worthwhile(parent: Parent, span: int) -> bool:
     """Whether to screen a numeric feature. With few ranks, adding up each of them is exact."""
-    return (
-        parent.n_labels == 1 and parent.count > _LEAST_ROWS and span > _most_buckets(parent.count)
-    )
+    return parent.n_labels == 1 and parent.size > _LEAST_ROWS and span > _most_buckets(parent.size)
 
 
 @pasted
@@ -126,9 +124,9 @@ def _pick_window(ranks: Words, n_rows: int, low: int, stop: int, picked: Words) 
         at = 2 * pair & LOW_HALF
         one, other = ranks[at], ranks[at + 1]
         ranks[n_picked & LOW_HALF], picked[n_picked & LOW_HALF] = one, at
-        n_picked += np.uint64(one - low) < width
+        n_picked += bool(np.uint64(one - low) < width)
         ranks[n_picked & LOW_HALF], picked[n_picked & LOW_HALF] = other, at + 1
-        n_picked += np.uint64(other - low) < width
+        n_picked += bool(np.uint64(other - low) < width)
     return n_picked
 
 

@@ -43,7 +43,7 @@ class Parent(NamedTuple):
 
     criterion: int
     n_labels: int
-    count: int
+    size: int
     weight: float
     mean: float
     squares: float
@@ -69,7 +69,7 @@ def best_cut(
     bar = best * parent.bound if best > 0 else -1.0
     count = weight = amount = squares = cross = 0.0
     position, least_count = 0, float(parent.least_count)
-    most_count = parent.count - least_count
+    most_count = parent.size - least_count
     while True:
         # The inner loop calls nothing, which lets its sums stay in registers.
         while True:
@@ -140,12 +140,6 @@ def _other_gain(
 @borrowing
 def _surprise(observed: float, expected: float) -> float:
     return observed * math.log(observed / expected) if observed > 0 else 0.0
-
-
-@borrowing
-def least_weight(total: float, wanted: float) -> float:
-    """`wanted`, or enough to tell a child's share of `total` from rounding error."""
-    return max(wanted, ROUNDING * total)
 
 
 @borrowing
@@ -244,7 +238,7 @@ def order_levels(levels: Levels, lists: Lists, level_keys: Ints) -> None:
     for index in range(len(levels)):
         lists.ranks[index] = (levels[index].score - least) / span * (MOST_RANKS - 1)
     sort_keys(
-        lists.ranks, lists.every, len(levels), np.int64(0), np.int64(MOST_RANKS - 1), level_keys,
+        lists.ranks, lists.every, len(levels), 0, MOST_RANKS - 1, level_keys,
         lists.spare, lists.counters,
     )  # fmt: skip
     filled = 0
