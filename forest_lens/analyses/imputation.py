@@ -1,0 +1,146 @@
+"""Missing values filled in from the rows that a forest finds close."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forest_lens.data import Aligned
+from forest_lens.estimators.random_forest import ForestClassifier, ForestRegressor
+from forest_lens.limits import require_count, require_memory
+from forest_lens.parallel import progress
+from forest_lens.schema import as_table, listed
+
+
+def impute(
+    X: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    n_iterations: int = 2,
+    n_estimators: int = 50,
+    n_jobs: int | None = -1,
+    random_state: int | None = 0,
+) -> Any:
+    """A copy of `X` with each missing value filled in from the rows nearest to its row.
+
+    A number becomes the proximity-weighted mean of its column's known values, and a label the one
+    with the most weight. Proximity is measured for each incomplete column by a forest that
+    predicts it from the others, so time grows with the number of such columns. Filled values vary
+    less than real ones, and an absence that means something (no such element) should stay missing.
+
+    Args:
+        X: An array, or a pandas, polars or Arrow table; the result is of the same kind. Text,
+            categorical and boolean columns are labels. Integer columns get whole numbers.
+        y: Targets, to help find close rows. They then leak into `X`, so that scores on these rows
+            flatter any model; leave them out for rows that you will score on.
+        weights: A non-negative weight for each row, as a source of values.
+        n_iterations: Passes over the columns. Each pass reads the values filled in so far.
+        n_estimators: The number of trees in each forest.
+        n_jobs: The number of threads; -1 for every core. No result depends on it.
+        random_state: The seed.
+
+    Examples:
+        >>> holed = X.assign(twice=2 * X["A"]).mask(np.eye(500, 7, dtype=bool))
+        >>> filled = fl.impute(holed)
+        >>> bool(abs(filled.loc[0, "A"] - X.loc[0, "A"]) < 0.3)
+        True
+    """
+    require_count("n_iterations", n_iterations)
+    require_count("n_estimators", n_estimators)
+    frame = pd.DataFrame(as_table(X))
+    aligned = Aligned(len(frame), frame.index if isinstance(X, pd.DataFrame) else None)
+    volume = aligned.volumes(weights, None)[0]
+    # Taking the columns by name makes the result the same in whatever order they come.
+    order = np.argsort(frame.columns.map(str), kind="stable")
+    columns = [frame.iloc[:, position] for position in order]
+    columns += [] if y is None else [column for _, column in aligned.frame(y, "y").items()]
+    work = pd.DataFrame({place: _readable(column) for place, column in enumerate(columns)})
+    missing = work.iloc[:, : len(order)].isna().to_numpy()
+    incomplete = np.flatnonzero(missing.any(axis=0)).tolist()
+    _check(work, missing, volume, frame.columns[order], n_estimators)
+    settings = {"n_estimators": n_estimators, "n_jobs": n_jobs, "random_state": random_state}
+    steps = incomplete * (n_iterations if len(incomplete) > 1 else 1)
+    for place in progress(steps, len(steps), "Imputing"):
+        work[place] = _fill(work, place, missing[:, place], volume, settings)
+    filled = frame.copy()
+    for place in incomplete:
+        filled.isetitem(int(order[place]), _written(columns[place], work[place], missing[:, place]))
+    return _like(X, filled, order[incomplete].tolist())
+
+
+def _readable(column: pd.Series) -> Any:
+    """Floats, or a categorical whose levels are in an order that ignores the column's type."""
+    present = column.dropna()
+    kind = pd.api.types.infer_dtype(present)
+    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
+        numbers = column.to_numpy(np.float64, na_value=np.nan)
+        if np.isinf(numbers).any():
+            raise ValueError(f"Column {column.name!r} holds infinite values. Make them NaN.")
+        return numbers
+    if kind not in ("string", "categorical", "boolean", "mixed", "mixed-integer"):
+        raise ValueError(
+            f"Column {column.name!r} holds {kind} values. Convert it to numbers or text, or drop it."
+        )
+    levels = pd.Index(sorted(present.astype(object).unique(), key=str), dtype=object)
+    return pd.Categorical.from_codes(levels.get_indexer(column.astype(object)), levels)
+
+
+def _check(
+    work: pd.DataFrame, missing: NDArray[Any], volume: NDArray[Any], names: pd.Index, n_trees: int
+) -> None:
+    if (empty := ~(~missing & (volume > 0)[:, None]).any(axis=0)).any():
+        raise ValueError(f"Column {listed(names[empty])} has no values to fill in from. Drop it.")
+    if work.shape[1] == 1 and missing.any():
+        raise ValueError("One column gives no way to tell which rows are close. Add others, or y.")
+    for place in np.flatnonzero(missing.any(axis=0)):
+        if isinstance(work[place].dtype, pd.CategoricalDtype):
+            n_levels = len(work[place].cat.categories)
+            what = f"A forest for the {n_levels:,} labels of column {names[place]!r}"
+            size = 8.0 * n_levels * n_trees * len(work)
+            require_memory(size, what, "Merge rare labels or drop the column")
+
+
+def _fill(
+    work: pd.DataFrame, place: int, holes: NDArray[Any], volume: NDArray[Any], settings: Any
+) -> Any:
+    """One column, with its holes filled by a forest that is fitted to the rest of it."""
+    others, column = work.drop(columns=place), work[place].array
+    labels = isinstance(column, pd.Categorical)
+    values = np.array(column.codes if labels else column)
+    sources = ~holes & (volume > 0)
+    if np.ptp(values[sources]) == 0:
+        values[holes] = values[sources][0]
+    else:
+        # A forest's prediction is the proximity-weighted mean, or vote, of its training targets.
+        forest = (ForestClassifier if labels else ForestRegressor)(
+            min_samples_leaf=3, max_features=max(1 / 3, min(3 / others.shape[1], 1.0)), **settings
+        )
+        forest.fit(others[sources], values[sources], volume[sources])
+        values[holes] = forest.predict(others[holes])
+    return pd.Categorical.from_codes(values, dtype=column.dtype) if labels else values
+
+
+def _written(original: pd.Series, filled: pd.Series, holes: NDArray[Any]) -> pd.Series:
+    """The user's column, in its own type, with only its holes changed."""
+    values = filled[holes].round() if original.dtype.kind in "iu" else filled[holes]
+    written = original.copy()
+    written.iloc[np.flatnonzero(holes)] = pd.array(values.tolist(), dtype=original.dtype)
+    return written
+
+
+def _like(X: Any, filled: pd.DataFrame, changed: list[int]) -> Any:
+    """`filled` as the kind of table that `X` is."""
+    if isinstance(X, pd.DataFrame):
+        return filled
+    if not isinstance(table := nw.from_native(X, pass_through=True), nw.DataFrame):
+        return filled.to_numpy(copy=True)
+    columns = []
+    for name in filled.columns[changed]:
+        dtype = table.schema[name]
+        values = filled[name].astype(float).round() if dtype.is_integer() else filled[name]
+        series = nw.new_series(name, values.tolist(), backend=table.implementation)
+        columns.append(series.cast(dtype))
+    return table.with_columns(*columns).to_native()
