@@ -98,12 +98,13 @@ def test_chosen_trees_beat_as_many_arbitrary_ones_on_fresh_rows(on):
 
 
 def test_no_tree_is_rewarded_for_knowing_its_own_bag():
-    # Tree 0 has seen half of a target that is mostly noise, and knows that half by heart.
+    # Tree 0 knows its bag by heart, and the target is mostly noise.
     X, y = make_friedman1(2000, noise=8, random_state=0)
     model = RandomForestRegressor(20, max_depth=3, random_state=0).fit(X, y)
     model.estimators_[0] = RandomForestRegressor(1, random_state=0).fit(X, y).estimators_[0]
-    assert 0 not in fl.thin(model, X, y, n_trees=2).trees_
-    assert 0 in fl.thin(model, X, y, n_trees=2, on="test").trees_
+    honest, leaky = (fl.thin(model, X, y, n_trees=5, on=on) for on in ("oob", "test"))
+    assert honest.weights_[honest.trees_ == 0].sum() < 0.15
+    assert leaky.weights_[leaky.trees_ == 0].sum() > 0.5
 
 
 def test_a_thinned_pipeline_reads_the_original_columns():

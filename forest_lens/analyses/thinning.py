@@ -106,12 +106,9 @@ def _choose(gram: Floats2, with_target: Floats, n_trees: int) -> tuple[Ints, Flo
     gram, with_target = gram / scale + _RIDGE * np.eye(len(gram)), with_target / scale
     path = np.zeros((len(gram), 1))
     if with_target.max() > 0:
-        # On a common scale, a tree enters for following the target, not for swinging widely.
-        spread = np.sqrt(gram.diagonal())
         path = lars_path_gram(
-            with_target / spread / (with_target / spread).max(), gram / np.outer(spread, spread),
-            n_samples=1, max_iter=4 * n_trees, method="lasso", positive=True,
-        )[2]  # fmt: skip
+            with_target, gram, n_samples=1, max_iter=4 * n_trees, method="lasso", positive=True
+        )[2]
     few_enough = (path > 0).sum(axis=0) <= n_trees
     kept = np.flatnonzero(path[:, np.flatnonzero(few_enough)[-1]] > 0)
     if len(kept) == 0:  # No tree beats a constant, so none has a better claim than another.
