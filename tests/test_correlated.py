@@ -42,7 +42,8 @@ def slow_effect(lens, X, weights, name, edges):
     effect = np.cumsum([0 * steps[0], *steps], axis=0)
     at_rows = np.column_stack([np.interp(x, edges, column) for column in effect.T])
     if (missing := np.isnan(x)).any():
-        middle = np.searchsorted(edges, np.nanquantile(x, 0.5, method="inverted_cdf"))
+        median = np.quantile(x[~missing], 0.5, method="inverted_cdf", weights=weights[~missing])
+        middle = np.searchsorted(edges, median)
         extra = mean_change(lens, X, weights, name, missing, edges[middle], np.nan)
         effect = np.vstack([effect, effect[middle] + extra])
         at_rows[missing] = effect[-1]

@@ -206,7 +206,9 @@ def _effects(work):
 
     def moved_rows():
         def agrees(ours, theirs):
-            return close(np.diff(ours.table.query("feature == 'x0'")["effect"])[: len(theirs)], theirs, 1e-4)
+            return close(
+                np.diff(ours.table.query("feature == 'x0'")["effect"])[: len(theirs)], theirs, 1e-4
+            )
 
         edges = lens.accumulated_effects(0, X=X).table["value"].dropna().to_numpy()
         peer = Peer("the model's own predictions", lambda: _local_effects(work, X, edges), agrees)

@@ -9,11 +9,12 @@ import pandas as pd
 
 from forest_lens.analyses.correlation import Associations, associations, order_levels
 from forest_lens.analyses.distribution import distribution, grid_for, points_table
+from forest_lens.analyses.shuffling import versions
 from forest_lens.analyses.study import Study, about, background_rows
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels import permutation
-from forest_lens.kernels.types import Flags, Floats, Floats2, Ints
+from forest_lens.kernels.types import Flags2, Floats, Floats2, Floats3, Ints, Ints2
 from forest_lens.results import About, Drawn, Result, choose_output, chosen_features
 from forest_lens.schema import FeatureKeys
 
@@ -76,7 +77,8 @@ class _Ladder:
     """A feature's points, in the order in which its effect accumulates.
 
     Each step has the number of the point that it leads to. It leads from the point before, except
-    that the step to a missing number leads from the point `anchor`.
+    that the step to a missing number leads from the point `anchor`. A row's spot is 2k + 1 on
+    point k, and 2k in the gap below it.
 
     Attributes:
         points: Sorted matrix values, with any missing value last.
@@ -84,52 +86,54 @@ class _Ladder:
     """
 
     points: Floats
-    order: Ints | None = None
-    anchor: int = 0
+    order: Ints | None
+    anchor: int
 
-    def _locate(self, values: Floats) -> tuple[Ints, Flags]:
-        """The first point that is not below each value, or the last; and whether it is equal."""
-        at = np.searchsorted(self.points, values).clip(max=len(self.points) - 1)
-        return at, (self.points[at] == values) | (np.isnan(self.points[at]) & np.isnan(values))
+    def spots(self, values: Floats) -> Ints:
+        return self.points.searchsorted(values) + self.points.searchsorted(values, "right")
 
-    def moves(self, values: Floats) -> tuple[Floats2, Ints]:
-        """The lower and the upper value that each row moves to, and the step that each tests.
+    def moves(self) -> tuple[Floats2, Ints2]:
+        """The lower and the upper value that the rows of each spot move to, and the steps tested.
 
-        Both are (rows, 2). A row off the ladder stays as it is, and has step 0.
+        Both are (spots, 2). Step 0 stands for no move.
         """
-        points, last = self.points, len(self.points) - 1
-        at, is_point = self._locate(values)
+        size = len(self.points)
+        at, is_point = np.divmod(np.arange(2 * size + 1), 2)
         if self.order is None:
-            n_numbers = np.count_nonzero(~np.isnan(points))
-            step = np.where(is_point & (at == 0) & (n_numbers > 1), 1, at)
-            step *= is_point | (values < points[at])
-            lower = np.where(step < n_numbers, step - 1, self.anchor)
-            ends, steps = np.column_stack([lower, step]), np.column_stack([step, step])
-        else:
-            rung = np.argsort(self.order)[at]
-            ends = self.order[np.column_stack([rung - 1, rung + 1]).clip(0, last)]
-            steps = np.column_stack([rung, (rung + 1) % len(points)]) * is_point[:, None]
-        return np.where(steps > 0, points[ends], values[:, None]), steps
+            n_numbers = np.count_nonzero(~np.isnan(self.points))
+            step = at * ((at < n_numbers) | is_point)
+            step[1] = n_numbers > 1
+            ends = np.column_stack([np.where(step < n_numbers, step - 1, self.anchor), step])
+            return self.points[ends], np.column_stack([step, step])
+        rung = np.argsort(self.order)[at % size]
+        ends = self.order[np.column_stack([rung - 1, rung + 1]) % size]
+        return self.points[ends], np.column_stack([rung, (rung + 1) % size]) * is_point[:, None]
 
-    def accumulate(self, rise: Floats2, weight: Floats) -> Floats2:
-        """(points, outputs) from each step's weighted sum of rises, and its sum of weights."""
+    def effect(self, rises: Floats3, values: Floats, weights: Floats) -> Floats2:
+        """(points, outputs) from the weighted sum of `rises` (spots, 2, outputs) of these rows."""
+        steps, spots = self.moves()[1], self.spots(values)
+        rise = np.zeros((len(self.points), rises.shape[2]))
+        np.add.at(rise, steps, rises)
+        weight = np.bincount(steps.ravel(), np.bincount(spots, weights, len(steps)).repeat(2))
         # A row tests the whole of a number's step in two parts, so its weight came in twice.
         parts = 2 if self.order is None else 1
-        mean = np.r_[0 * rise[:1], parts * rise[1:] / weight[1:, None]]
+        mean = np.concatenate([0 * rise[:1], parts * rise[1:] / weight[1:, None]])
         effect: Floats2 = np.cumsum(mean, axis=0)
         if self.order is not None:
-            return effect[np.argsort(self.order)]
-        if np.isnan(self.points[-1]):
+            effect = effect[np.argsort(self.order)]
+        elif np.isnan(self.points[-1]):
             effect[-1] = effect[self.anchor] + mean[-1]
+        occupancy = self._occupancy(spots, values, weights)
+        effect -= occupancy @ effect / occupancy.sum()
         return effect
 
-    def occupancy(self, values: Floats, weights: Floats) -> Floats:
+    def _occupancy(self, spots: Ints, values: Floats, weights: Floats) -> Floats:
         """(points) the weight of the rows, each shared between the points on either side of it."""
         points, size = self.points, len(self.points)
-        at, is_point = self._locate(values)
-        mass = np.bincount(at, weights * is_point, size)
-        between = (values < points[at]) & (at > 0) & (self.order is None)
-        at, values, weights = at[between], values[between], weights[between]
+        mass = np.bincount(spots, weights, 2 * size + 1)[1::2]
+        n_numbers = np.count_nonzero(~np.isnan(points)) if self.order is None else 0
+        between = (spots % 2 == 0) & (spots > 0) & (spots < 2 * n_numbers)
+        at, values, weights = spots[between] // 2, values[between], weights[between]
         upper = weights * (values - points[at - 1]) / (points[at] - points[at - 1])
         return mass + np.bincount(at, upper, size) + np.bincount(at - 1, weights - upper, size)
 
@@ -169,26 +173,15 @@ def accumulated_effects(
     rows = rows if rows.weights.all() else rows[rows.weights > 0]
     alike = associations(schema, rows, random_state)
     ladders = {j: _ladder(alike, j, rows, grid) for j in schema.positions(features)}
-    width = len(forest.responses)
-    blocks = forest.map_rows(
-        _rises,
-        rows,
-        ladders,
-        n_jobs=study.n_jobs,
-        label="Accumulated effects",
-        passes=6,
-        bytes_each=len(schema) * (80.0 + 48 * width),
-    )
-    ends = np.cumsum([len(ladder.points) for ladder in ladders.values()])
-    sums = np.split(sum(blocks, np.zeros((ends[-1], width + 2))), ends[:-1])
-    effects = []
-    for ladder, total in zip(ladders.values(), sums, strict=True):
-        effect = ladder.accumulate(total[:, :width], total[:, width])
-        effects.append(effect - np.average(effect, axis=0, weights=total[:, -1]))
+    width, rises = len(forest.responses), _rises_by_spot(study, rows, ladders)
+    effects = [
+        ladder.effect(rise, np.ascontiguousarray(rows.matrix[:, j]), rows.weights)
+        for (j, ladder), rise in zip(ladders.items(), rises, strict=True)
+    ]
     table = points_table(
         schema,
         {j: ladder.points.repeat(width) for j, ladder in ladders.items()},
-        output=forest.responses.take(np.tile(np.arange(width), ends[-1])),
+        output=forest.responses.take(np.tile(np.arange(width), sum(map(len, effects)))),
         effect=np.concatenate(effects).ravel(),
     )
     ordered = any(ladder.order is not None for ladder in ladders.values())
@@ -208,10 +201,12 @@ def _ladder(alike: Associations, position: int, rows: Rows, grid: Any) -> _Ladde
     if feature.levels is not None:
         points = points[np.isin(points, values)]
     elif len(points):
-        present = np.sort(values[(values >= points[0]) & (values <= points[-1])])
-        up_to = np.searchsorted(present, points, side="right")
-        kept = np.r_[len(present) > 0, np.diff(np.r_[0, up_to[1:]]) > 0]
-        points, anchor = points[kept], int(np.searchsorted(up_to[kept], len(present) / 2))
+        inside = (values >= points[0]) & (values <= points[-1])
+        mass = np.bincount(points.searchsorted(values[inside]), rows.weights[inside], len(points))
+        kept = mass > 0
+        # The first step takes in the rows on both of its ends.
+        kept[:1], kept[1:2] = mass.any(), mass[:2].any()
+        points, anchor = points[kept], int(mass[kept].cumsum().searchsorted(mass.sum() / 2))
     points = np.r_[points, missing]
     if len(points) == 0:
         raise ValueError(f"No row has a {feature.name!r} on the grid. Pass a `grid` that has rows.")
@@ -219,30 +214,51 @@ def _ladder(alike: Associations, position: int, rows: Rows, grid: Any) -> _Ladde
     return _Ladder(points, order, anchor)
 
 
-def _rises(forest: Forest, ladders: Mapping[int, _Ladder], rows: Rows) -> Floats2:
-    """For every point of every ladder: its step's weighted rises and weight, and its occupancy."""
-    trees, n_features = forest.trees, len(forest.schema)
-    moved, steps = np.repeat(rows.matrix[:, None], 2, axis=1), {}
-    for j, ladder in ladders.items():
-        moved[:, :, j], steps[j] = ladder.moves(rows.matrix[:, j])
+def _rises_by_spot(study: Study, rows: Rows, ladders: Mapping[int, _Ladder]) -> list[Floats3]:
+    """For each ladder, (spots, 2, outputs) the weighted rises to and from its rows' own values."""
+    forest = study.forest
+    targets, steps = zip(*(ladder.moves() for ladder in ladders.values()), strict=True)
+    starts = np.cumsum([0, *map(len, steps)])
+    blocks = forest.map_rows(
+        _rises,
+        rows,
+        ladders,
+        starts,
+        np.concatenate(targets),
+        np.concatenate(steps) > 0,
+        n_jobs=study.n_jobs,
+        label="Accumulated effects",
+        passes=6,
+        bytes_each=len(forest.schema) * (80.0 + 48 * len(forest.responses)),
+    )
+    return np.split(sum(blocks, np.zeros((starts[-1], 2, len(forest.responses)))), starts[1:-1])
+
+
+def _rises(
+    forest: Forest,
+    ladders: Mapping[int, _Ladder],
+    starts: Ints,
+    targets: Floats2,
+    moving: Flags2,
+    rows: Rows,
+) -> Floats3:
+    """`_rises_by_spot` for one block, with the spots of all the ladders end to end."""
+    trees, n_features, chosen = forest.trees, len(forest.schema), list(ladders)
+    spots = np.column_stack([ladder.spots(rows.matrix[:, j]) for j, ladder in ladders.items()])
+    spots += starts[:-1]
+    moved = np.repeat(rows.matrix[:, :, None], 2, axis=2)
+    moved[:, chosen] = np.where(moving[spots], targets[spots], moved[:, chosen])
     change = np.zeros((len(rows), 2, n_features, forest.n_outputs))
     permutation.changes(
         trees.nodes, trees.sets, trees.roots, trees.value, forest.first_output,
-        versions(rows.matrix, moved), np.arange(n_features, dtype=np.uint32),
+        versions(rows.matrix, moved.swapaxes(1, 2)), np.arange(n_features, dtype=np.uint32),
         forest.is_plain(rows), rows.bags, change,
     )  # fmt: skip
     own = forest.raw(rows)[:, None, None]
-    rise = forest.link.inverse(own + change[:, :, list(ladders)]) - forest.link.inverse(own)
-    rise *= rows.weights[:, None, None, None] * np.array([-1.0, 1.0])[:, None, None]
-    sums = []
-    for slot, (j, ladder) in enumerate(ladders.items()):
-        parts = [*np.moveaxis(rise[:, :, slot], -1, 0), rows.weights.repeat(2)]
-        by_step = [np.bincount(steps[j].ravel(), x.ravel(), len(ladder.points)) for x in parts]
-        sums.append(np.column_stack([*by_step, ladder.occupancy(rows.matrix[:, j], rows.weights)]))
-    return np.concatenate(sums)
-
-
-def versions(matrix: Floats2, values: Any) -> Floats2:
-    permuted = np.repeat(matrix[:, :, None], permutation.REPEATS_AT_ONCE, axis=2)
-    permuted[:, :, : values.shape[1]] = values.swapaxes(1, 2)
-    return np.hstack([matrix, permuted.reshape(len(matrix), -1)])
+    rise = forest.link.inverse(own + change[:, :, chosen]) - forest.link.inverse(own)
+    rise *= rows.weights[:, None, None, None]
+    sums = np.empty((starts[-1], 2, rise.shape[3]))
+    for side, output in np.ndindex(sums.shape[1:]):
+        total = np.bincount(spots.ravel(), rise[:, side, :, output].ravel(), len(sums))
+        sums[:, side, output] = total if side else -total
+    return sums

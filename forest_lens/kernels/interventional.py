@@ -99,7 +99,10 @@ def _extend(side: _Side, stop: Any, node: Any, sets: Bytes, plain: bool, n_words
     """Give both children of a split their members' patterns."""
     own_word = stop.rank // WORD
     for child in range(2 * stop.depth + 1, 2 * stop.depth + 3):
-        side.n_members[child], side.list_of[child] = side.n_members[stop.slot], side.list_of[stop.slot]
+        side.n_members[child], side.list_of[child] = (
+            side.n_members[stop.slot],
+            side.list_of[stop.slot],
+        )
         for word in range(n_words):
             for place in range(side.n_members[child] * (word != own_word)):
                 side.patterns[child, word, place] = side.patterns[stop.slot, word, place]
