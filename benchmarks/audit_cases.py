@@ -9,7 +9,9 @@ from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 TARGETS = ("normal", "skewed", "count", "classes")
-FAULTS = ("clean", "outlier", "sentinel")
+#: A wrong label among so many features that one of them always isolates it about as well.
+WIDE_LABEL = "label, wide"
+FAULTS = ("clean", "outlier", "sentinel", WIDE_LABEL)
 
 
 @dataclass
@@ -28,12 +30,14 @@ class Case:
 def draw(fault, seed):
     """One case. The first three columns bear on the target, and the rest are noise."""
     rng = np.random.default_rng([seed, FAULTS.index(fault)])
-    target = TARGETS[seed % len(TARGETS)]
+    target = "classes" if fault == WIDE_LABEL else TARGETS[seed % len(TARGETS)]
     n_rows = rng.choice([100, 300, 1000, 3000, 20_000], p=[0.3, 0.3, 0.25, 0.11, 0.04])
     # One wrong label is a small part of the gain unless the rows are few and the classes clear.
-    lone_label = fault == "outlier" and target == "classes"
+    lone_label = fault in ("outlier", WIDE_LABEL) and target == "classes"
     n_rows = min(n_rows, 300) if lone_label else n_rows
-    n_features = rng.choice([4, 10, 30, 100] if n_rows < 3000 else [4, 10, 30])
+    n_features = rng.choice([4, 10, 30, 100] if n_rows <= 3000 else [4, 10, 30])
+    if lone_label:
+        n_features = rng.choice([30, 100] if fault == WIDE_LABEL else [4, 10])
     kinds = (
         rng.choice(list(_COLUMNS), n_features) if rng.random() < 0.5 else ["normal"] * n_features
     )
@@ -53,7 +57,7 @@ def draw(fault, seed):
     case = Case(model, X.astype(float), y, target)
     if fault != "clean":
         case.feature = X.columns[-1 if lone_label else rng.choice([0, -1])]
-        (_plant_outlier if fault == "outlier" else _plant_sentinel)(case, signal, rng)
+        (_plant_sentinel if fault == "sentinel" else _plant_outlier)(case, signal, rng)
     return case
 
 

@@ -12,11 +12,13 @@ from forest_lens.data import Rows, Target, read_rows
 from forest_lens.kernels import layout, predict
 from forest_lens.kernels.types import Counts2, Floats, Floats2, Floats3, Indices, Indices2
 from forest_lens.losses import IDENTITY, Columns, Link, Loss
-from forest_lens.parallel import join_blocks, map_blocks, n_workers, spans
+from forest_lens.parallel import PIECES, join_blocks, map_blocks, n_workers, spans
 from forest_lens.schema import Schema
 from forest_lens.trees import Trees
 
 _Part = TypeVar("_Part")
+
+_ROWS_TO_REPAY_CACHE = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -160,8 +162,10 @@ class Forest:
         `row_wise` promises that no result is summed over rows, which allows one large block for
         each thread: every block has to pull all the trees through the processor's cache.
         """
-        pieces = [n_workers(n_jobs)] if row_wise and len(rows) > 1 else []
-        blocks = spans(len(rows), passes * self.trees.steps, bytes_each, *pieces)
+        pieces = int(np.clip(len(rows) // _ROWS_TO_REPAY_CACHE, 2, PIECES))
+        if row_wise and len(rows) > 1:
+            pieces = n_workers(n_jobs)
+        blocks = spans(len(rows), passes * self.trees.steps, bytes_each, pieces)
         return map_blocks(
             function, (self, *shared), blocks, cut=rows.__getitem__, n_jobs=n_jobs, label=label
         )

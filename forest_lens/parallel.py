@@ -1,14 +1,15 @@
-"""Blocks of work, spread over threads or the user's joblib backend, with a progress bar."""
+"""Blocks of work, spread over threads or the user's Dask cluster, with a progress bar."""
 
 import math
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any, Generic, TypeVar
 
 import joblib
 import numpy as np
-from joblib.parallel import ThreadingBackend, get_active_backend
+from joblib.parallel import get_active_backend
 from numpy.typing import NDArray
 from tqdm import tqdm
 
@@ -19,12 +20,12 @@ _Part = TypeVar("_Part")
 _LEAST_STEPS = 1e6
 _MOST_STEPS = 2e8
 _MOST_BYTES = 32e6
-_BLOCKS = 8
+PIECES = 8
 _SECONDS_BEFORE_BAR = 2.0
 
 
 def spans(
-    n_items: int, steps_each: float, bytes_each: float = 0.0, pieces: int = _BLOCKS
+    n_items: int, steps_each: float, bytes_each: float = 0.0, pieces: int = PIECES
 ) -> list[slice]:
     """Cut `n_items` into even blocks, given the work and the scratch memory for one item.
 
@@ -58,19 +59,23 @@ def map_blocks(
     """Yield `function(*shared, cut(block))` for each block, in order.
 
     `cut` runs in the caller's process, and picks the block's own data. `function` returns its
-    result and writes to nothing shared, because a cluster runs it elsewhere. A cluster is sent
-    each large object in `shared` once.
+    result and writes to nothing shared, because a cluster runs it elsewhere. Each of its
+    workers is sent `shared` once.
     """
     if len(blocks) == 1:
         yield function(*shared, cut(blocks[0]))
         return
-    calls = ((*shared, cut(block)) for block in blocks)
-    if isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend):
-        parts = _on_threads(function, calls, n_workers(n_jobs))
+    job, pieces = _Job(function, shared), (_Piece(cut(block)) for block in blocks)
+    # joblib chooses the backend and the number of workers, but runs nothing. Its thread pool polls
+    # every 10 ms, as long as a whole prediction; and what it scatters is lost with a worker.
+    client = getattr(get_active_backend(prefer="threads")[0], "client", None)
+    if client is None:
+        pool = ThreadPoolExecutor(n_workers(n_jobs))
     else:
-        run = joblib.Parallel(n_jobs, return_as="generator", batch_size=1)
-        parts = run(joblib.delayed(function)(*call) for call in calls)
-    yield from progress(parts, len(blocks), label)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            job, pool = client.submit(_kept, job, pure=False), client.get_executor(pure=False)
+    yield from progress(_in_order(pool, job, pieces, n_workers(n_jobs)), len(blocks), label)
 
 
 def join_blocks(parts: Iterable[NDArray[Any]], n_items: int) -> NDArray[Any]:
@@ -92,18 +97,39 @@ def progress(items: Iterable[_Part], total: int | None, label: str) -> Iterable[
     return bar
 
 
-def _on_threads(
-    function: Callable[..., _Part], calls: Iterable[tuple[Any, ...]], n_threads: int
+# Plain classes, because Dask looks inside tuples and dataclasses for tasks of its own.
+class _Job(Generic[_Part]):
+    def __init__(self, function: Callable[..., _Part], shared: tuple[Any, ...]) -> None:
+        self.function, self.shared = function, shared
+
+
+class _Piece:
+    def __init__(self, own: Any) -> None:
+        self.own = own
+
+
+def _kept(job: _Job[_Part]) -> _Job[_Part]:
+    """A task that a cluster can run again, should it lose the workers that hold the job."""
+    return job
+
+
+def _run(job: _Job[_Part], piece: _Piece) -> _Part:
+    return job.function(*job.shared, piece.own)
+
+
+def _in_order(
+    pool: Executor, job: _Job[_Part], pieces: Iterable[_Piece], width: int
 ) -> Iterator[_Part]:
-    # joblib's own thread pool polls every 10 ms, which is as long as a whole prediction.
-    pool = ThreadPoolExecutor(n_threads)
+    """The results, with only a few pieces cut or finished ahead of the reader."""
     pending: deque[Future[_Part]] = deque()
     try:
-        for call in calls:
-            pending.append(pool.submit(function, *call))
-            if len(pending) > 2 * n_threads:
+        for piece in pieces:
+            pending.append(pool.submit(_run, job, piece))
+            if len(pending) > 2 * width:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        for future in pending:
+            future.cancel()
+        pool.shutdown()

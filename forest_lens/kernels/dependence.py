@@ -5,11 +5,13 @@ split on it. Results are differences between neighbouring points, so that a leaf
 additions for each run of points that reaches it.
 """
 
+from typing import Any
+
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from forest_lens.kernels.compiler import inline, kernel
-from forest_lens.kernels.routing import LANES, goes_right
+from forest_lens.kernels.routing import LANES, child_for, goes_right
 from forest_lens.kernels.types import (
     Bytes,
     Floats,
@@ -37,7 +39,9 @@ def points_going_left(nodes: Nodes, sets: Bytes, slot: Ints, points: Floats2, pl
     masks = np.zeros(len(nodes), np.uint64)
     for index in range(len(nodes)):
         node = nodes[index]
-        if node.left != index and slot[node.feature] >= 0:
+        if node.left == index:
+            masks[index] = _ALL
+        elif slot[node.feature] >= 0:
             grid, mask = points[slot[node.feature]], _NONE
             for point in range(len(grid)):
                 left = not goes_right(node, grid[point], sets, plain)
@@ -50,6 +54,83 @@ def points_going_left(nodes: Nodes, sets: Bytes, slot: Ints, points: Floats2, pl
 def _run_edges(points: np.uint64) -> np.uint64:
     """The bits at which a run of points starts, or has just ended."""
     return points ^ (points << _ONE)
+
+
+@inline
+def _branch_off(
+    nodes: Nodes,
+    sets: Bytes,
+    root: Any,
+    left_points: Masks,
+    on_path: Out[Masks],
+    matrix: Floats2,
+    plain: bool,
+    rows: range,
+    own_leaf: Out[Indices],
+    branches: Any,
+) -> Any:
+    """Walk each row's own path, and list the grid points that leave it at each split."""
+    count = _NONE
+    for row in rows:
+        index, first = root, count
+        while nodes[index].left != index:
+            node = nodes[index]
+            right = goes_right(node, matrix[np.uint32(row), node.feature], sets, plain)
+            leaving = on_path[node.feature] & (left_points[index] ^ (np.uint64(right) - _ONE))
+            on_path[node.feature] ^= leaving
+            branch = branches[count]
+            branch.node, branch.row = node.left + (not right), row
+            branch.feature, branch.points = node.feature, leaving
+            count += np.uint64(leaving != _NONE)
+            index = np.uint32(node.left + right)
+        own_leaf[row] = index
+        for position in range(first, count):
+            on_path[branches[position].feature] |= branches[position].points
+    return count
+
+
+@inline
+def _descend(
+    nodes: Nodes,
+    sets: Bytes,
+    left_points: Masks,
+    matrix: Floats2,
+    plain: bool,
+    branches: Any,
+    count: Any,
+    moving: Out[Indices],
+) -> Any:
+    """Take `count` branches to their leaves, dividing them at splits on their own feature."""
+    n_moving = count
+    for position in range(count):
+        moving[position] = position
+    while n_moving:
+        # Most steps are on other features. These passes take them, and wait at the rest.
+        for _ in range(2):
+            for position in range(n_moving):
+                branch = branches[moving[position]]
+                index, node = branch.node, nodes[branch.node]
+                child = child_for(node, matrix[branch.row, node.feature], sets, plain)
+                branch.node = index if node.feature == branch.feature else child
+        kept, before = _NONE, count
+        for position in range(n_moving):
+            which = moving[position]
+            branch, spare = branches[which], branches[count]
+            index, node = branch.node, nodes[branch.node]
+            own, goes_left = node.feature == branch.feature, left_points[index] & branch.points
+            divides = own & (goes_left != _NONE) & (goes_left != branch.points)
+            branch.node = node.left + (goes_left == _NONE) if own else index
+            spare.node, spare.row, spare.feature = node.left + 1, branch.row, branch.feature
+            spare.points = branch.points ^ goes_left
+            branch.points = goes_left if divides else branch.points
+            count += np.uint64(divides)
+            moving[kept] = which
+            kept += np.uint64(node.left != index)
+        for added in range(before, count):
+            moving[kept] = added
+            kept += _ONE
+        n_moving = kept
+    return count
 
 
 @kernel
@@ -78,60 +159,44 @@ def curve_steps(
     """
     pooled = len(steps) < len(matrix)
     # A row's branches hold distinct grid points, which bounds their number.
-    branches = np.empty(LANES * steps.shape[1] * steps.shape[2] + 2, _BRANCH)
-    advanced = np.empty_like(branches)
-    on_path, own_leaf = all_points.copy(), np.empty(len(matrix), np.uint32)
+    branches = np.empty(LANES * steps.shape[1] * steps.shape[2] + 1, _BRANCH)
+    moving, own_leaf = np.empty(len(branches), np.uint32), np.empty(len(matrix), np.uint32)
+    on_path = all_points.copy()
     for tree in range(len(roots)):
         for start in range(0, len(matrix), LANES):
-            count = 0
-            for row in range(start, min(start + LANES, len(matrix))):
-                index, first = roots[tree], count
-                while nodes[index].left != index:
-                    node = nodes[index]
-                    right = goes_right(node, matrix[row, node.feature], sets, plain)
-                    leaving = on_path[node.feature] & (
-                        left_points[index] ^ (_NONE if right else _ALL)
-                    )
-                    on_path[node.feature] ^= leaving
-                    branch = branches[np.uint32(count)]
-                    branch.node, branch.row = node.left + (not right), row
-                    branch.feature, branch.points = node.feature, leaving
-                    count += leaving != _NONE
-                    index = np.uint32(node.left + right)
-                own_leaf[row] = index
-                for branch in branches[first:count]:
-                    on_path[branch.feature] |= branch.points
-            while count:
-                kept = 0
+            rows = range(start, min(start + LANES, len(matrix)))
+            count = _branch_off(
+                nodes,
+                sets,
+                roots[tree],
+                left_points,
+                on_path,
+                matrix,
+                plain,
+                rows,
+                own_leaf,
+                branches,
+            )
+            if plain:  # A constant lets the compiler drop the general rule.
+                count = _descend(nodes, sets, left_points, matrix, True, branches, count, moving)
+            else:
+                count = _descend(nodes, sets, left_points, matrix, False, branches, count, moving)
+            for column in range(value.shape[1]):
+                output = np.uint32(first_output[tree] + column)
                 for position in range(count):
                     branch = branches[position]
-                    index, row, feature, points = (
-                        branch.node,
-                        branch.row,
-                        branch.feature,
-                        branch.points,
+                    change = value[branch.node, column] - value[own_leaf[branch.row], column]
+                    change *= weights[branch.row] if pooled else 1.0
+                    row, curve = (
+                        np.uint32(0 if pooled else branch.row),
+                        np.uint32(slot[branch.feature]),
                     )
-                    node = nodes[index]
-                    if node.left == index:
-                        curve = steps[0 if pooled else row, slot[feature]]
-                        for column in range(value.shape[1]):
-                            change = value[index, column] - value[own_leaf[row], column]
-                            change *= weights[row] if pooled else 1.0
-                            edges = _run_edges(points)
-                            while edges:
-                                curve[trailing_zeros(edges), first_output[tree] + column] += change
-                                edges, change = edges & (edges - _ONE), -change
-                        continue
-                    right = goes_right(node, matrix[row, node.feature], sets, plain)
-                    left = (
-                        left_points[index] if node.feature == feature else np.uint64(right) - _ONE
-                    )
-                    for side in range(2):
-                        child = advanced[np.uint32(kept)]
-                        child.node, child.row, child.feature = node.left + side, row, feature
-                        child.points = points & (~left if side else left)
-                        kept += child.points != _NONE
-                branches, advanced, count = advanced, branches, kept
+                    edges = _run_edges(branch.points)
+                    while edges:
+                        steps[row, curve, trailing_zeros(edges), output] += change
+                        edges &= edges - _ONE
+                        steps[row, curve, trailing_zeros(edges), output] -= change
+                        edges &= edges - _ONE
 
 
 @inline

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from forest_lens.kernels.compiler import helper, inline, kernel
-from forest_lens.kernels.routing import LANES, find_leaves, goes_right
+from forest_lens.kernels.routing import find_leaves
 from forest_lens.kernels.types import Bytes, Counts2, Floats, Floats2, Indices, Nodes, Out
 
 #: How a row counts in a tree: once if it was not drawn, once if it was, or once for each draw.
@@ -76,27 +76,34 @@ def nearest_to_cuts(
     where no value is present.
     """
     nearest = np.full(starts[-1] - starts[0], -np.inf)
-    in_bag, at = np.empty(len(matrix), np.uint32), np.empty(LANES, np.uint32)
+    leaves, order = np.empty(len(matrix), np.uint32), np.empty(len(matrix) + 1, np.uint32)
     for tree in range(len(starts) - 1):
-        count = 0
+        root, n_nodes = np.int64(starts[tree]), np.int64(starts[tree + 1] - starts[tree])
+        find_leaves(nodes, sets, starts[tree], matrix, plain, leaves)
+        size = np.zeros((n_nodes, 1))
         for row in range(len(matrix)):
-            in_bag[count] = row
-            count += _times(bags, tree, row, IN_BAG) * (weights[row] > 0)
-        for start in range(0, count, LANES):
-            at[:], rows, moved = starts[tree], in_bag[start : min(start + LANES, count)], True
-            while moved:
-                moved = False
-                for lane in range(len(rows)):
-                    node = nodes[at[lane]]
-                    x = matrix[rows[lane], node.feature]
-                    right = goes_right(node, x, sets, plain)
-                    child = np.uint32(node.left + right)
-                    # A row that is already at its leaf writes to the root, which has no cut.
-                    slot = np.uint32((child != at[lane]) * np.int64(child - starts[0]))
-                    signed = x * (1.0 - 2.0 * right)
-                    nearest[slot] = signed if signed > nearest[slot] else nearest[slot]
-                    moved |= child != at[lane]
-                    at[lane] = child
+            size[leaves[row] - root, 0] += _times(bags, tree, row, IN_BAG) * (weights[row] > 0)
+        _sum_upwards(nodes, root, size)
+        # Put the rows in the order of their leaves, so that each node's rows are together.
+        first = np.zeros(n_nodes, np.uint32)
+        for index in range(n_nodes):
+            left = nodes[root + index].left - root
+            if left != index:
+                first[left], first[left + 1] = first[index], first[index] + size[left, 0]
+        end = first.copy()
+        for row in range(len(matrix)):
+            leaf, drawn = leaves[row] - root, _times(bags, tree, row, IN_BAG) * (weights[row] > 0)
+            order[end[leaf] if drawn else len(matrix)] = row
+            end[leaf] += drawn
+        for index in range(n_nodes):
+            node = nodes[root + index]
+            for child in range(np.int64(node.left), node.left + 2 * (node.left != root + index)):
+                sign, most = 1.0 if child == node.left else -1.0, -np.inf
+                start = first[child - root]
+                for position in range(start, np.uint32(start + size[child - root, 0])):
+                    signed = sign * matrix[order[position], node.feature]
+                    most = signed if signed > most else most
+                nearest[child - starts[0]] = most
     return nearest
 
 
