@@ -48,7 +48,7 @@ def _scaled_softmax(raw: Columns, slope: float) -> Columns:
 
 
 def softmax(slope: float = 1.0) -> Link:
-    """A raw output for each class, of which `slope` times is its log probability plus a constant."""
+    """A raw output a class, of which `slope` times is its log probability plus a constant."""
     return Link("class score before softmax", partial(_scaled_softmax, slope=slope))
 
 

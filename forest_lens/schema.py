@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -64,18 +64,17 @@ class Feature:
         if self.levels is None:
             if self.ignored and column.dtype.kind not in "biuf":
                 column = pd.to_numeric(column.astype(object), errors="coerce")
-            return self.blank(as_numbers(column, f"Column {self.name!r}"))
+            return self._numbers(column)
         if self.to_code is not None:
-            column = pd.Series(
-                self.to_code(self.blank(as_numbers(column, f"Column {self.name!r}")))
-            )
+            column = pd.Series(self.to_code(self._numbers(column)))
         try:
-            positions, labels = _factorize(column)
+            positions, distinct = pd.factorize(column.array)
         except TypeError as error:
             raise ValueError(
                 f"Column {self.name!r} holds values that cannot be labels ({error}). Give each row "
                 "one text or number."
             ) from error
+        labels = distinct.tolist()
         codes = np.array([*(self._codes.get(x, len(self.levels)) for x in labels), np.nan])
         if len(new := np.flatnonzero(codes == len(self.levels))):
             codes[new] = self._encode_new([labels[position] for position in new])
@@ -90,15 +89,15 @@ class Feature:
             numbers = np.where((low <= numbers) & (numbers <= high), np.nan, numbers)
         return numbers
 
+    def _numbers(self, column: pd.Series) -> Floats:
+        return self.blank(as_numbers(column, f"Column {self.name!r}"))
+
     def _encode_new(self, labels: list[Any]) -> Floats:
         """The codes of labels that are not levels."""
         levels = self.levels or ()
         if self.edges is not None:
-            numbers = as_numbers(pd.Series(labels), f"Column {self.name!r}")
-            bands: Floats = (
-                len(levels) - len(self.edges) - 1.0 + np.searchsorted(self.edges, numbers)
-            )
-            return bands
+            bands = np.searchsorted(self.edges, self._numbers(pd.Series(labels)))
+            return np.asarray(len(levels) - len(self.edges) - 1 + bands, np.float64)
         # Text where the model saw none, or the reverse, is a wrong type and not a new level.
         kinds = {isinstance(level, str) for level in levels} or {True, False}
         refused = [x for x in labels if not self.allows_unseen or isinstance(x, str) not in kinds]
@@ -131,6 +130,7 @@ class Schema:
         prepare: Turns the user's rows into a table of these features, where they differ.
         spelling: How the model's library rewrites a column's name, if it does.
         absent_is_missing: Whether an entry that a sparse matrix leaves out is missing, not zero.
+        refuses_float32: Whether float32 rows would have needed other thresholds.
     """
 
     features: tuple[Feature, ...]
@@ -139,6 +139,7 @@ class Schema:
     prepare: Callable[[Any], Any] | None = None
     spelling: Callable[[Hashable], str] | None = None
     absent_is_missing: bool = False
+    refuses_float32: bool = False
 
     def __len__(self) -> int:
         return len(self.features)
@@ -177,7 +178,7 @@ class Schema:
             return list(range(len(self)))
         is_name = isinstance(keys, str) or (isinstance(keys, tuple) and keys in list(self.names))
         if is_name or not isinstance(keys, Iterable):
-            return [self.position(keys)]
+            return [self.position(cast(Hashable, keys))]
         positions = list(dict.fromkeys(self.position(key) for key in keys))
         if not positions:
             raise ValueError("No features were chosen. Name at least one, or pass None for all.")
@@ -205,12 +206,20 @@ class Schema:
         index = X.index if isinstance(X, pd.DataFrame) else None
         rows = X if self.prepare is None else self.prepare(X)
         table = self.select(as_table(rows, np.nan if self.absent_is_missing else 0.0))
+        if self.refuses_float32 and np.float32 in _dtypes(table):
+            raise ValueError(
+                "This pipeline rounds float32 and float64 rows differently, by enough to change "
+                "its predictions, and was read for float64. Pass these rows when the lens is made, "
+                "as Lens(model, test=X), or convert them to float64 if it was fitted on that."
+            )
         if self.all_numeric and _is_all_numbers(table):
             matrix = np.array(table, np.float64, order="C")
             for position in self._with_missing_ranges:
                 matrix[:, position] = self.features[position].blank(matrix[:, position])
         else:
-            frame = pd.DataFrame(table, copy=False)
+            frame = pd.DataFrame(
+                table, dtype=table.dtype if isinstance(table, np.ndarray) else None, copy=False
+            )
             matrix = np.empty(frame.shape)
             for position, (_, column) in enumerate(frame.items()):
                 matrix[:, position] = self.features[position].encode(column)
@@ -261,8 +270,8 @@ class Schema:
             column = matrix[:, position]
             if len(refused := column[(low <= column) & (column <= high)]):
                 raise ValueError(
-                    f"Column {self.features[position].name!r} holds {listed(np.unique(refused))}, "
-                    "which the pipeline cannot transform, or turns into a missing value that no "
+                    f"Column {self.names[position]!r} holds {listed(sorted(set(refused)))}, which "
+                    "the pipeline cannot transform, or turns into a missing value that no "
                     "threshold can express. Drop or recode those rows."
                 )
         # NaN spreads to both extremes, so clean data passes in two sweeps.
@@ -276,9 +285,9 @@ class Schema:
                 f"model refuses (beyond {self.largest:.3g}). Replace them with NaN or cap them."
             )
         strict = [j for j, feature in enumerate(self.features) if not feature.allows_missing]
-        if refused := [j for j in strict if np.isnan(matrix[:, j]).any()]:
+        if gappy := [j for j in strict if np.isnan(matrix[:, j]).any()]:
             raise ValueError(
-                f"Column {listed(self.names[refused])} has missing values, which the model cannot "
+                f"Column {listed(self.names[gappy])} has missing values, which the model cannot "
                 "read. Fill them in or drop those rows."
             )
 
@@ -304,7 +313,10 @@ def as_table(X: Any, absent: float = 0.0) -> Any:
             stored[X.tocoo().coords] = True
             table = np.where(stored, table, absent)
     elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
-        table = pd.DataFrame({c.name: as_array(c) for c in frame.iter_columns()}, copy=False)
+        arrays = {column.name: as_array(column) for column in frame.iter_columns()}
+        # Left to itself, pandas would take objects for text, and None for NaN.
+        kept = {k: pd.Series(v, dtype=object) for k, v in arrays.items() if v.dtype == object}
+        table = pd.DataFrame(arrays | kept, copy=False)
     elif isinstance(frame, nw.LazyFrame):
         raise ValueError("X is a lazy frame. Collect or compute it first.")
     else:
@@ -312,7 +324,7 @@ def as_table(X: Any, absent: float = 0.0) -> Any:
         if table.dtype.kind == "U":  # NumPy turns the numbers in a mixed list into text.
             table = np.asarray(X, object)
     if isinstance(table, np.ma.MaskedArray):
-        table = table.astype(np.float64).filled(np.nan)
+        table = np.ma.filled(table.astype(np.float64), np.nan)
     if table.ndim != 2:
         raise ValueError(
             f"X must be a table of rows and columns, but this {type(X).__name__} has "
@@ -323,7 +335,7 @@ def as_table(X: Any, absent: float = 0.0) -> Any:
     return table
 
 
-def as_array(column: nw.Series[Any]) -> NDArray[Any]:
+def as_array(column: Any) -> NDArray[Any]:
     """A polars or Arrow column, with None or NaN where it is null."""
     values: NDArray[Any] = column.to_numpy()
     if column.dtype == nw.Categorical and column.null_count():
@@ -376,15 +388,12 @@ def listed(items: Sequence[Any], most: int = 6) -> str:
     return ", ".join(shown) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
-def _factorize(column: pd.Series) -> tuple[NDArray[np.intp], list[Any]]:
-    """Each row's position among the distinct labels, or -1 if it is missing, and those labels."""
-    positions, labels = pd.factorize(column.array)
-    return positions, list(labels.tolist())
-
-
 def _is_all_numbers(table: Any) -> bool:
-    dtypes = set(table.dtypes) if isinstance(table, pd.DataFrame) else {table.dtype}
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in _dtypes(table))
+
+
+def _dtypes(table: Any) -> list[Any]:
+    return list(set(table.dtypes)) if isinstance(table, pd.DataFrame) else [table.dtype]
 
 
 def _suggestion(key: object, names: Iterable[Hashable]) -> str:

@@ -383,9 +383,10 @@ def test_catboosts_general_class_scale_and_saved_file_are_read(tmp_path):
     )
 
 
-def test_catboost_labels_that_the_rows_lack_are_not_taken_for_unseen():
+@pytest.mark.parametrize("policy", ["SymmetricTree", "Lossguide"])
+def test_catboost_labels_that_the_rows_lack_are_not_taken_for_unseen(policy):
     X, y = rows(labels="object")
-    model = catboost(**ONE_HOT).fit(X, y)
+    model = catboost(**ONE_HOT, grow_policy=policy).fit(X, y)
     assert_predicts(fl.Lens(model, train=X), X.assign(d="new"), model.predict(X.assign(d="new")))
     with pytest.raises(ValueError, match="'d' holds 'm'"):
         fl.Lens(model, test=X[X["d"] != "m"]).predict(X)
@@ -449,7 +450,7 @@ def test_boosters_ask_for_test_rows_and_have_no_spread():
     case = family("histogram")
     with pytest.raises(ValueError, match=r"test=.*boosted"):
         fl.Lens(case.model, train=case.train).performance()
-    with pytest.raises(ValueError, match="(?i)boost"):
+    with pytest.raises(ValueError, match=r"(?i)boost"):
         case.lens.spread(case.test.X)
 
 

@@ -23,9 +23,7 @@ ALWAYS = {
     "permutation_importance": lambda lens, X: lens.permutation_importance(n_repeats=2),
     "conditional importance": lambda lens, X: lens.permutation_importance(1, conditional=True),
     "accumulated_effects": lambda lens, X: lens.accumulated_effects(),
-    "pair_dependence": lambda lens, X: lens.pair_dependence(
-        0, -1 % len(lens.forest.schema), grid=4
-    ),
+    "pair_dependence": lambda lens, X: lens.pair_dependence(0, len(lens.forest.schema) - 1, grid=4),
     "interactions": lambda lens, X: lens.interactions(),
     "explain": lambda lens, X: lens.explain(X[:1]),
     "performance": lambda lens, X: lens.performance(),

@@ -206,5 +206,5 @@ def test_a_step_that_is_run_names_the_column_that_it_cannot_read():
 
 def test_a_target_whose_index_disagrees_is_refused():
     (X, y), (model, _) = clean(), fitted("pipeline")
-    with pytest.raises(ValueError, match="index of `y`.*'target'"):
+    with pytest.raises(ValueError, match=r"index of `y`.*'target'"):
         fl.Lens(model, train=(X, y.sort_index()))

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -88,6 +89,29 @@ def test_monotone_steps_are_folded_to_the_last_bit(step, dtype, last):
     )
 
 
+def test_float32_rows_are_refused_where_their_rounding_could_not_be_foreseen():
+    X, y = rows()
+    model = make_pipeline(pp.StandardScaler(), xgboost()).fit(X.astype(np.float32), y)
+    with pytest.raises(ValueError, match="float32"):
+        fl.Lens(model).predict(X.astype(np.float32))
+
+
+def test_the_models_limit_on_size_applies_after_scaling():
+    X, y = rows()
+    opened(make_pipeline(pp.StandardScaler(), forest()), X * 1e40, y)
+    X = rows(labels="object")[0].assign(b=np.inf)
+    opened(mixed(lightgbm(), "passthrough", sparse_threshold=0), X, y)
+
+
+@pytest.mark.parametrize("numbers", [SimpleImputer(), make_pipeline(SimpleImputer(), PCA(2))])
+@pytest.mark.parametrize(
+    "text", [OneHot(), make_pipeline(SimpleImputer(strategy="constant"), OneHot())]
+)
+def test_a_pipeline_fitted_on_polars_reads_its_nulls_as_it_did_then(numbers, text):
+    X, y = rows(missing=True, labels="string")
+    opened(mixed(forest(), numbers, text), pl.from_pandas(X), y.to_numpy())
+
+
 def test_thresholds_are_round_numbers_in_original_units():
     X, y = rows()
     X["c"] = 20 + 10 * X["c"]
@@ -116,7 +140,9 @@ ENCODERS = {
     "filled": lambda: make_pipeline(
         SimpleImputer(strategy="most_frequent", add_indicator=True), OneHot(handle_unknown="ignore")
     ),
-    "scaled": lambda: make_pipeline(OneHot(handle_unknown="ignore"), pp.MaxAbsScaler()),
+    "scaled": lambda: make_pipeline(
+        OneHot(handle_unknown="ignore", dtype=np.float32), pp.StandardScaler(with_mean=False)
+    ),
 }
 
 

@@ -46,5 +46,5 @@ def _ranks(numbers: NDArray[Any]) -> Ints:
 
 
 def _numbers(ranks: Ints, dtype: Any) -> NDArray[Any]:
-    magnitude = np.abs(ranks).astype(_INTEGERS[dtype]).view(dtype)
+    magnitude: NDArray[Any] = np.abs(ranks).astype(_INTEGERS[dtype]).view(dtype)
     return np.where(ranks < 0, -magnitude, magnitude)

@@ -123,7 +123,7 @@ def by_output(n_trees: int, n_outputs: int) -> dict[str, Any]:
 
 def in_bit_set(words: NDArray[np.uint32], codes: NDArray[Any]) -> Flags2:
     """(sets, codes) whether each code's bit is set in each row of `words`."""
-    return ((words[:, codes // 32] >> (codes % 32)) & 1).astype(bool)
+    return np.asarray((words[:, codes // 32] >> (codes % 32)) & 1, bool)
 
 
 def with_both_classes(probability: Any) -> Floats2:

@@ -84,7 +84,7 @@ def read(model: Any, given: Given) -> Imported:
     settings = json.loads(model.get_metadata().get("params", "{}"))
     objective = _objective(model, settings.get("loss_function", {"type": "unknown"}))
     labels = _labels(model, schema, given)
-    hashes = _hashes(model, labels)
+    hashes = _hashes(model, labels, symmetric=len(saved.steps) == 0)
     scale, base = model.get_scale_and_bias()
     forest = boosted_forest(
         model,
@@ -97,7 +97,7 @@ def read(model: Any, given: Given) -> Imported:
         cover_means="weighted rows",
         gain_means=None,
     )
-    respond = response if hasattr(model, "score") else _Native(objective)
+    respond: Any = response if hasattr(model, "score") else _Native(objective)
     return Imported(forest, model, respond, dtypes=dict.fromkeys(labels, object))
 
 
@@ -136,17 +136,18 @@ def _labels(model: Any, schema: Schema, given: Given) -> dict[int, list[Hashable
     return labels
 
 
-def _hashes(model: Any, labels: dict[int, list[Hashable]]) -> dict[int, Ints]:
+def _hashes(model: Any, labels: dict[int, list[Hashable]], symmetric: bool) -> dict[int, Ints]:
     """The hash of each label. A JSON export lists those of the pool that it is given."""
     if not labels:
         return {}
     table = np.zeros((max(map(len, labels.values())), len(model.feature_names_)), object)
     for position, own in labels.items():
         table[:, position] = np.resize(np.array([str(x) for x in own], object), len(table))
-    stump = model.copy()
-    stump.shrink(1)
+    if symmetric:  # One tree makes a small export, but only symmetric models can be cut short.
+        model = model.copy()
+        model.shrink(1)
     pool = sys.modules["catboost"].Pool(table, cat_features=list(labels))
-    entries = json.loads(_saved(stump, "json", pool))["features_info"]["cat_features_hash"]
+    entries = json.loads(_saved(model, "json", pool))["features_info"]["cat_features_hash"]
     signed = {entry["value"]: (entry["hash"] + 2**31) % 2**32 - 2**31 for entry in entries}
     return {j: np.array([signed[str(x)] for x in own], np.int64) for j, own in labels.items()}
 

@@ -117,8 +117,8 @@ def probe_rows(imported: Imported) -> Floats2:
     place_on_thresholds(trees.nodes, trees.sets, roots, choice, matrix)
     for column, feature in zip(matrix.T, features, strict=True):
         for low, high in feature.refused_ranges:
-            legal = high + abs(high) + 1 if high < np.inf else low - abs(low) - 1
-            column[(low <= column) & (column <= high)] = legal
+            outside = high + abs(high) + 1 if high < np.inf else low - abs(low) - 1
+            column[(low <= column) & (column <= high)] = outside
     clipped: Floats2 = matrix.clip(-forest.schema.largest, forest.schema.largest)
     return clipped
 

@@ -130,12 +130,18 @@ def _fold(
             for source, name in enumerate(inputs.names)
         }
         schema = Schema(tuple(features.values()), named=inputs.named)
-    # Every step but a plain function refuses infinities.
-    largest = min(model.largest, np.finfo(float).max if graph.steps else np.inf)
+    # The model's own limit holds for a column that reaches it unchanged.
+    unchanged = any(graph.columns[end].effect is Effect.KEEPS for end in ends)
+    computed = any(graph.columns[end].effect is Effect.RISES for end in ends)
+    schema = replace(
+        schema,
+        largest=model.largest if unchanged else max(model.largest, float(np.finfo(float).max)),
+        refuses_float32=rows is None and computed and inner.splits_on_values,
+    )
     trees = splits.rewrite(features, answers.matrix)
     return replace(
         inner,
-        forest=replace(inner.forest, trees=trees, schema=replace(schema, largest=largest)),
+        forest=replace(inner.forest, trees=trees, schema=schema),
         dtypes=_dtypes(graph, ends, inner),
         blanks={s: own.blank for s, own in uses.items() if own.blank is not np.nan},
         refused={
@@ -144,19 +150,21 @@ def _fold(
             if feature.levels is not None
         },
         sparse=sparse.issparse(rows),
-        sample=_with_nan_for_none(graph.sample, uses) if graph.opaque else None,
+        sample=_with_known_blanks(graph.sample, uses) if graph.opaque else None,
     )
 
 
-def _with_nan_for_none(sample: Any, uses: dict[int, Uses]) -> Any:
-    """Rows for the check. We read None as missing where an encoder has no level for it."""
+def _with_known_blanks(sample: Any, uses: dict[int, Uses]) -> Any:
+    """Rows for the check, with None or NaN as the encoders know it. To us both are missing."""
     if not isinstance(sample, pd.DataFrame):
         return sample
     sample = sample.copy(deep=False)
     for source, (_, column) in enumerate(sample.items()):
         own = uses.get(source, Uses())
-        if own.levels and own.blank is not None and NONE not in own.levels:
-            sample.isetitem(source, column.mask(column.isna(), np.nan))
+        if own.levels and NONE not in own.levels and column.hasnans:
+            values = np.where(column.isna(), own.blank, column.to_numpy(object))
+            dtype = object if own.blank is None else column.dtype
+            sample.isetitem(source, pd.Series(values, sample.index, dtype))
     return sample
 
 
@@ -263,7 +271,7 @@ def _dtypes(graph: Graph, ends: list[int], inner: Imported) -> dict[int, Any]:
             column = graph.columns[number]
             if column.parent < 0 and categories and categories[slot].dtype == object:
                 dtypes[column.source] = object
-            elif step.single:
+            elif step.single and column.effect is not Effect.CODES:
                 dtypes[column.source] = np.float32
     for position, dtype in inner.dtypes.items():
         if (column := graph.columns[ends[position]]).effect is Effect.KEEPS:
@@ -286,7 +294,9 @@ def _notes(graph: Graph, schema: Schema) -> dict[str, str]:
 
 def _without_bags_if_unrepeatable(forest: Forest, steps: NamedSteps, graph: Graph) -> Forest:
     """Trees fitted on other values than the training rows now give cannot replay them."""
-    transformers = [step.transformer for step in (*graph.steps, *graph.opaque)]
+    transformers = [step.transformer for step in graph.steps] + [
+        o.transformer for o in graph.opaque
+    ]
     reason = None
     if any(isinstance(step, TargetEncoder) for step in transformers):
         reason = "its TargetEncoder has seen every training row's target"

@@ -56,7 +56,7 @@ class Table(NamedTuple):
 class Expected(NamedTuple):
     """What is known of a step's outputs from the step after it."""
 
-    count: int | None = None
+    width: int | None = None
     names: Sequence[Hashable] | None = None
 
 
@@ -148,7 +148,7 @@ class Graph:
     def _add_opaque(self, label: str, step: Any, table: Table, expected: Expected) -> Table:
         feed = (*table.feed, step)
         made = None if self.sample is None else run_feed(feed, self.sample)
-        count = expected.count if made is None else made.shape[1]
+        count = expected.width if made is None else made.shape[1]
         names = made.columns if isinstance(made, pd.DataFrame) else expected.names
         if names is None:
             names = self._output_names(step, table)

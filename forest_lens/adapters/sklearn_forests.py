@@ -45,16 +45,19 @@ def read(model: Any, with_bags: bool) -> Imported:
     criterion = members[0].criterion
     if criterion not in CRITERION_LOSSES:
         raise TypeError(f"This {source} splits by {criterion!r}, which forest_lens does not know.")
-    schema, targets = _schema(model, members), _targets(model)
-    # scikit-learn-intelex exports neither bags nor inner values.
+    # scikit-learn-intelex exports neither bags nor inner values, and does not round to float32.
     accelerated = type(model).__module__.startswith(("sklearnex", "daal4py"))
+    accelerated &= hasattr(model, "_onedal_estimator")
+    schema, targets = _schema(model, members, accelerated), _targets(model)
     means = criterion != "absolute_error" and members[0].monotonic_cst is None
     bags, why_no_bags = _bags(model, members, with_bags, accelerated)
     has_sizes = not accelerated and (bags is not None or not _resamples(model))
 
     def finish(trees: Trees) -> Trees:
         if accelerated:
-            trees = replace(trees, value=trees.mean_values())
+            nodes = trees.nodes.copy()
+            nodes["threshold"] = trees.shown_threshold(np.arange(len(nodes)))
+            trees = replace(trees, nodes=nodes, value=trees.mean_values())
         if means and criterion in ("squared_error", "friedman_mse"):
             # Stored variances lose all their digits when the target has a large offset.
             trees = replace(trees, gain=trees.separation() / trees.value.shape[1])
@@ -104,16 +107,17 @@ def _members(model: Any) -> list[Any]:
     return members
 
 
-def _schema(model: Any, members: list[Any]) -> Schema:
+def _schema(model: Any, members: list[Any], accelerated: bool) -> Schema:
     names, named = fitted_names(model)
     levels = {}
     if getattr(model, "is_categorical_", None) is not None:
         categories = model._categorical_encoder.categories_
         for position, labels in zip(np.flatnonzero(model.is_categorical_), categories, strict=True):
-            levels[position] = present_levels(labels)
+            levels[int(position)] = present_levels(labels)
     allows_missing = get_tags(model).input_tags.allow_nan and members[0]._support_missing_values(
         np.zeros((1, 1))
     )
+    allows_missing = bool(allows_missing) and not accelerated
     features = (Feature(name, levels.get(j), allows_missing) for j, name in enumerate(names))
     return Schema(tuple(features), named=named, largest=FLOAT32_MAX)
 

@@ -1,6 +1,6 @@
 """What an adapter hands back, and the conversions that several adapters share."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,6 +38,7 @@ class Imported:
         refused: By position, the codes of levels that the model raises an error for.
         sparse: Whether the model needs a sparse matrix.
         sparse_allows_missing: Whether the model takes NaN in a sparse matrix, if it does at all.
+        splits_on_values: Whether thresholds sit on training values, not between them.
         sample: Some of the user's rows. Where the schema has `prepare`, no others can be made up.
     """
 
@@ -50,6 +51,7 @@ class Imported:
     refused: Mapping[int, Any] = field(default_factory=dict)
     sparse: bool = False
     sparse_allows_missing: bool = True
+    splits_on_values: bool = False
     sample: Any = None
 
 
@@ -76,7 +78,7 @@ def given_frame(given: Given, schema: Schema) -> pd.DataFrame | None:
     return None if X is None else pd.DataFrame(schema.select(as_table(X)), copy=False)
 
 
-def numeric_schema(names: list[Hashable], named: bool, **traits: Any) -> Schema:
+def numeric_schema(names: Sequence[Hashable], named: bool, **traits: Any) -> Schema:
     """A schema that says no more of the features than their names."""
     return Schema(tuple(Feature(name) for name in names), named=named, **traits)
 

@@ -75,7 +75,7 @@ def read(model: Any, given: Given) -> Imported:
     objective, names = _objective(model, learner["objective"], n_outputs)
     schema = _schema(export, members, given, model.missing if wrapped else np.nan)
     # One round of several trees is a random forest, whose leaves are already divided among them.
-    n_parallel = np.count_nonzero((rounds == 0) & (outputs == 0))
+    n_parallel = int(np.sum((rounds == 0) & (outputs == 0)))
     averaged = bool(rounds[-1] == 0 and n_parallel > 1)
     if averaged:
         order = np.argsort(np.arange(len(members)) % n_parallel, kind="stable")
@@ -104,7 +104,7 @@ def read(model: Any, given: Given) -> Imported:
     }
     respond = _Response(learner["objective"]["name"], wrapped, forest.is_classifier)
     forest = replace(forest, offset_replaces_base=True)
-    return Imported(forest, model, respond, precision=2e-5, dtypes=labelled)
+    return Imported(forest, model, respond, precision=2e-5, dtypes=labelled, splits_on_values=True)
 
 
 class _Response:
