@@ -55,6 +55,11 @@ def _ensemble(name):
         return pytest.importorskip("xgboost").XGBRegressor(objective="count:poisson", **small)
     if name == "lightgbm":
         return pytest.importorskip("lightgbm").LGBMRegressor(verbose=-1, **small)
+    if name == "catboost":
+        text = {"cat_features": ["region", "fuel", "colour"], "one_hot_max_size": 9}
+        quiet = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
+        build = pytest.importorskip("catboost").CatBoostRegressor
+        return build(iterations=40, depth=3, learning_rate=0.15, **text, **quiet)
     if name == "pipeline":
         text = (OneHotEncoder(), ["region", "fuel", "colour"])
         forest = ensemble.RandomForestRegressor(10, min_samples_leaf=150)
@@ -62,7 +67,7 @@ def _ensemble(name):
     return None
 
 
-@pytest.mark.parametrize("name", ["default", "xgboost", "lightgbm", "pipeline"])
+@pytest.mark.parametrize("name", ["default", "xgboost", "lightgbm", "catboost", "pipeline"])
 @pytest.mark.parametrize("combination", COMBINATIONS)
 def test_combinations_beat_the_glm_and_a_lens_opens_the_ensemble(
     combination, name, train, held_out, to_beat
@@ -156,6 +161,15 @@ def test_every_family_learns_an_interaction(combination, family):
         return mean_tweedie_deviance(y[3000:], predicted, power=power)
 
     assert loss(combination) < 0.95 * loss(fl.StepwiseGLM)
+
+
+@pytest.mark.parametrize("dtype", ["string", "category", object])
+def test_any_ensemble_takes_text_with_missing_values(dtype):
+    X = pd.DataFrame({"make": ["a", "b", None] * 100}, dtype=dtype).assign(age=1)
+    forest = ensemble.RandomForestRegressor(3)
+    model = fl.ScoreGLM(ensemble=forest, max_fields=0, cv=2).fit(X, [1, 2, 6] * 100)
+    assert_allclose(model.predict(X[:3]), [1, 2, 6])
+    assert_allclose(fl.Lens(model.ensemble_, test=X).predict(X[:3]), [1, 2, 6])
 
 
 def test_a_classifier_may_give_a_score_but_not_a_residual():

@@ -276,10 +276,26 @@ def test_charts_agree_with_every_forest(name):
     _check_against_the_model(lens, X, lambda X: forests.response(model, X), np.ones(len(X)), 1e-9)
 
 
-@pytest.mark.parametrize("name", ["xgboost", "lightgbm binary", "pipeline that bins"])
+@pytest.mark.parametrize("name", ["xgboost", "lightgbm binary", "pipeline"])
 def test_charts_agree_with_boosters_and_pipelines(name):
     case = families.family(name)
     _check_against_the_model(case.lens, case.test.X, case.response, case.lens.test.weights, 1e-4)
+
+
+def test_stability_moves_a_level_or_a_number_that_a_pipeline_bands():
+    case = families.family("pipeline that bins")
+    X = case.test.X
+    after = case.lens.stability("a", shift=0.4, X=X).rows["after"]
+    assert_allclose(after, case.response(X.assign(a=X["a"] + 0.4))[:, -1])
+    with pytest.raises(ValueError, match="X="):
+        case.lens.stability("a", shift=0.4)
+    case = families.family("pipeline")
+    X, level = case.test.X, case.train.X["d"].dropna().iloc[0]
+    after = case.lens.stability("d", to=level).rows["after"]
+    assert_allclose(after, case.response(X.assign(d=level))[:, -1])
+    for options, message in [({"to": "typo"}, "typo"), ({"factor": 2}, "has levels")]:
+        with pytest.raises(ValueError, match=message):
+            case.lens.stability("d", **options)
 
 
 @pytest.fixture

@@ -14,11 +14,11 @@ import pandas as pd
 from forest_lens.analyses.distribution import grid_for
 from forest_lens.analyses.study import Study, about, background_rows, scoring_rows, unseen_choices
 from forest_lens.bands import band_edges, score_edges, to_score
-from forest_lens.data import Rows
+from forest_lens.data import Rows, as_data
 from forest_lens.kernels.types import Floats
 from forest_lens.limits import require_choice
 from forest_lens.results import About, Drawn, Result, choose_output
-from forest_lens.schema import Schema
+from forest_lens.schema import Feature, Schema, as_numbers, as_table
 
 _BANDS_EACH_SIDE = 6
 _BULK = 0.98
@@ -103,7 +103,7 @@ def stability(
     facts = about(study, rows, forest.response_scale)
     column = choose_output(forest.responses, output, facts)
     matrix = rows.matrix.copy()
-    matrix[:, position], action = _changed(forest.schema, position, rows, factor, shift, to)
+    matrix[:, position], action = _changed(forest.schema, position, rows, X, factor, shift, to)
     before = forest.predict(rows, study.n_jobs)[:, column]
     after = forest.predict(replace(rows, matrix=matrix), study.n_jobs)[:, column]
     if scale == "score":
@@ -136,24 +136,37 @@ def _rows(study: Study, X: Any) -> Rows:
 
 
 def _changed(
-    schema: Schema, position: int, rows: Rows, factor: Any, shift: Any, to: Any
+    schema: Schema, position: int, rows: Rows, X: Any, factor: Any, shift: Any, to: Any
 ) -> tuple[Floats, str]:
-    """The field's new values, and the change in words."""
+    """The field's new matrix values, and the change in words."""
     feature = schema.features[position]
     if sum(given is not None for given in (factor, shift, to)) != 1:
         raise ValueError("Say how the field changes with exactly one of factor=, shift= and to=.")
     if to is not None:
-        if feature.levels is not None and not pd.isna(to) and to not in feature.levels:
+        point = grid_for(schema, position, rows, [to])
+        if feature.levels is not None and point[0] == len(feature.levels):
             raise ValueError(f"The model knows no level {to!r} of {feature.name!r}. Check `to`.")
-        return grid_for(schema, position, rows, [to]), f"set to {to}"
-    if feature.levels is not None:
-        raise ValueError(f"{feature.name!r} has levels, not numbers. Move every row with to=level.")
+        return point, f"set to {to}"
     name, size = ("shift", shift) if factor is None else ("factor", factor)
     if not isinstance(size, Real) or not math.isfinite(size):
         raise ValueError(f"`{name}` must be a finite number, not {size!r}.")
+    values = rows.matrix[:, position] if feature.levels is None else _unbanded(feature, X)
     if factor is None:
-        return rows.matrix[:, position] + shift, f"shifted by {shift:+g}"
-    return rows.matrix[:, position] * factor, f"multiplied by {factor:g}"
+        return feature.encode(pd.Series(values + shift)), f"shifted by {shift:+g}"
+    return feature.encode(pd.Series(values * factor)), f"multiplied by {factor:g}"
+
+
+def _unbanded(feature: Feature, X: Any) -> Floats:
+    """The numbers behind a field of which the lens has kept only the bands."""
+    if feature.edges is None:
+        raise ValueError(f"{feature.name!r} has levels, not numbers. Move every row with to=level.")
+    table = None if X is None else as_table(as_data(X).X)
+    if not isinstance(table, pd.DataFrame) or feature.name not in table:
+        raise ValueError(
+            f"The model reads {feature.name!r} in bands, so the lens has not kept its numbers. "
+            "Pass the rows as a frame, with X=."
+        )
+    return as_numbers(table[feature.name], f"Column {feature.name!r}")
 
 
 def _tabulate(change: Floats, weights: Floats, bins: Any, scale: str) -> pd.DataFrame:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GroupKFold, KFold
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 from sklearn.utils.validation import has_fit_parameter
 
@@ -18,6 +19,7 @@ from forest_lens.estimators.stepwise import StepwiseGLM
 from forest_lens.kernels.types import Floats
 from forest_lens.limits import require_count
 from forest_lens.parallel import progress
+from forest_lens.schema import MISSING
 
 _OUR_FORESTS = ForestRegressor | ForestClassifier
 _LEAST_LEAF = 5
@@ -88,23 +90,8 @@ class Combination(RatingModel):
             )
         if is_classifier(self.ensemble) and not np.isin(target, (0, 1)).all():
             raise ValueError("This `ensemble` must predict a number. Pass a regressor.")
-        model = clone(self.ensemble)
-        unseeded = [
-            name
-            for name, value in model.get_params().items()
-            if name.rpartition("__")[2] == "random_state" and value is None
-        ]
-        model.set_params(**dict.fromkeys(unseeded, self.random_state))
-        has_levels = [feature.levels is not None for feature in portfolio.schema.features]
-        if not any(has_levels) or _reads_levels(model):
-            return model
-        # One step for each column keeps their order, which positional settings rely on.
-        encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
-        steps = [
-            (f"x{position}", encoder if encoded else "passthrough", [position])
-            for position, encoded in enumerate(has_levels)
-        ]
-        return Pipeline([("levels", ColumnTransformer(steps)), ("ensemble", model)])
+        model = _seeded_copy(self.ensemble, self.random_state)
+        return model if _reads_levels(model) else _after_encoding(model, portfolio)
 
     def _default_forest(self, portfolio: Portfolio) -> ForestRegressor:
         family, y = portfolio.family, portfolio.y
@@ -124,6 +111,34 @@ def mean_of(model: Any, frame: pd.DataFrame) -> Floats:
     """A regressor's prediction, or a classifier's probability of the second class."""
     predicted = model.predict_proba(frame)[:, 1] if is_classifier(model) else model.predict(frame)
     return np.asarray(predicted, np.float64)
+
+
+def _seeded_copy(given: Any, random_state: Any) -> Any:
+    settings = given.get_params()
+    if isinstance(settings.get("cat_features"), list):
+        # CatBoost copies a list that it is given, which `clone` takes for a fault.
+        given = type(given)(**settings | {"cat_features": tuple(settings["cat_features"])})
+    seeds = [name for name in settings if name.rpartition("__")[2] == "random_state"]
+    model = clone(given)
+    model.set_params(**{name: random_state for name in seeds if settings[name] is None})
+    return model
+
+
+def _after_encoding(model: Any, portfolio: Portfolio) -> Any:
+    """The model, behind a step that gives it levels as ordinal codes if there are any."""
+    if portfolio.schema.all_numeric:
+        return model
+    codes = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
+    # The encoder knows NaN and None, but not pandas' own missing value.
+    filler = SimpleImputer(missing_values=pd.NA, strategy="constant", fill_value=MISSING)
+    steps = []
+    # One step for each column keeps their order, which positional settings rely on.
+    for position, dtype in enumerate(portfolio.frame.dtypes):
+        step = "passthrough" if portfolio.schema.features[position].levels is None else codes
+        if isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA:
+            step = make_pipeline(filler, codes)
+        steps.append((f"x{position}", step, [position]))
+    return Pipeline([("levels", ColumnTransformer(steps)), ("ensemble", model)])
 
 
 def _reads_levels(model: Any) -> bool:
