@@ -24,6 +24,9 @@ def races(work):
     n_trees = {"2,000 columns": 20, "1,000,000 rows": 4}.get(work.shape, 100)
     if work.shape == "1,000,000 rows":
         (X, y), fresh = fresh, (X, y)
+    fl.ForestRegressor(1).fit(
+        [[0], [1]], [0, 1]
+    )  # Loading the compiler is no part of a fit's memory.
     yield _fit_race("fit", work, n_trees, X, y, fresh)
     if work.shape != "reference":
         return

@@ -1,4 +1,4 @@
-"""Bags drawn, trees grown on them in blocks, and their nodes gathered in flat arrays."""
+"""Bags drawn, and trees grown on them in blocks."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,17 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forest_lens.estimators.columns import Columns
+from forest_lens.estimators.gathering import Gathering, Grown
 from forest_lens.kernels import choosing, growing, ordering, pruning, screening, splitting
 from forest_lens.kernels.types import NODE, Counts, Floats, Ints, Masks
 from forest_lens.limits import require_memory
 from forest_lens.parallel import map_blocks, n_workers, spans
 
-#: The arrays of some trees, under the names that `Trees` gives them, and `bags`. Values are the
-#: nodes' own, and not yet divided by the number of trees.
-Grown = dict[str, NDArray[Any]]
-
 _STEPS_A_VISIT = 3
-_ONE_SHARED = ("starts", "sets")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,13 +61,16 @@ class Plan:
         return 2.0 if self.n_classes == 2 and self.rules["n_labels"][0] == 1 else 1.0
 
 
-def grow(plan: Plan, columns: Columns, trees: range, n_jobs: int | None) -> Grown:
-    """Grow the numbered `trees`. Each depends on the plan and its own number alone."""
+def grow(
+    plan: Plan, columns: Columns, n_trees: int, n_jobs: int | None, onto: Gathering | None = None
+) -> Grown:
+    """A forest of `n_trees`, starting with those in `onto`. A tree depends on its number alone."""
+    forest = onto or Gathering()
+    trees = range(forest.n_trees, n_trees)
     n_rows = len(plan.target)
     steps = _STEPS_A_VISIT * n_rows * np.log2(n_rows + 1) * (plan.rules["max_features"][0] + 2)
     # Blocks wait in memory for their turn, so each is a small part of the forest.
-    blocks = spans(len(trees), steps, bytes_each=400 * n_rows, pieces=4 * n_workers(n_jobs))
-    grown: Grown = {}
+    blocks = spans(len(trees), steps, bytes_each=800 * n_rows, pieces=4 * n_workers(n_jobs))
     for part in map_blocks(
         _grow_block, (plan,), blocks, cut=trees.__getitem__, n_jobs=n_jobs, label="Growing trees"
     ):
@@ -79,35 +78,8 @@ def grow(plan: Plan, columns: Columns, trees: range, n_jobs: int | None) -> Grow
         cuts = np.flatnonzero(np.isfinite(nodes["threshold"]))
         nodes = part["nodes"] = np.require(nodes, requirements="W")
         nodes["threshold"][cuts] = columns.between(nodes["feature"][cuts], below[cuts], above[cuts])
-        extend(grown, part)
-    return grown
-
-
-def extend(grown: Grown, *parts: Grown) -> Grown:
-    """Append trees to `grown`, in place: the system moves large arrays without a second copy."""
-    if not grown:
-        # Only the first root, and the empty set of levels.
-        lengths = {name: int(name in _ONE_SHARED) for name in parts[0]}
-        grown |= {k: np.zeros((lengths[k], *x.shape[1:]), x.dtype) for k, x in parts[0].items()}
-    n_trees, n_nodes, n_bytes = len(grown["starts"]) - 1, len(grown["nodes"]), len(grown["sets"])
-    for name, whole in grown.items():
-        added = [part[name][name in _ONE_SHARED :] for part in parts]
-        size = whole.nbytes + sum(array.nbytes for array in added)
-        require_memory(size, f"The forest's {name}", "Grow fewer trees, or larger leaves")
-        start = len(whole)
-        whole.resize((start + sum(map(len, added)), *whole.shape[1:]), refcheck=False)
-        # NumPy copies records field by field, and opaque bytes all at once.
-        opaque = f"V{whole.itemsize}"
-        np.concatenate([array.view(opaque) for array in added], out=whole[start:].view(opaque))
-    for part in parts:
-        nodes = grown["nodes"][n_nodes : n_nodes + len(part["nodes"])]
-        nodes["left"] += np.uint32(n_nodes)
-        if len(part["sets"]) > 1:
-            nodes["level_set"] += np.uint32(n_bytes - 1) * (nodes["level_set"] > 0)
-        grown["starts"][n_trees + 1 : n_trees + len(part["starts"])] += np.uint32(n_nodes)
-        n_trees += len(part["starts"]) - 1
-        n_nodes, n_bytes = n_nodes + len(nodes), n_bytes + len(part["sets"]) - 1
-    return grown
+        forest.add([part], n_trees)
+    return forest.arrays()
 
 
 def _grow_block(plan: Plan, trees: range) -> Grown:
@@ -122,7 +94,9 @@ def _grow_block(plan: Plan, trees: range) -> Grown:
             )
         one = _grow_tree(plan, weights, rng.bit_generator.random_raw(1))
         parts.append(one if bag is None else one | {"bags": bag[None]})
-    return extend({}, *parts)
+    block = Gathering()
+    block.add(parts, len(parts))
+    return block.arrays()
 
 
 def balancing(target: Floats, weights: NDArray[Any]) -> Floats:

@@ -7,7 +7,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from forest_lens.data import Rows
 from forest_lens.estimators.columns import Columns
-from forest_lens.estimators.growth import Grown, Plan, extend, grow
+from forest_lens.estimators.gathering import Gathering, Grown
+from forest_lens.estimators.growth import Plan, grow
 from forest_lens.kernels import predict, pruning
 from forest_lens.kernels.types import Floats, Floats2
 from forest_lens.losses import LOSSES
@@ -28,17 +29,17 @@ def grow_until_settled(plan: Plan, columns: Columns, rows: Rows, n_jobs: int | N
     With t trees that error exceeds its limit by v / t, where v is the variance between trees. The
     movement of the predictions between two stages measures v, with far less noise than the error.
     """
-    grown: Grown = {}
+    forest = Gathering()
     sums, votes, n_trees = np.zeros(rows.observed.shape), np.zeros(len(rows)), 0
     for stage in _STAGES:
-        more = grow(plan, columns, range(n_trees, stage), n_jobs)
+        grown = grow(plan, columns, stage, n_jobs, onto=forest)
+        more = grown | {name: grown[name][n_trees:] for name in ("starts", "bags")}
         scored = (votes > 0) & (rows.weights > 0)
         before = sums[scored] / votes[scored, None]
         blocks = spans(len(rows), _STEPS_A_TREE * (stage - n_trees))
         parts = map_blocks(_sum_unseen, (more, rows), blocks, n_jobs=n_jobs, label="Scoring")
         sums += join_blocks(parts, len(rows))
         votes += (more["bags"] == 0).sum(axis=0)
-        extend(grown, more)
         after, weights = sums[scored] / votes[scored, None], rows.weights[scored]
         excess = (weights @ np.square(after - before)).sum() * n_trees / (stage - n_trees)
         error = (weights @ np.square(after - rows.observed[scored])).sum()
@@ -46,9 +47,10 @@ def grow_until_settled(plan: Plan, columns: Columns, rows: Rows, n_jobs: int | N
         if n_trees and excess <= _SETTLED * error + rounding:
             return grown
         n_trees = stage
+        del grown, more  # Views would keep outgrown arrays alive.
     message = f"The out-of-bag error still falls at {n_trees:,} trees. Set `n_estimators` for more."
     warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return grown
+    return forest.arrays()
 
 
 def _sum_unseen(grown: Grown, rows: Rows, block: slice) -> Floats2:

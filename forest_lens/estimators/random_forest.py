@@ -11,7 +11,8 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from forest_lens.estimators import out_of_bag, settings
 from forest_lens.estimators.fitted import HoldsForest
-from forest_lens.estimators.growth import Grown, Plan, balancing, grow
+from forest_lens.estimators.gathering import Grown
+from forest_lens.estimators.growth import Plan, balancing, grow
 from forest_lens.estimators.training import Training
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Floats2
@@ -53,7 +54,7 @@ class _RandomForest(HoldsForest):
                 plan, training.columns, training.rows, self.n_jobs
             )
         else:
-            grown = grow(plan, training.columns, range(int(self.n_estimators)), self.n_jobs)
+            grown = grow(plan, training.columns, int(self.n_estimators), self.n_jobs)
         fitted, means = self._set_values(grown, plan, training)
         del plan
         forest = self._as_forest(grown, training, means, grouped=groups is not None)
@@ -233,9 +234,9 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
             judged = grown
             if plan.bootstrap is None:
                 bootstrap = settings.read_bootstrap(self, plan.weights, None, training.aligned)
-                trees = range(min(int(self.n_estimators), _PILOT_TREES))
+                n_trees = min(int(self.n_estimators), _PILOT_TREES)
                 judged = grow(
-                    replace(plan, bootstrap=bootstrap), training.columns, trees, self.n_jobs
+                    replace(plan, bootstrap=bootstrap), training.columns, n_trees, self.n_jobs
                 )
             k = out_of_bag.choose_credibility(judged, training.rows, overall, self.n_jobs)
         balance = out_of_bag.apply_credibility(grown, overall, float(k)) if k > 0 else 1.0
