@@ -4,7 +4,8 @@ import math
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import joblib
@@ -69,13 +70,16 @@ def map_blocks(
     # joblib chooses the backend and the number of workers, but runs nothing. Its thread pool polls
     # every 10 ms, as long as a whole prediction; and what it scatters is lost with a worker.
     client = getattr(get_active_backend(prefer="threads")[0], "client", None)
-    if client is None:
-        pool = ThreadPoolExecutor(n_workers(n_jobs))
-    else:
+    threads = ThreadPoolExecutor(max(n_workers(n_jobs), 1))
+    submit = threads.submit if client is None else partial(client.submit, pure=False)
+    if client is not None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            job, pool = client.submit(_kept, job, pure=False), client.get_executor(pure=False)
-    yield from progress(_in_order(pool, job, pieces, n_workers(n_jobs)), len(blocks), label)
+            job = client.submit(_kept, job, pure=False)
+    try:
+        yield from progress(_in_order(submit, job, pieces, n_workers(n_jobs)), len(blocks), label)
+    finally:  # Ctrl-C need not wait for running blocks, as they write to nothing shared.
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
 def join_blocks(parts: Iterable[NDArray[Any]], n_items: int) -> NDArray[Any]:
@@ -118,18 +122,13 @@ def _run(job: _Job[_Part], piece: _Piece) -> _Part:
 
 
 def _in_order(
-    pool: Executor, job: _Job[_Part], pieces: Iterable[_Piece], width: int
+    submit: Callable[..., Any], job: _Job[_Part], pieces: Iterable[_Piece], width: int
 ) -> Iterator[_Part]:
     """The results, with only a few pieces cut or finished ahead of the reader."""
     pending: deque[Future[_Part]] = deque()
-    try:
-        for piece in pieces:
-            pending.append(pool.submit(_run, job, piece))
-            if len(pending) > 2 * width:
-                yield pending.popleft().result()
-        while pending:
+    for piece in pieces:
+        pending.append(submit(_run, job, piece))
+        if len(pending) > 2 * width:
             yield pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()
-        pool.shutdown()
+    while pending:
+        yield pending.popleft().result()

@@ -15,7 +15,6 @@ from forest_lens.forest import Forest
 from forest_lens.parallel import map_blocks
 
 distributed = pytest.importorskip("distributed")
-pytestmark = pytest.mark.xdist_group("cluster")
 
 
 @pytest.fixture(scope="module")

@@ -26,7 +26,18 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # numba's cache notices edits to a kernel's own file only. These files are compiled into kernels
 # everywhere, so their digest goes into the name of every cache entry.
-_SHARED_FILES = ("compiler", "types", "routing", "ordering", "splitting", "lanes", "tour")
+_SHARED_FILES = (
+    "compiler",
+    "types",
+    "routing",
+    "ordering",
+    "splitting",
+    "choosing",
+    "screening",
+    "machine",
+    "lanes",
+    "tour",
+)
 _DIGEST = hashlib.sha256(
     b"".join(Path(__file__).with_stem(name).read_bytes() for name in _SHARED_FILES)
 ).hexdigest()[:8]

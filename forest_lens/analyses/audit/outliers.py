@@ -24,7 +24,7 @@ _WORTH_A_LOOK = 0.2
 # Rows must be among this part of the worst predicted.
 _WORST_PREDICTED = 0.08
 _NEIGHBOURS = 10
-# They must also earn this much of their feature's gain or of all gain, unless the odds are this low.
+# They must also earn this much of their feature's gain or of all gain, unless `odds` is this low.
 _LEAST_SHARES, _BEYOND_DOUBT = (0.05, 0.007), 0.05
 
 
