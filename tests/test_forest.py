@@ -175,6 +175,12 @@ def test_class_weights_set_the_shares_of_a_tree_that_cannot_split():
         assert model.predict_proba(X[:1])[0, 1] == pytest.approx(share)
 
 
+@pytest.mark.parametrize("criterion", ["gini", "entropy", "error"])
+def test_a_lone_class_is_certain(criterion):
+    model = fl.ForestClassifier(2, criterion=criterion).fit([[0], [1]], ["a", "a"])
+    assert model.predict_proba([[0]]).tolist() == [[1.0]]
+
+
 def own_predictions(model, X):
     """(trees, rows, columns), from the leaves that `apply` names."""
     trees = model.forest_.trees
@@ -297,6 +303,7 @@ def test_bad_rows_are_named_and_leave_the_fitted_model_as_it_was():
         "one target": (X, np.c_[y, y]),
         "index of `y`": (X, y[::-1]),
         "must not be negative": (X, y, -y),
+        "Rescale": (X, y, np.full(len(y), 1e-200)),
         "one group": (X, y, None, np.ones(len(y))),
         "label for every row": (X, y, None, X["d"]),
     }.items():

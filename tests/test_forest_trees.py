@@ -5,10 +5,12 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import make_friedman1
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils.fixes import parse_version
 
 import forest_lens as fl
 from tests import real_data
@@ -19,6 +21,8 @@ STUMP = {**ONE_TREE, "max_depth": 1, "min_samples_leaf": 1}
 
 
 def friedman(columns, n_rows=1500):
+    if columns == "missing" and parse_version(sklearn.__version__) < parse_version("1.9"):
+        pytest.skip("earlier releases of scikit-learn grow other trees where values are missing")
     X, y = make_friedman1(n_rows, 6, noise=1, random_state=0)
     X, rng = X.astype(np.float32), np.random.default_rng(0)
     if columns == "missing":

@@ -47,6 +47,11 @@ def test_tuning_scores_classes_with_weights_and_groups():
     assert set(drawn) == set(tuned.table["loss"])
 
 
+def test_one_depth_is_drawn_on_one_panel():
+    tuned = fl.tune(fl.ForestRegressor(10), *table(), min_samples_leaf=5, max_depth=3)
+    assert sorted(tuned.plot().lines[0].get_ydata()) == tuned.table["loss"].tolist()
+
+
 def test_tuning_prefers_large_leaves_for_pure_noise():
     X, y = table(400)
     noise = np.random.default_rng(0).normal(size=len(y))

@@ -130,9 +130,11 @@ def _grow_tree(plan: Plan, weights: Floats, seed: Masks) -> Grown:
         sets, np.empty(n_leaves, np.int64), np.arange(len(plan.features)), *scratch,
     )  # fmt: skip
     facts, value = facts[:n_nodes], value[:n_nodes]
+    if plan.n_classes and n_labels == 1:
+        value = np.hstack([1 - value, value][: plan.n_classes])
     tree = {
         "nodes": nodes[:n_nodes],
-        "value": np.hstack([1 - value, value]) if plan.gain_factor == 2 else value,
+        "value": value,
         "gain": facts["gain"] * (plan.gain_factor / facts["cover"][0]),
         **{name: facts[name] for name in ("cover", "size", "below", "above")},
     }

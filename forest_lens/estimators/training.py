@@ -17,7 +17,7 @@ from forest_lens.estimators.fitted import checked_table
 from forest_lens.kernels.types import Floats
 
 # Gains hold the square of a sum of weights times targets.
-_LARGEST = 1e60
+_LARGEST = 1e50
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,8 +49,11 @@ class Training:
             _classes(column) if classify else (None, Aligned(len(table)).numbers(column, "y"))
         )
         weights = aligned.volumes(sample_weight, None)[0]
-        if max(np.abs(numbers).max(), weights.max()) > _LARGEST:
-            raise ValueError(f"`y` or `sample_weight` goes beyond {_LARGEST:g}. Rescale it.")
+        for what, size in (("y", np.abs(numbers).max()), ("sample_weight", weights.max())):
+            if size and not 1 / _LARGEST <= size <= _LARGEST:
+                raise ValueError(
+                    f"`{what}` is of size {size:.3g}, too extreme to square. Rescale it."
+                )
         return cls(
             table=table,
             aligned=aligned,

@@ -32,7 +32,7 @@ def losses(table: pd.DataFrame, loss: str, ax: Axes | None) -> Any:
         panel.margins(0.08)
     best = table.iloc[0]
     ring = {"markersize": 13, "markerfacecolor": "none", "color": style.ink()}
-    axes[best["panel"]].plot(best["x"], best["loss"], "o", **ring)
+    axes[int(best["panel"])].plot(best["x"], best["loss"], "o", **ring)
     style.shared_label(axes, f"Out-of-bag {style.text(loss)}")
     style.legend(axes, "Least rows in a leaf")
     return style.unwrap(axes)
