@@ -64,9 +64,7 @@ def _block(forest: Forest, tour: Tour, pairs: bool, job: tuple[Rows, slice]) -> 
     values = credit.transpose(0, 3, 1, 2).reshape(-1, *cells, forest.n_outputs)[:n_rows]
     if pairs:
         diagonal = np.einsum("rffo->rfo", values)
-        values = values + values.transpose(0, 2, 1, 3)
-        values *= 0.5
-        np.einsum("rffo->rfo", values)[:] += diagonal - np.einsum("rabo->rao", values)
+        diagonal -= np.einsum("rabo->rao", values) - diagonal
     return tour.complete(values)
 
 

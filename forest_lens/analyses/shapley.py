@@ -20,10 +20,10 @@ from forest_lens.kernels.interventional import against_background
 from forest_lens.kernels.tour import WORD
 from forest_lens.kernels.types import Floats, Floats2, Floats3
 from forest_lens.limits import require_memory
-from forest_lens.parallel import spans
 
 #: Rows that share a walk over the trees. More find more repeats, but no longer fit the cache.
 _ROWS_TOGETHER = 8192
+_MOST_BLOCK_BYTES = 1e8
 #: Fewer rows than this share too few patterns to pay for finding them.
 _LEAST_TOGETHER = 24
 
@@ -82,7 +82,7 @@ def _interventional(study: Study, rows: Rows, others: Rows, weights: Floats) -> 
     require_memory(len(others) * path_bytes, what, "Pass fewer rows as `background`")
     # Each block walks the background again, so a large background calls for large blocks.
     row_bytes = path_bytes + 16.0 * len(forest.schema) * forest.n_outputs
-    most = max(min(spans(len(rows), 0, row_bytes / 2)[0].stop, _ROWS_TOGETHER), len(others))
+    most = min(max(_ROWS_TOGETHER, len(others)), math.ceil(_MOST_BLOCK_BYTES / row_bytes))
     size = math.ceil(len(rows) / math.ceil(len(rows) / most))
     return sum_over_trees(
         study,

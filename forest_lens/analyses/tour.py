@@ -102,6 +102,8 @@ def sum_over_trees(
         n_jobs=study.n_jobs,
         label=label,
     )
+    if len(pieces) == 1:
+        return np.ascontiguousarray(next(parts))
     summed = np.empty(0)
     for part, (block, _) in zip(parts, pieces, strict=True):
         if len(summed) == 0:

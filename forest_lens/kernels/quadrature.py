@@ -139,12 +139,13 @@ def _credit_pairs(
 ) -> None:
     """Share the latest credit with each other feature on the path."""
     # For a row that has failed a feature, the growth is the same for all. Slot 0 holds it.
-    failed = _weigh_part(path, 0, n_turns, alone)
+    failed, n_features = _weigh_part(path, 0, n_turns, alone), len(path.features)
     for rank in range(stop.n_ranks):
         if rank != stop.rank:
-            slot, cell = path.in_force[rank], stop.feature * len(path.features)
-            amount = where(path.met[slot], _weigh_part(path, slot, n_turns, alone), failed)
-            _deposit(credit, (group, np.uint32(cell + path.features[rank]), output), amount, alone)
+            slot, own, other = path.in_force[rank], stop.feature, path.features[rank]
+            half = 0.5 * where(path.met[slot], _weigh_part(path, slot, n_turns, alone), failed)
+            for cell in (own * n_features + other, other * n_features + own):
+                _deposit(credit, (group, np.uint32(cell), output), half, alone)
 
 
 @inline
@@ -229,7 +230,7 @@ def integrate(
     `starts` (trees + 1) are positions in `stops`. A tree uses `rules[n_points[tree]]`, which is
     padded to whole lanes. `batches` is (batches, features, 64 rows) and `credit` is (groups,
     cells, outputs, 16 rows); or both hold their rows alone. A cell is a feature, or with `pairs`
-    two: the diagonal gets the values, and the two cells of a pair add up to its interaction.
+    two: the diagonal gets the values, and each cell of a pair half of its interaction.
     """
     n_features, alone = batches.shape[1], credit.shape[3] == 1
     most_turns = rules.shape[2] // WIDTH if alone else len(rules) - 1
