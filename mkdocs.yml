@@ -1,0 +1,41 @@
+site_name: forest_lens
+theme:
+  name: material
+  font: false
+  features: [content.code.copy]
+exclude_docs: "*.py"
+hooks: [docs/api.py]
+markdown_extensions: [pymdownx.superfences, tables]
+validation: {omitted_files: warn, anchors: warn}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_toc_entry: false
+            show_source: false
+            show_bases: false
+            docstring_section_style: list
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+nav:
+  - Getting started: index.md
+  - Questions:
+      - Where does it split?: splits.md
+      - Can I trust it?: audit.md
+      - How good is it?: performance.md
+      - What matters?: importance.md
+      - What is the effect?: effects.md
+      - What interacts?: interactions.md
+      - Why this prediction?: explanations.md
+      - Shapley values: shap.md
+      - How sure is it?: uncertainty.md
+      - Which rows are alike?: neighbours.md
+      - Pricing: pricing.md
+  - Supported models: models.md
+  - Our forest: forest.md
+  - Speed: speed.md
+  - Scale: scale.md
+  - Moving from other tools: moving.md
+  - API reference: api.md
+  - Architecture: architecture.md

@@ -1,0 +1,109 @@
+import shutil
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
+
+import forest_lens as fl
+from tests.forests import NAMES, case
+
+HOSTILE = '<img src=x onerror=alert(1)> $5 & "q" é'
+STANDARD = [
+    "Findings", "Performance", "Importance", "Split maps", "Pairs", "Effects",
+    "Example explanations", "Uncertainty",
+]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def report():
+    X, y = fl.datasets.with_outlier()
+    X = X.rename(columns={"C": HOSTILE, "A": "$\\frac{a}{$", "B": "b" * 150})
+    X.index = y.index = [f"<b>{number}</b>" for number in X.index]
+    y = y.rename("</title><script>alert(2)</script>")
+    model = RandomForestRegressor(40, random_state=0).fit(X, y)
+    return fl.Lens(model, train=(X, y)).report(title="<i>Review</i>")
+
+
+def test_the_report_opens_with_the_findings_and_leaves_nothing_out(report):
+    assert [section.title for section in report.sections] == STANDARD
+    assert report.sections[0].points[0][0] == "Outlier"
+    assert all(section.figures and not section.notes for section in report.sections)
+    assert plt.get_fignums() == []
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in NAMES if n in ("binary", "two labels", "two targets", "categories")]
+)
+def test_every_section_applies_to_a_bagged_forest_with_its_rows(name):
+    assert all(s.figures and not s.notes for s in case(name).lens.report().sections)
+
+
+def test_a_section_that_does_not_apply_says_why():
+    sections = (
+        fl.Lens(GradientBoostingRegressor(n_estimators=5).fit(*fl.datasets.additive()))
+        .report()
+        .sections
+    )
+    notes = {section.title: " ".join(section.notes) for section in sections}
+    assert "test=(X, y)" in notes["Performance"]
+    assert "train=X" in notes["Effects"]
+    assert "boosted" in notes["Uncertainty"] or "rows" in notes["Uncertainty"]
+    assert all(section.figures or section.notes or section.points for section in sections)
+
+
+def test_wrong_training_rows_stop_the_report():
+    model, X, y, _, _ = case("regression")
+    with pytest.raises(ValueError, match="original order"):
+        fl.Lens(model, train=(X[::-1], y[::-1])).report(["effects"])
+
+
+def test_exposure_adds_pricing_and_costly_figures_say_that_they_sample():
+    X, claims, exposure = fl.datasets.claims(6000)
+    model = fl.ForestRegressor(20, criterion="poisson").fit(X, claims / exposure, exposure)
+    sections = fl.Lens(model, train=fl.Data(X, claims, exposure=exposure)).report().sections
+    assert [figure.title for figure in sections[-1].figures] == ["Lift", "Observed versus modelled"]
+    assert "a sample of 2,000 from 6,000" in sections[5].figures[0].about
+
+
+def test_sections_can_be_chosen_and_results_added():
+    lens = case("regression").lens
+    page = lens.report(["effects", "findings"]).add(lens.tree(0), "A tree", depth=2)
+    assert [section.title for section in page.sections] == ["Effects", "Findings", "A tree"]
+    with pytest.raises(ValueError, match="'split_maps'"):
+        lens.report(["maps"])
+    with pytest.raises(ValueError, match="not a DataFrame"):
+        page.add(lens.splits())
+
+
+def test_five_hundred_features_stay_under_five_megabytes(tmp_path):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 500))).add_prefix("measurement ")
+    y = X.iloc[:, :20].sum(axis=1)
+    path = (
+        fl.Lens(fl.ForestRegressor(30).fit(X, y), train=(X, y)).report().save(tmp_path / "r.html")
+    )
+    assert 1e5 < path.stat().st_size < 5e6
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_in_a_browser_the_page_is_offline_fits_and_keeps_text_as_text(report, tmp_path, width):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    address, requests = report.save(tmp_path / "report.html").as_uri(), []
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page()
+        page.set_viewport_size({"width": width, "height": 800})
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address)
+        page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+        assert [url for url in requests if not url.startswith("data:")] == [address]
+        assert page.inner_text("h1") == "<i>Review</i>"
+        assert f"Row '<b>0</b>' has {HOSTILE} = 12" in page.inner_text(".points")
+        assert page.locator("script, i, img:not(figure img)").count() == 0
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 300)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        page.click("nav >> text=Record")
+        assert "sklearn" in page.inner_text(":target")
+        assert page.pdf().startswith(b"%PDF")
