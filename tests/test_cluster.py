@@ -1,6 +1,7 @@
 """The same calls on a Dask cluster of two processes, on loopback."""
 
-import threading
+import os
+import signal
 import time
 
 import joblib
@@ -101,12 +102,12 @@ def test_restarting_a_worker_midway_changes_nothing(client, fitted):
             slowly, (lens.forest,), blocks, cut=lens.train.__getitem__, n_jobs=-1, label=""
         )
         first = next(parts)
-        holders = next(own for key, own in client.who_has().items() if key.startswith("_kept"))
-        restart = threading.Thread(target=client.restart_workers, args=(holders,))
-        restart.start()
+        # With every copy of the forest gone, the cluster must rebuild it for the new workers.
+        killed = set(client.run(os.getpid).values())
+        for worker in killed:
+            os.kill(worker, signal.SIGKILL)
         raw = np.concatenate([first, *parts])
-    restart.join()
-    assert not set(holders) & set(client.scheduler_info()["workers"])
+    assert not killed & set(client.run(os.getpid).values())
     assert_array_equal(raw[:, 0], lens.predict(X))
 
 

@@ -149,6 +149,8 @@ def explain(study: Study, row: Any, *, output: Hashable = None) -> Explanation:
 
 
 def _one_row(study: Study, row: Any) -> Rows:
+    if isinstance(row, Rows):
+        return row
     if np.isscalar(row):
         held = [r[r.index == row] for r in (study.train, study.test) if r is not None]
         if (count := sum(map(len, held))) != 1:
