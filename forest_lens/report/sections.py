@@ -9,6 +9,7 @@ import numpy as np
 
 from forest_lens.analyses.audit.finding import percent
 from forest_lens.analyses.audit.run import audit
+from forest_lens.analyses.contributions import contributions
 from forest_lens.analyses.dependence import pair_dependence, partial_dependence
 from forest_lens.analyses.error_curve import error_curve
 from forest_lens.analyses.explain import explain
@@ -32,9 +33,9 @@ from forest_lens.results import Result, choose_output, number
 _Result = TypeVar("_Result", bound=Result)
 
 _MOST_FINDINGS = 20
-# Rows for the costly figures. Shapley values cost a visit to every node for each row.
-_ROWS_TO_SCORE, _ROWS_TO_AVERAGE, _ROWS_FOR_PAIRS, _ROWS_TO_EXPLAIN = 20_000, 2_000, 1_000, 500
-_NODE_VISITS_TO_EXPLAIN = 1e9
+# The most rows for the costly figures.
+_ROWS_TO_CALIBRATE, _ROWS_TO_SCORE = 200_000, 20_000
+_ROWS_TO_AVERAGE, _ROWS_FOR_PAIRS, _ROWS_TO_EXPLAIN = 2_000, 1_000, 500
 
 
 @dataclass
@@ -62,6 +63,17 @@ class Review:
         return (
             self.rows(most) if self.study.test is None else self.study.test.sample(most, self.seed)
         )
+
+    @property
+    def is_huge(self) -> bool:
+        """Whether to avoid the methods that visit, or keep a figure for, every node."""
+        return trees_for_plots(self.study.forest) < len(self.study.forest.trees)
+
+    def bounded(self) -> Study:
+        """The study itself, or where it has very many rows, a sample of its unseen ones."""
+        given = [rows for rows in (self.study.train, self.study.test) if rows is not None]
+        many = any(len(rows) > _ROWS_TO_CALIBRATE for rows in given)
+        return self.on_unseen_sample(_ROWS_TO_CALIBRATE) if many else self.study
 
     def on_unseen_sample(self, most: int) -> Study:
         """The same forest, with a sample of its unseen rows as the test rows."""
@@ -176,12 +188,9 @@ def effects(review: Review, section: Section) -> None:
 
 
 def explanations(review: Review, section: Section) -> None:
-    study, forest = review.study, review.study.forest
-    affordable = int(
-        _NODE_VISITS_TO_EXPLAIN / len(forest.trees.nodes) / forest.trees.value.shape[1]
-    )
-    count = int(np.clip(affordable, 32, _ROWS_TO_EXPLAIN))
-    values = _add(section, "Explanations", lambda: shap_values(study, review.new_rows(count)))
+    study, forest, count = review.study, review.study.forest, _ROWS_TO_EXPLAIN
+    method = contributions if review.is_huge else shap_values
+    values = _add(section, "Explanations", lambda: method(study, review.new_rows(count)))
     if values is None:
         return
     rows, column = review.new_rows(count), choose_output(forest.outputs, None, values.about)
@@ -195,9 +204,10 @@ def explanations(review: Review, section: Section) -> None:
 def uncertainty(review: Review, section: Section) -> None:
     study = review.study
     if study.forest.is_classifier:
-        _add(section, "Prediction sets", lambda: prediction_sets(study))
+        _add(section, "Prediction sets", lambda: prediction_sets(review.bounded()))
     else:
-        _add(section, "Prediction intervals", lambda: prediction_intervals(study))
+        method = "plain" if review.is_huge else "scaled"
+        _add(section, "Intervals", lambda: prediction_intervals(review.bounded(), method=method))
     if len(study.forest.trees) > 1:
         _add(section, "The spread", lambda: spread(study, review.new_rows(_ROWS_TO_AVERAGE)))
 
@@ -205,7 +215,11 @@ def uncertainty(review: Review, section: Section) -> None:
 def pricing(review: Review, section: Section) -> None:
     study = review.study
     _add(section, "Lift", lambda: lift(study, random_state=review.seed))
-    _add(section, "Observed versus modelled", lambda: observed_vs_modelled(study, review.top(6)))
+    _add(
+        section,
+        "Observed versus modelled",
+        lambda: observed_vs_modelled(review.bounded(), review.top(6)),
+    )
 
 
 #: Each section's name in `sections=`, its heading, and what fills it.
