@@ -45,7 +45,7 @@ class LeafMembers:
         arrays = values, self.members.view(np.int32), self.firsts.astype(narrow)
         return sparse.csr_array(arrays, shape=(len(self.firsts) - 1, self.n_rows))
 
-    def cost(self, forest: Forest) -> dict[str, float]:
+    def cost(self, forest: Forest) -> dict[str, Any]:
         """The work and the scratch memory for one row, as `Forest.map_rows` takes them."""
         n_trees = len(forest.trees)
         passes = 1 + n_trees * (self.met_each + 10) / forest.trees.steps

@@ -23,7 +23,7 @@ def quantile_bounds(study: Study, rows: Rows, level: float) -> Bounds:
     tails = np.array([1 - level, 1 + level]) / 2
     blocks = forest.map_rows(
         _block, rows, members, order, rank, tails,
-        n_jobs=study.n_jobs, label="Finding quantiles", **members.cost(forest),
+        n_jobs=study.n_jobs, label="Finding quantiles", row_wise=True, **members.cost(forest),
     )  # fmt: skip
     found = join_blocks(blocks, len(rows))
     lower, upper = (np.take_along_axis(train.observed, found[:, side], axis=0) for side in (0, 1))
