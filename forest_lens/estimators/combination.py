@@ -36,6 +36,9 @@ class Combination(RatingModel):
     glm_: StepwiseGLM
     ensemble_: Any
 
+    #: The share of the features that the default forest tries at a split.
+    _max_features = 1 / 3
+
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
@@ -102,6 +105,7 @@ class Combination(RatingModel):
         return ForestRegressor(
             criterion="poisson" if family.power else "squared_error",
             min_samples_leaf=max(leaf, _LEAST_LEAF),
+            max_features=self._max_features,
             n_jobs=self.n_jobs,
             random_state=self.random_state,
         )

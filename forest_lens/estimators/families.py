@@ -123,6 +123,10 @@ class Normal(Tweedie):
     def adjust(self, mean: Floats, adjustment: Floats) -> Floats:
         return mean + adjustment
 
+    def solve(self, design: Any, y: Floats, weights: Floats, start: Floats, tol: float) -> Floats:
+        # One Newton step is exact, and a second can fail its line search on rounding alone.
+        return super().solve(design, y, weights, start, tol=1.0)
+
 
 class Binomial(Tweedie):
     """A logit link for shares of trials. Relativities and adjustments multiply the odds."""

@@ -43,7 +43,7 @@ class ResidualEnsemble(Combination):
         credibility_: The multiple of the ensemble's departures that is applied, from 0 to 1.5.
 
     Examples:
-        >>> policies, counts, exposure = fl.datasets.claims(5000)
+        >>> policies, counts, exposure = fl.datasets.claims()
         >>> priced = fl.ResidualEnsemble(cap=0.25).fit(policies, counts, exposure=exposure)
         >>> float(priced.adjustment(policies).max())
         1.25
@@ -55,6 +55,9 @@ class ResidualEnsemble(Combination):
     credibility_: float
     _centre: float
     _limits: tuple[float, float]
+
+    # What a GLM leaves is mostly interactions, which a tree finds only if it sees both fields.
+    _max_features = 0.6
 
     def __init__(
         self,
@@ -125,7 +128,7 @@ class ResidualEnsemble(Combination):
         """Rows with the target and weights that the ensemble learns from, for a `Lens`.
 
         Examples:
-            >>> policies, counts, exposure = fl.datasets.claims(5000)
+            >>> policies, counts, exposure = fl.datasets.claims()
             >>> priced = fl.ResidualEnsemble().fit(policies, counts, exposure=exposure)
             >>> rows = priced.residual_data(policies, counts, exposure=exposure)
             >>> missed = fl.Lens(priced.ensemble_, train=rows).pair_dependence("age", "power")
