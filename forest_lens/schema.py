@@ -313,10 +313,7 @@ def as_table(X: Any, absent: float = 0.0) -> Any:
             stored[X.tocoo().coords] = True
             table = np.where(stored, table, absent)
     elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
-        arrays = {column.name: as_array(column) for column in frame.iter_columns()}
-        # Left to itself, pandas would take objects for text, and None for NaN.
-        kept = {k: pd.Series(v, dtype=object) for k, v in arrays.items() if v.dtype == object}
-        table = pd.DataFrame(arrays | kept, copy=False)
+        table = _as_pandas(frame)
     elif isinstance(frame, nw.LazyFrame):
         raise ValueError("X is a lazy frame. Collect or compute it first.")
     else:
@@ -333,6 +330,15 @@ def as_table(X: Any, absent: float = 0.0) -> Any:
     if 0 in table.shape:
         raise ValueError(f"X is empty (shape {table.shape}). Pass at least one row and column.")
     return table
+
+
+def _as_pandas(frame: Any) -> pd.DataFrame:
+    if set(frame.schema.dtypes()) in ({nw.Float32()}, {nw.Float64()}):
+        return pd.DataFrame(frame.to_numpy(), columns=frame.columns, copy=False)
+    arrays = {column.name: as_array(column) for column in frame.iter_columns()}
+    # Left to itself, pandas would take objects for text, and None for NaN.
+    kept = {name: pd.Series(own, dtype=object) for name, own in arrays.items() if own.dtype == "O"}
+    return pd.DataFrame(arrays | kept, copy=False)
 
 
 def as_array(column: Any) -> NDArray[Any]:

@@ -135,6 +135,12 @@ _BAGGED = {"boosting_type": "rf", "subsample": 0.6, "subsample_freq": 1}
 RECIPES = {
     "forest": Recipe(_fitted(scikit, "RandomForestRegressor", min_samples_leaf=3)),
     "forest classifier": Recipe(_fitted(scikit, "RandomForestClassifier"), "three", missing=True),
+    "our forest": Recipe(
+        lambda X, y: fl.ForestRegressor(12).fit(X, y), missing=True, labels="object"
+    ),
+    "our forest in a pipeline": Recipe(
+        lambda X, y: mixed(fl.ForestClassifier(12), sparse_threshold=0).fit(X, y), "words", **_TEXT
+    ),
     "gradient boosting": Recipe(_fitted(scikit, "GradientBoostingRegressor", subsample=0.7)),
     "gradient boosting binary": Recipe(
         _fitted(scikit, "GradientBoostingClassifier", loss="exponential"), "words"

@@ -129,6 +129,8 @@ def _read_only(X):
         sparse.coo_array,
         sparse.csc_matrix,
         pd.DataFrame,
+        lambda X: pl.from_numpy(X).fill_nan(None),
+        lambda X: pa.Table.from_pandas(pd.DataFrame(X)),
     ],
 )
 def test_the_layout_of_an_array_changes_no_result(form):

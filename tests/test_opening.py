@@ -21,6 +21,12 @@ def test_training_rows_with_gaps_replay_and_shuffled_ones_do_not(kind, depth):
         fl.Lens(model, train=(X[::-1], y[::-1])).permutation_importance(1)
 
 
+def test_a_model_that_is_more_than_its_trees_points_to_them():
+    X, y = rows(array=True)
+    with pytest.raises(TypeError, match=r"Lens\(model.ensemble_\)"):
+        fl.Lens(fl.ResidualEnsemble().fit(X, y))
+
+
 def test_a_large_forest_opens_in_little_more_memory_than_it_keeps():
     X, y = forests.table(8_000, categories=forests.HAS_CATEGORIES)
     settings = {"categorical_features": ["d"]} if forests.HAS_CATEGORIES else {}

@@ -48,6 +48,11 @@ def _read_core(model: Any, given: Given, with_bags: bool) -> Imported:
         if read := _LIBRARIES.get(ancestor.__module__.partition(".")[0]):
             return read(model, given)
     require_fitted(model, type(model).__name__ not in ("ForestRegressor", "ForestClassifier"))
+    if hasattr(model, "ensemble_"):
+        raise TypeError(
+            f"A {type(model).__name__} is more than its trees. Open those with "
+            "Lens(model.ensemble_)."
+        )
     raise TypeError(
         f"forest_lens cannot read a {type(model).__name__}. Pass a fitted decision tree, forest or "
         "booster from scikit-learn, XGBoost, LightGBM or CatBoost, alone or in a Pipeline."
