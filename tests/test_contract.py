@@ -8,10 +8,15 @@ import pytest
 
 from tests.families import NAMES, family
 
-pytestmark = [
-    pytest.mark.parametrize("name", NAMES),
-    pytest.mark.filterwarnings("ignore::UserWarning:xgboost", "ignore::FutureWarning:xgboost"),
-]
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::UserWarning:xgboost", "ignore::FutureWarning:xgboost"
+)
+
+
+@pytest.fixture(params=NAMES)
+def name(request):
+    return request.param
+
 
 #: Analyses that every model answers, each given the lens and a few rows.
 ALWAYS = {
@@ -40,7 +45,13 @@ SOMETIMES = {
     "proximities": lambda lens, X: lens.proximities(),
     "per-tree importance": lambda lens, X: lens.permutation_importance(per_tree=True),
     "lift": lambda lens, X: lens.lift(),
+    "stability": lambda lens, X: lens.stability(_a_number(lens), shift=1.0),
 }
+
+
+def _a_number(lens):
+    features = lens.forest.schema.features
+    return next((feature for feature in features if feature.levels is None), features[0]).name
 
 
 def assert_close(ours, theirs, precision):
@@ -132,3 +143,13 @@ def test_an_analysis_that_does_not_apply_says_why(name, analysis):
         assert name != "pipeline" or analysis == "prediction_sets"
     else:
         assert_is_result(result, case.lens)
+
+
+# A report takes seconds to draw, so these stand for the rest.
+@pytest.mark.parametrize("chosen", ["xgboost multiclass", "catboost poisson", "pipeline with PCA"])
+def test_the_report_names_the_model_and_its_features(chosen, tmp_path):
+    lens = family(chosen).lens
+    lens.report().save(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert lens.forest.source in page
+    assert lens.impurity_importance().table["feature"].iloc[0] in page

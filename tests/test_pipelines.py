@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -107,6 +108,7 @@ def test_the_models_limit_on_size_applies_after_scaling():
 @pytest.mark.parametrize(
     "text", [OneHot(), make_pipeline(SimpleImputer(strategy="constant"), OneHot())]
 )
+@pytest.mark.skipif(sklearn.__version__.startswith("1.6."), reason="it cannot fit on polars 2")
 def test_a_pipeline_fitted_on_polars_reads_its_nulls_as_it_did_then(numbers, text):
     X, y = rows(missing=True, labels="string")
     opened(mixed(forest(), numbers, text), pl.from_pandas(X), y.to_numpy())
