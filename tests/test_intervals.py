@@ -152,7 +152,7 @@ def noisy_classes():
         rng = np.random.default_rng(seed)
         X = rng.normal(size=(6000, 3))
         return X, np.array(["a", "b", "rare"])[
-            (X + [0, 0, -2] + rng.gumbel(size=X.shape)).argmax(1)
+            (X - 2 * np.eye(3)[2] + rng.gumbel(size=X.shape)).argmax(1)
         ]
 
     model = fl.ForestClassifier(60, min_samples_leaf=10).fit(*draw(0))

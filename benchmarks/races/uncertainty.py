@@ -37,11 +37,14 @@ def races(work):
     else:
         calls = {"scaled": calibrating} | ({"quantile": lens} if forest.averaged else {})
         for method, opened in calls.items():
-            job, call = f"prediction_intervals {method}", fl.Lens.prediction_intervals
-            yield Race(f"{job}, first call", lambda m=method, o=opened: call(fresh(o), X, 0.9, m))
+            job = f"prediction_intervals {method}"
+            yield Race(
+                f"{job}, first call",
+                lambda m=method, o=opened: fresh(o).prediction_intervals(X, method=m),
+            )
             yield Race(
                 f"{job}, prepared",
-                lambda m=method, o=opened: call(o, X, 0.9, m),
+                lambda m=method, o=opened: o.prediction_intervals(X, method=m),
                 lambda m=method: _quantiles(work, m) if bare else [],
             )
     if forest.bags is not None:

@@ -82,7 +82,7 @@ def _readable(column: pd.Series) -> Any:
         return numbers
     if kind not in ("string", "categorical", "boolean", "mixed", "mixed-integer"):
         raise ValueError(
-            f"Column {column.name!r} holds {kind} values. Convert it to numbers or text, or drop it."
+            f"Column {column.name!r} holds {kind} values. Make it numbers or text, or drop it."
         )
     levels = pd.Index(sorted(present.astype(object).unique(), key=str), dtype=object)
     return pd.Categorical.from_codes(levels.get_indexer(column.astype(object)), levels)

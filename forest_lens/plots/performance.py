@@ -62,7 +62,7 @@ def _calibration(ax: Axes, table: pd.DataFrame, target: str) -> None:
         ax.set(xlabel=f"Mean predicted {what}", ylabel="Observed share")
         ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
     if len(classes) <= len(_MARKERS):
-        style.legend([ax])
+        ax.legend(frameon=False, fontsize="small", loc="lower right", ncols=1 + len(classes) // 7)
 
 
 def _residuals(ax: Axes, table: pd.DataFrame, target: str) -> None:
