@@ -149,7 +149,7 @@ def test_bags_are_the_forests_true_ones_under_any_weights(class_weight, weighted
     scored = model.oob_decision_function_.any(axis=1)
     errors = (model.oob_decision_function_[scored, 1] - y[scored]) ** 2
     expected = np.average(errors, weights=None if weights is None else weights[scored])
-    assert lens.error_curve().table["loss"].iloc[-1] == pytest.approx(expected)
+    assert lens.error_curve(loss="brier").table["loss"].iloc[-1] == pytest.approx(expected)
 
 
 def test_a_lens_pickles():

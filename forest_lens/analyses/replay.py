@@ -110,6 +110,8 @@ def _find_weights(forest: Forest, train: Rows, counts: Counts2) -> InBag:
         if cover_error < 1e-6 and value_error <= slack:
             return replace(candidate, exact=True)
         covers_match |= cover_error < 1e-6
+    if forest.size_tolerance and not train.complete:  # The source may have swapped such rows.
+        return plain[1]
     drawn = plain[1].weights(forest, train, 0) > 0
     if covers_match or not _within_range(forest, leaves[0][drawn], target[drawn], slack):
         raise ValueError(

@@ -80,7 +80,7 @@ def bars(sizes: pd.Series, unit: Unit, top: int, ax: Axes | None) -> Axes:
     shown = sizes.nlargest(top)
     ax = ranked_axes(shown.index.tolist(), len(sizes), ax)
     ax.barh(np.arange(len(shown)), shown, 0.7, color=style.colour(0))
-    ax.set_xlabel(f"Mean absolute contribution to {unit}")
+    ax.set_xlabel(style.wrapped(f"Mean absolute contribution to {unit}", 45))
     return ax
 
 
@@ -107,7 +107,7 @@ def beeswarm(data: pd.DataFrame, values: NDArray[np.float64], unit: Unit, ax: Ax
         )
     bar = ax.figure.colorbar(dots, ax=ax, ticks=[0, 1], aspect=30, label="Feature's value")
     bar.set_ticklabels(["Low", "High"])
-    ax.set_xlabel(f"Contribution to {unit}{sampled}")
+    ax.set_xlabel(style.wrapped(f"Contribution to {unit}{sampled}", 45))
     style.legend([ax], above=True)
     return ax
 
@@ -133,7 +133,7 @@ def dependence(column: pd.Series, values: NDArray[np.float64], unit: Unit, ax: A
     ax.axhline(0, color=style.GREY, linewidth=0.6)
     x = axis.place(points) + jitter * axis.slot_width
     ax.scatter(x, values, 10, color=style.colour(0), alpha=0.6, linewidths=0)
-    ax.set_ylabel(f"Contribution to {unit}{sampled}")
+    ax.set_ylabel(style.wrapped(f"Contribution to {unit}{sampled}", 32))
     axis.draw_beneath(ax)
     return ax
 

@@ -82,25 +82,29 @@ class FeatureAxis:
         """Set the limits, ticks and title of the x or the y axis."""
         axis = ax.xaxis if which == "x" else ax.yaxis
         compressed = "" if self._knee is None else " (log-like scale)"
-        axis.set_label_text(style.text(self.name, 30) + compressed)
+        along = style.inches(ax)[which == "y"]
+        name = style.text(self.name, int(np.clip(13 * along, 20, 50)))
+        axis.set_label_text(name + ("\n" if along < 4.5 and compressed else "") + compressed)
         if self.numeric:
-            ticks = self._ticks()
+            room = style.inches(ax)[0] * (0.8 if self.levels else 1) if which == "x" else np.inf
+            ticks = self._ticks(room)
             names = [style.tick_text(tick) for tick in ticks] + ["missing"] * len(self.slots)
             axis.set_ticks(np.r_[self.at(ticks), self.slots], names, fontsize="small")
         elif self.levels:
             style.label_levels(ax, self.slots.tolist(), self.levels, which)
         (ax.set_xlim if which == "x" else ax.set_ylim)(*self.limits)
 
-    def _ticks(self) -> NDArray[np.float64]:
+    def _ticks(self, inches: float) -> NDArray[np.float64]:
         ticks: NDArray[np.float64]
+        letters = len(style.tick_text(float(f"{max(-self.low, self.high):.2g}"))) + 3
+        most = int(np.clip(12 * inches / letters, 2, 6))
         if self._knee is None:
             whole = len(self._data) > 0 and not (self._data["value"].dropna() % 1).any()
-            long = max(abs(self.low), abs(self.high)) >= 1e5
-            locator = MaxNLocator(3 if long else 6, steps=[1, 2, 5, 10], integer=whole)
+            locator = MaxNLocator(most + 1, steps=[1, 2, 5, 10], integer=whole)
             ticks = np.asarray(locator.tick_values(self.low, self.high))
         else:
             powers = np.arange(np.ceil(np.log10(self._knee)), np.log10(self.high) + 1e-9)
-            ticks = np.r_[0.0, 10 ** powers[:: 1 + len(powers) // 5]]
+            ticks = np.r_[0.0, 10 ** powers[:: 1 + len(powers) // most]]
         placed = self.at(ticks)
         return ticks[(placed > -0.04) & (placed < (0.98 if self.levels else 1.04))]
 

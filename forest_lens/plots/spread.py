@@ -22,6 +22,6 @@ def ranges(table: pd.DataFrame, level: float, scale: str, ax: Axes | None) -> Ax
     ax.set_xlabel(f"Rows, in order of prediction{thinned}")
     if len(table) <= 15:
         style.label_levels(ax, (ranks + 1).tolist(), shown["row"])
-    ax.set_ylabel(f"Predicted {style.quantity(table['output'].iloc[0], scale)}")
+    style.shared_label([ax], f"Predicted {style.quantity(table['output'].iloc[0], scale)}")
     style.legend([ax], above=True)
     return ax

@@ -6,6 +6,7 @@ Nothing here changes matplotlib's settings. A colour cycle that the user has set
 import contextlib
 import io
 import math
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -113,8 +114,8 @@ def label_levels(
 ) -> None:
     """Name categories along an axis, slanted or thinned where they would collide."""
     names = [text(label, 16) for label in labels]
-    width, height = np.multiply(ax.get_position().size, ax.figure.bbox.size) / ax.figure.dpi
-    step = math.ceil(len(names) / (6 * (width if which == "x" else height)))
+    width, height = inches(ax)
+    step = math.ceil(len(names) / (5 * (width if which == "x" else height)))
     slanted = which == "x" and len(names) * (max(map(len, names)) + 1) > 12 * width
     slant: dict[str, Any] = (
         {"rotation": 55, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
@@ -135,12 +136,26 @@ def bars(ax: Axes, centres: Any, widths: Any, bottoms: Any, heights: Any, **look
     ax.autoscale_view()
 
 
+def wrapped(label: str, width: int) -> str:
+    """An axis title, on as many lines as it needs."""
+    return "\n".join(textwrap.fill(line, width) for line in label.splitlines())
+
+
+def inches(ax: Axes) -> tuple[float, float]:
+    """The width and height of a panel, before any layout."""
+    width, height = np.multiply(ax.get_position().size, ax.figure.bbox.size) / ax.figure.dpi
+    return width, height
+
+
 def shared_label(axes: Sequence[Axes] | NDArray[Any], label: str) -> None:
     """Title the y axis once: on a single panel, or beside a grid."""
     if len(axes) == 1:
-        axes[0].set_ylabel(label)
+        axes[0].set_ylabel(wrapped(label, 38))
     else:
-        axes[0].figure.supylabel(label, fontsize=mpl.rcParams["axes.labelsize"])
+        height = axes[0].figure.bbox.height / axes[0].figure.dpi
+        axes[0].figure.supylabel(
+            wrapped(label, int(11 * height)), fontsize=mpl.rcParams["axes.labelsize"]
+        )
 
 
 def quantity(output: object, scale: str) -> str:
@@ -174,7 +189,9 @@ def legend(
     elif len(axes) == 1:
         axes[0].legend(entries.values(), entries, ncols=1 + len(entries) // 7, **style)
     else:
-        place = {"loc": "outside lower center", "ncols": min(len(entries), 5)}
+        room = 13 * axes[0].figure.bbox.width / axes[0].figure.dpi
+        columns = max(int(room / (max(map(len, entries)) + 6)), 1)
+        place = {"loc": "outside lower center", "ncols": min(len(entries), columns)}
         axes[0].figure.legend(entries.values(), entries, **place, **style)
 
 
