@@ -168,8 +168,8 @@ def _design(bags: Counts2, method: str) -> Floats2:
         design = bags / len(bags)
     else:
         design = (bags == 0) / np.maximum(np.count_nonzero(bags == 0, axis=0), 1)
-    design -= design.mean(axis=0)
-    return design
+    centred: Floats2 = design - design.mean(axis=0)
+    return centred
 
 
 def _block(forest: Forest, influence: _Influence, rows: Rows) -> Floats3:
@@ -193,7 +193,8 @@ def _truncated_mean(low: Floats2, high: Floats2) -> Floats2:
     log_near = special.log_ndtr(near)
     hazard = np.exp(-(near**2) / 2 - log_near) / np.sqrt(2 * np.pi)
     mean = -hazard * np.expm1((near**2 - far**2) / 2) / np.expm1(special.log_ndtr(far) - log_near)
-    return np.where(mirrored, -mean, mean)
+    signed: Floats2 = np.where(mirrored, -mean, mean)
+    return signed
 
 
 def _on_response(forest: Forest, raw: Floats2, variance: Floats2, level: float) -> dict[str, Any]:

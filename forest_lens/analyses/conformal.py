@@ -59,12 +59,12 @@ class Ranking:
     def at_least(self, chance: float) -> float:
         """The first score that the next one stays within with this chance, or else the largest."""
         position = np.searchsorted(self._chance, chance - _ROUNDING)
-        return float(self.scores[min(position, len(self.scores) - 1)])
+        return float(self.scores[min(int(position), len(self.scores) - 1)])
 
     def at_most(self, chance: float) -> float:
         """The last score that the next one falls below with this chance, or else the smallest."""
         position = np.searchsorted(self._chance, chance - self.gap + _ROUNDING, side="right")
-        return float(self.scores[min(position, len(self.scores) - 1)])
+        return float(self.scores[min(int(position), len(self.scores) - 1)])
 
     def below(self, score: float) -> float:
         """The chance that the next score falls below this one."""

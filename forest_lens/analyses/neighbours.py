@@ -40,7 +40,7 @@ class Neighbours(Result):
     )
 
     @cached_property
-    def table(self) -> pd.DataFrame:  # type: ignore[override]
+    def table(self) -> pd.DataFrame:
         return self._table(slice(None))
 
     def plot(self, *, row: int = 0, top: int = 15, ax: Any = None) -> Drawn:

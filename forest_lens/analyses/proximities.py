@@ -42,7 +42,7 @@ class Proximities(Result):
     )
 
     @cached_property
-    def table(self) -> pd.DataFrame:  # type: ignore[override]
+    def table(self) -> pd.DataFrame:
         return pairs_table(self.matrix, self.points.index, self.points.index, {})
 
     def summary(self) -> pd.DataFrame:

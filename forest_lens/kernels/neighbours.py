@@ -100,7 +100,7 @@ def weighted_quantiles(
             while bin_ + 1 < len(bins) and bins[bin_] < left:
                 left -= bins[bin_]
                 bin_ += 1
-            position = min(bin_ << shift, len(order) - 1)
+            position = min(bin_ << int(shift), len(order) - 1)
             while position + 1 < len(order) and weight[order[position]] < left:
                 left -= weight[order[position]]
                 position += 1
