@@ -1,7 +1,7 @@
 """What every analysis returns."""
 
 import html
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, dataclass_transform
 
@@ -63,11 +63,12 @@ class Result:
         return f"<p><b>{html.escape(self.title)}</b><br><small>{about}</small></p>{table}"
 
 
-def describe(about: About) -> str:
+def describe(about: About, without: Collection[str] = ()) -> str:
     """`.about` on one line."""
     return "; ".join(
         f"{key.replace('_', ' ')}: {number(value) if isinstance(value, float) else value}"
         for key, value in about.items()
+        if key not in without
     )
 
 

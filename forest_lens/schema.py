@@ -68,7 +68,7 @@ class Feature:
         if self.to_code is not None:
             column = pd.Series(self.to_code(self._numbers(column)))
         try:
-            positions, distinct = pd.factorize(column.array)
+            positions, distinct = pd.factorize(column)
         except TypeError as error:
             raise ValueError(
                 f"Column {self.name!r} holds values that cannot be labels ({error}). Give each row "

@@ -44,6 +44,8 @@ def in_bag(study: Study) -> InBag:
 def about(study: Study, rows: Rows | None, scale: str, **more: Any) -> About:
     """A result's `.about`."""
     used = {"rows": "none (the trees alone)"} if rows is None else rows.about()
+    priced = any(own is not None and own.exposure is not None for own in (rows, any_rows(study)))
+    scale = "per unit of exposure" if priced and scale == "response" else scale
     return {"model": study.forest.source, **used, "scale": scale, **more, **study.forest.notes}
 
 

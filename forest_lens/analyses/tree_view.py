@@ -134,7 +134,7 @@ class TreeView(Result):
                 "parent": self._parent[1:],
                 "feature": schema.names.take(turns.feature),
                 "value": turns.thresholds[0],
-                "level": np.where(np.isinf(turns.thresholds[0]), MISSING, None),
+                "level": np.array([None, MISSING])[np.isinf(turns.thresholds[0]).astype(int)],
                 "levels": levels[1:],
                 "left": turns.left,
                 "takes_missing": turns.takes_missing,

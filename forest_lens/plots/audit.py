@@ -25,6 +25,7 @@ def findings(
     The user's `ax` takes the first of these alone.
     """
     mapped = [] if maps is None else maps[1 - maps[1].empty]["feature"].unique().tolist()
+    influence = influence[influence["gain"] > 0]
     names = [name for name in dict.fromkeys(table["feature"]) if name in mapped]
     count = 1 if ax is not None else max(len(names) + (not influence.empty), 1)
     axes = style.panels(count, ax, size=(3.8, 3.0))

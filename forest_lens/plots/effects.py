@@ -67,7 +67,8 @@ def draw_effect(
 ) -> None:
     """One series: a line through the numbers, and a marker for each level."""
     x, y = axis.place(line), line[column].to_numpy()
-    is_level, colour = line["level"].notna().to_numpy(), style.colour(series)
+    # A value beyond a gap stands alone, like a level: nothing is known of the effect between.
+    is_level, colour = ~axis.in_bulk(line), style.colour(series)
     order = np.flatnonzero(~is_level)[np.argsort(x[~is_level])]
     marker = _MARKERS[series % len(_MARKERS)]
     if len(order):
@@ -84,7 +85,7 @@ def _individual_curves(
 ) -> None:
     shown = curves[np.unique(np.linspace(0, len(curves) - 1, _MOST_CURVES).astype(int))]
     x = axis.place(line)
-    apart = line["level"].notna().to_numpy() & axis.numeric
+    apart = ~axis.in_bulk(line) & axis.numeric
     order = np.flatnonzero(~apart)[np.argsort(x[~apart])]
     label = f"{len(shown)} of {len(curves):,} rows" if len(shown) < len(curves) else "Each row"
     lines = [np.column_stack([x[order], curve[order]]) for curve in shown]

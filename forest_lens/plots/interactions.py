@@ -27,6 +27,7 @@ def strengths(table: pd.DataFrame, output: Hashable, scale: str, ax: Axes | None
     ax.set_yticks(places, labels)
     ax.set_ylim(max(len(table), 1) - 0.4, -0.6)
     ax.set_xlim(0, 1.18 * table["strength"].to_numpy().max(initial=0.0) or 1.0)
+    ax.locator_params(axis="x", nbins=5)
     what = "Interaction" if names.shape[1] == 2 else "Interaction with all other features"
     ax.set_xlabel(f"{what} (root mean square),\nin predicted {style.quantity(output, scale)}")
     return ax

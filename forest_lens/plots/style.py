@@ -17,6 +17,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from numpy.typing import NDArray
 
 #: For reference lines and for data in the background.
@@ -63,7 +64,7 @@ def text(label: object, width: int = 32) -> str:
 def new_figure(width: float, height: float) -> Figure:
     """An empty figure of the given size in inches, which lays itself out."""
     make = Figure if _detached.get() else plt.figure
-    return make(figsize=(width, height), layout="constrained")
+    return make(figsize=(width, height), layout=ConstrainedLayoutEngine(wspace=0.05))
 
 
 def one_panel(ax: Axes | None, width: float = 6.5, height: float = 4.0) -> Axes:

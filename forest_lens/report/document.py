@@ -73,7 +73,7 @@ class Figure:
             title or result.title,
             result.guide,
             image,
-            describe(result.about),
+            describe(result.about, without=["model", "checked", "not_checked"]),
             Table.of(summary, _MOST_SUMMARY_ROWS),
             Table.of(table, _MOST_TABLE_ROWS) if whole else None,
         )

@@ -13,7 +13,6 @@ from forest_lens.kernels.types import Counts2, Floats, Floats2
 
 # A cut isolates its rows if they are few, and the node holds at least this many times as many.
 _FEW, _LEAST_RATIO = 3, 4.0
-_MOST_FEW = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +46,10 @@ def few_rows(forest: Forest, train: Rows | None) -> int:
     """Three rows, or a little more than the smallest leaf if the model allows none so small."""
     trees = forest.trees
     first = slice(0, int(trees.starts[min(len(trees), 10)]))
-    if trees.size is not None:
-        smallest = trees.size[first].min()
-    elif train is not None:
-        smallest = trees.cover[first].min() / trees.cover[0] * len(train)
-    else:
-        smallest = trees.cover[first].min()
-    return int(np.clip(smallest + _FEW - 1, _FEW, _MOST_FEW))
+    smallest = float((trees.cover if trees.size is None else trees.size)[first].min())
+    if trees.size is None and train is not None:
+        smallest *= len(train) / trees.cover[0]
+    return max(int(1.1 * smallest) + _FEW - 1, _FEW)
 
 
 def _credits(

@@ -7,6 +7,7 @@ rest of the sample makes unlikely.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,7 +58,7 @@ def find_outliers(
         rows = suspect.rows
         above_average = influence[rows].mean() * len(influence) > gains.sum()
         if suspect.odds < 1 and above_average and not named[rows].any():
-            finding = _describe(study, suspect, credit[:, rows].sum(axis=1), gains)
+            finding = _describe(study, suspect, credit[:, rows].sum(axis=1, dtype=float), gains)
             shares = np.array([finding.share, finding.gain / gains.sum()])
             if (shares >= _LEAST_SHARES).any() or suspect.odds < _BEYOND_DOUBT:
                 named[rows] = True
@@ -74,7 +75,9 @@ def _suspects(
     in_targets: list[_Gap] = []
     if not study.forest.is_classifier:
         # Trees cannot extrapolate, so the far end of a trend always has a large residual.
-        unexplained = [] if residual is None else np.where(on_trend[:, None], np.nan, residual).T
+        unexplained: Any = (
+            [] if residual is None else np.where(on_trend[:, None], np.nan, residual).T
+        )
         for columns in (deviation.T, unexplained):
             in_targets += [gap for j, own in enumerate(columns) for gap in _gaps(own, j)]
     in_targets.sort(key=lambda gap: gap.chance)
@@ -115,7 +118,8 @@ def _feature_gaps(
 ) -> tuple[list[_Gap], Flags]:
     """The gaps in the features, and the rows at the far end of a trend in one of them."""
     train, features = training_rows(study), study.forest.schema.features
-    gaps, on_trend = [], np.zeros(len(train), bool)
+    gaps: list[_Gap] = []
+    on_trend = np.zeros(len(train), bool)
     for position in (j for j, f in enumerate(features) if gains[j] > 0 and f.levels is None):
         values = np.where(train.weights > 0, train.matrix[:, position], np.nan)
         if codes := [f.value for f in explained if f.feature == position]:
@@ -133,7 +137,7 @@ def _along_trend(tail: Ints, deviation: Floats2) -> Ints:
     if len(neighbours) < _NEIGHBOURS:
         return first[:0]
     lean = np.sign(deviation[neighbours]).sum(axis=0)
-    return first[(np.sign(deviation[first]) * lean).max(axis=1) >= _NEIGHBOURS - 2]
+    return first.compress((np.sign(deviation[first]) * lean).max(axis=1) >= _NEIGHBOURS - 2)
 
 
 def _gaps(values: Floats, column: int, tails: tuple[Ints, Ints] | None = None) -> Iterator[_Gap]:

@@ -38,4 +38,4 @@ def _advice(study: Study, position: int) -> str:
     column = np.empty(0) if study.train is None else study.train.matrix[:10_000, position]
     if len(column) and not (column % 1).any() and len(np.unique(column)) > 0.95 * len(column):
         return "It looks like an identifier; drop it and refit."
-    return "Do not read it as a cause; drop it, or refit with larger leaves."
+    return "Do not trust its ranking; refit without it, or with larger leaves, and compare."

@@ -63,10 +63,8 @@ class Audit(Result):
 
     def _repr_html_(self) -> str:
         items = "".join(f"<li>{html.escape(sentence)}</li>" for sentence in self.sentences())
-        used = {key: value for key, value in self.about.items() if "checked" not in key}
-        return (
-            f"<p><b>Audit</b><br><small>{html.escape(describe(used))}</small></p><ul>{items}</ul>"
-        )
+        used = describe(self.about, without=["checked", "not_checked"])
+        return f"<p><b>Audit</b><br><small>{html.escape(used)}</small></p><ul>{items}</ul>"
 
     def plot(self, *, ax: Any = None) -> Drawn:
         """Draw the first findings on their split maps, and the most influential rows."""

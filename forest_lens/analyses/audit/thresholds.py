@@ -8,7 +8,7 @@ from forest_lens.analyses.regions import splits_on
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Ints
 
-_LEAST_CUTS = 10
+_LEAST_CUTS, _MOST_FEW = 10, 25
 # The least gap, in widths of the other cuts' range, before a few rows and before many.
 _FEW_ROWS_GAP, _MANY_ROWS_GAP = 0.4, 3.0
 # A few rows must also earn this much of their feature's gain, and of all the gain.
@@ -38,7 +38,10 @@ def _remote_cuts(
     gain = trees.gain[nodes[remote]]
     outer = trees.nodes["left"][nodes[remote]] + (sign > 0)
     size = (trees.cover if trees.size is None else trees.size)[outer[gain.argmax()]]
-    few, share = size <= few_rows(forest, None), gain.sum() / len(trees) / feature_gain
+    few, share = (
+        size <= min(few_rows(forest, None), _MOST_FEW),
+        gain.sum() / len(trees) / feature_gain,
+    )
     earns = share > _LEAST_SHARE and share * feature_gain > _LEAST_OF_ALL * gains.sum()
     if not (earns and widths.max() > _FEW_ROWS_GAP if few else widths.max() > _MANY_ROWS_GAP):
         return None
