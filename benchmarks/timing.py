@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-_SECONDS_EACH = 0.6
+_SECONDS_EACH = 0.4
 _MOST_RUNS = 25
 
 

@@ -8,7 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from forest_lens import datasets as datasets
+    from forest_lens.analyses.double_lift import double_lift as double_lift
+    from forest_lens.analyses.imputation import impute as impute
+    from forest_lens.analyses.lift import lift as lift
+    from forest_lens.analyses.observed_vs_modelled import (
+        observed_vs_modelled as observed_vs_modelled,
+    )
+    from forest_lens.analyses.thinning import thin as thin
+    from forest_lens.analyses.tuning import tune as tune
     from forest_lens.data import Data as Data
+    from forest_lens.estimators.random_forest import ForestClassifier as ForestClassifier
+    from forest_lens.estimators.random_forest import ForestRegressor as ForestRegressor
+    from forest_lens.estimators.residual_ensemble import ResidualEnsemble as ResidualEnsemble
+    from forest_lens.estimators.score_glm import ScoreGLM as ScoreGLM
+    from forest_lens.estimators.stepwise import StepwiseGLM as StepwiseGLM
+    from forest_lens.estimators.thinned import ThinnedForest as ThinnedForest
     from forest_lens.lens import Lens as Lens
 
 __version__ = "0.1.0"

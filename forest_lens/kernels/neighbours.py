@@ -53,6 +53,12 @@ def _gather(
     for tree in range(len(leaves)):
         starts[tree] = firsts[leaves[tree]]
         stops[tree] = firsts[leaves[tree] + 1] if votes[tree] > 0 else 0
+    # So does touching each leaf's members. The sum goes to a spare slot, to keep it from being cut.
+    touched = 0.0
+    for tree in range(len(leaves)):
+        first = min(starts[tree], np.uint64(len(members) - 1))
+        touched += members[first] + (shares[first] if len(shares) else 0.0)
+    met[-1] = touched > 0
     count = np.uint64(0)
     for tree in range(len(leaves)):
         vote = votes[tree]

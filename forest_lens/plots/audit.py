@@ -35,7 +35,7 @@ def findings(
         marks = own.dropna(subset="value").assign(level=None)
         axis = FeatureAxis(name, of_feature(maps[1], name), cuts, marks)
         draw_gain(panel, axis, cuts)
-        panel.margins(y=0.3)
+        panel.set_ylim(top=1.25 * panel.get_ylim()[1])  # Room for the notes.
         for mark in marks.itertuples():
             note = f"{mark.value:,.6g}\n{_rows(mark.rows)}"
             mark_value(panel, axis, mark.value, note, "Value at fault")
