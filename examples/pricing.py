@@ -32,7 +32,7 @@ print(f"{glm.degrees_of_freedom_} degrees of freedom, {glm.price_points_:,} pric
 forest = fl.ForestRegressor(criterion="poisson", min_samples_leaf=50)
 models = {
     "GLM": glm,
-    "Forest": forest.fit(X, claims / exposure, sample_weight=exposure),
+    "Forest": forest.fit(X, claims, exposure=exposure),
     "GLM x residuals": fl.ResidualEnsemble().fit(X, claims, exposure=exposure),
     "GLM with score": fl.ScoreGLM().fit(X, claims, exposure=exposure),
 }

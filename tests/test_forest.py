@@ -344,3 +344,16 @@ def test_pickles_of_format_1_open_whole():
 def test_a_pickle_from_a_later_release_is_refused():
     with pytest.raises(ValueError, match="format 99"):
         fl.ForestRegressor().__setstate__({"format": 99})
+
+
+def test_totals_with_exposure_grow_the_forest_of_weighted_rates():
+    X, counts, exposure = fl.datasets.claims(1000)
+    X.index = counts.index = exposure.index = X.index[::-1]
+    weights = np.arange(1000) % 3
+    forest = fl.ForestRegressor(20, criterion="poisson", oob_score=True)
+    given = clone(forest).fit(X, counts, weights, exposure=exposure)
+    by_hand = forest.fit(X, counts / exposure, weights * exposure)
+    np.testing.assert_array_equal(given.predict(X), by_hand.predict(X))
+    assert given.oob_score_ == by_hand.oob_score_
+    with pytest.raises(ValueError, match="predicts no rate"):
+        fl.ForestClassifier().fit(X, counts > 0, exposure=exposure)

@@ -233,3 +233,22 @@ def test_pickles_of_format_1_open_whole():
     assert_allclose(residual.adjustment(X) * residual.glm_.predict(X), saved["predictions"][1])
     assert score.scores(X).tolist() == saved["scores"]
     assert_allclose(fl.Lens(score.ensemble_).predict(X), score.ensemble_.predict(X))
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+@pytest.mark.parametrize("kind", [fl.StepwiseGLM, *COMBINATIONS])
+def test_the_binomial_family_takes_two_labels(kind, dtype):
+    X, y = fl.datasets.additive(400, response="logistic")
+    labels = y.map({0: "kept", 1: "lapsed"}).astype(dtype)
+    model, by_hand = kind("binomial").fit(X, labels), kind("binomial").fit(X, y)
+    assert model.classes_.tolist() == ["kept", "lapsed"]
+    assert_array_equal(model.predict_proba(X), by_hand.predict_proba(X))
+    assert model.score(X, labels) == by_hand.score(X, y)
+    with pytest.raises(ValueError, match="two outcomes"):
+        model.fit(X, ["a", "b", "c", "d"] * 100)
+
+
+def test_a_small_portfolio_is_adjusted_for_a_real_interaction(held_out):
+    model = _fit(fl.ResidualEnsemble(), *fl.datasets.claims(6000))
+    assert model.credibility_ > 0.5
+    assert _deviance(model, *held_out) < _deviance(model.glm_, *held_out)

@@ -137,3 +137,23 @@ def test_thinning_refuses_rows_and_models_that_it_cannot_judge():
         fl.thin(GradientBoostingRegressor(n_estimators=3).fit(X, y), X, y)
     with pytest.raises(ValueError, match="thinning keeps no bags"):
         fl.Lens(fl.thin(model, X, y), train=(X, y)).permutation_importance()
+
+
+@pytest.mark.parametrize("kind", [fl.ForestRegressor, RandomForestRegressor])
+def test_tuning_and_thinning_take_totals_with_their_exposure(kind):
+    X, counts, exposure = fl.datasets.claims(1500)
+    X, model = X.select_dtypes("number"), kind(20, criterion="poisson", random_state=0)
+    grid = {"max_features": 2, "min_samples_leaf": [40, 90], "max_depth": [None]}
+    tuned = fl.tune(model, X, counts, exposure=exposure, **grid)
+    by_hand = fl.tune(model, X, counts / exposure, sample_weight=exposure, **grid)
+    pd.testing.assert_frame_equal(tuned.table, by_hand.table)
+    small = fl.thin(tuned.best_model, X, counts, exposure=exposure, n_trees=5)
+    same = fl.thin(by_hand.best_model, X, counts / exposure, sample_weight=exposure, n_trees=5)
+    np.testing.assert_allclose(small.predict(X), same.predict(X))
+
+
+def test_tuning_says_when_its_error_is_that_on_new_groups():
+    X, y = table()
+    grid = {"max_features": 1, "min_samples_leaf": 5, "max_depth": 3}
+    tuned = fl.tune(fl.ForestRegressor(20), X, y, groups=np.arange(150) // 5, **grid)
+    assert tuned.about["bags"] == "drawn by group"

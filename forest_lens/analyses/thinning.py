@@ -26,6 +26,7 @@ def thin(
     *,
     n_trees: int = 25,
     sample_weight: Any = None,
+    exposure: Any = None,
     on: str = "oob",
     n_jobs: int | None = -1,
 ) -> ThinnedForest:
@@ -42,6 +43,7 @@ def thin(
         y: Their targets or classes.
         n_trees: The most trees to keep.
         sample_weight: The rows' weights.
+        exposure: A positive exposure for each row. `y` is then a total, such as a claim count.
         on: `"oob"` or `"test"`.
         n_jobs: The number of threads; -1 for every core.
 
@@ -51,7 +53,7 @@ def thin(
         (10, 1.0)
         >>> lens = fl.Lens(small, train=(X, y))
     """
-    n_trees, data = require_count("n_trees", n_trees), Data(X, y, sample_weight)
+    n_trees, data = require_count("n_trees", n_trees), Data(X, y, sample_weight, exposure)
     out_of_bag = require_choice("on", on, ("oob", "test")) == "oob"
     study = Study(*open_model(model, *((data, None) if out_of_bag else (None, data))), n_jobs)
     forest = study.forest

@@ -15,6 +15,7 @@ from forest_lens.analyses.scoring import resolve_loss
 from forest_lens.data import Data
 from forest_lens.estimators.fitted import checked_table
 from forest_lens.estimators.settings import draw_seed, features_per_split
+from forest_lens.estimators.training import as_rates
 from forest_lens.parallel import progress
 from forest_lens.results import About, Drawn, Result
 
@@ -57,6 +58,7 @@ def tune(
     y: Any,
     *,
     sample_weight: Any = None,
+    exposure: Any = None,
     groups: Any = None,
     max_features: Any = None,
     min_samples_leaf: Any = None,
@@ -74,6 +76,7 @@ def tune(
         X: The training rows.
         y: Their targets or classes.
         sample_weight: Their weights, which apply to the fit and to the loss.
+        exposure: A positive exposure for each row. `y` is then a total, such as a claim count.
         groups: A label for each row, so that bags draw whole groups. For our own forests only.
         max_features: The values to try. By default the square root, a third, two thirds and all
             of the features. Each default list also holds the model's own value.
@@ -93,20 +96,20 @@ def tune(
     defaults = _default_grid(model, *checked_table(X).shape)
     grid = [defaults[name] if given[name] is None else _values(name, given[name]) for name in given]
     trials = [dict(zip(_SETTINGS, values, strict=True)) for values in itertools.product(*grid)]
-    passed = {"sample_weight": sample_weight} | ({} if groups is None else {"groups": groups})
+    target, weights = as_rates(model, X, y, sample_weight, exposure)
+    passed = {"sample_weight": weights} | ({} if groups is None else {"groups": groups})
 
     def fit(settings: dict[str, Any]) -> Any:
-        return clone(model).set_params(**settings).fit(X, y, **passed)
+        return clone(model).set_params(**settings).fit(X, target, **passed)
 
-    data = Data(X, y, sample_weight)
+    data = Data(X, y, sample_weight, exposure)
     scores = [_score(fit(trial), data, loss) for trial in progress(trials, len(trials), "Tuning")]
     table = pd.DataFrame(trials, dtype=object).assign(loss=[score for score, _ in scores])
     table = table.sort_values("loss", kind="stable")
     best = table.index[0]
     for name, values in zip(_SETTINGS, grid, strict=True):
-        if (
-            len({type(value) for value in values}) == 1
-        ):  # Else the count 1 could become the share 1.0.
+        # In a column of mixed types, the count 1 could become the share 1.0.
+        if len({type(value) for value in values}) == 1:
             table[name] = table[name].infer_objects()
     return Tuning(
         table=table.reset_index(drop=True),
@@ -167,4 +170,4 @@ def _score(model: Any, data: Data, loss: Any) -> tuple[float, About]:
         raise ValueError("Every tree drew every row. Raise `n_estimators`.")
     losses = forest.row_losses(chosen, rows.observed[scored], predicted[scored])
     about = {"model": forest.source, **rows.about(), "n_rows": len(losses), "loss": chosen.name}
-    return float(np.average(losses, weights=rows.weights[scored])), about
+    return float(np.average(losses, weights=rows.weights[scored])), about | dict(forest.notes)

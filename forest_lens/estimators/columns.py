@@ -83,6 +83,13 @@ class Columns:
         return thresholds
 
 
+def refuse_infinite(feature: Feature, values: Floats) -> None:
+    if np.isinf(values).any():
+        raise ValueError(
+            f"Column {feature.name!r} holds infinite values. Replace them with NaN or cap them."
+        )
+
+
 def _feature(name: Any, column: pd.Series) -> Feature:
     if column.dtype.kind in "iuf":
         return Feature(name)
@@ -118,10 +125,7 @@ def _rank_columns(columns: list[tuple[Feature, NDArray[Any]]]) -> NDArray[Any]:
     ranks = np.empty((len(columns), n_rows), np.uint16 if n_rows < _SHORT_RANKS else np.int32)
     for own, (feature, given) in zip(ranks, columns, strict=True):
         values = np.array(given, np.float64)
-        if np.isinf(values).any():
-            raise ValueError(
-                f"Column {feature.name!r} holds infinite values. Replace them with NaN or cap them."
-            )
+        refuse_infinite(feature, values)
         # NumPy's fast sort steps aside when it meets a NaN.
         values[np.isnan(values)] = np.inf
         if feature.levels is None:

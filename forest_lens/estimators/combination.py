@@ -39,9 +39,6 @@ class Combination(RatingModel):
     #: The share of the features that the default forest tries at a split.
     _max_features = 1 / 3
 
-    def _set_parameters(self, arguments: dict[str, Any]) -> None:
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
-
     def _new_glm(self, **changes: Any) -> StepwiseGLM:
         glm = StepwiseGLM()
         glm.set_params(**{name: getattr(self, name) for name in glm.get_params()} | changes)

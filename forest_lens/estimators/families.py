@@ -135,7 +135,7 @@ class Binomial(Tweedie):
         if y.min() < 0 or y.max() > 1 or y.max() == 0 or y.min() == 1:
             raise ValueError(
                 "The binomial family needs `y` from 0 to 1, with both outcomes present. Pass 0 "
-                "and 1, or shares with the number of trials as `sample_weight`."
+                "and 1, two labels, or shares with the number of trials as `sample_weight`."
             )
 
     def standardise(self, y: Floats, weights: Floats) -> tuple[Floats, float, float, float]:

@@ -1,4 +1,4 @@
-"""What every estimator that holds a `Forest` can do: predict, rank its features, and pickle."""
+"""What every estimator can do, and what those that hold a `Forest` add to it."""
 
 from typing import Any
 
@@ -19,6 +19,17 @@ from forest_lens.schema import Schema, as_table
 
 class Stored(BaseEstimator):  # type: ignore[misc]
     """An estimator that reads any table, and pickles in the numbered format of `storage`."""
+
+    def _set_parameters(self, arguments: dict[str, Any]) -> None:
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
+    def _replace_fit(self, schema: Schema, **fitted: Any) -> None:
+        """Replace the fitted state at once, so that a fit which fails leaves the last one whole."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        if schema.named and all(isinstance(name, str) for name in schema.names):
+            fitted["feature_names_in_"] = schema.names.to_numpy(object)
+        self.__dict__.update(fitted, n_features_in_=len(schema))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

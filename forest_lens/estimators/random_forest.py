@@ -13,7 +13,7 @@ from forest_lens.estimators import out_of_bag, settings
 from forest_lens.estimators.fitted import HoldsForest
 from forest_lens.estimators.gathering import Grown
 from forest_lens.estimators.growth import Plan, balancing, grow
-from forest_lens.estimators.training import Training
+from forest_lens.estimators.training import Training, as_rates
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Floats2
 from forest_lens.limits import require_choice
@@ -34,19 +34,23 @@ class _RandomForest(HoldsForest):
     oob_score: Any
     random_state: Any
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, exposure: Any = None
+    ) -> Self:
         """Grow the forest.
 
         Args:
             X: An array, or a pandas, polars or Arrow table. Text, categorical and boolean columns
                 are split by sets of levels. Values may be missing, but not infinite.
             y: One target or class for each row.
-            sample_weight: Multiplies the number of times that a bag holds each row. For claim
-                frequency, pass claims / exposure as `y` and the exposure here.
+            sample_weight: Multiplies the number of times that a bag holds each row.
             groups: A label for each row. Bags then draw whole groups, so that out-of-bag error
                 is the error on new groups.
+            exposure: For a regressor, a positive exposure for each row. `y` is then a total, such
+                as a claim count, and the forest predicts a rate.
         """
         settings.check_sampling(self, groups)
+        y, sample_weight = as_rates(self, X, y, sample_weight, exposure)
         training = Training.read(X, y, sample_weight, classify=is_classifier(self))
         plan = self._plan(training, groups)
         if self.n_estimators == "auto":
@@ -61,14 +65,7 @@ class _RandomForest(HoldsForest):
         if self.oob_score:
             response = forest.predict(replace(training.rows, bags=grown["bags"]), self.n_jobs)
             fitted |= self._out_of_bag(response, training, weighted=sample_weight is not None)
-        names = forest.schema.names
-        if forest.schema.named and all(isinstance(name, str) for name in names):
-            fitted["feature_names_in_"] = names.to_numpy(object)
-        # Nothing changes until the fit has succeeded, and nothing is left from an earlier one.
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        self.__dict__.update(fitted, n_features_in_=len(names), n_estimators_=len(forest.trees))
-        self.forest_ = forest
+        self._replace_fit(forest.schema, forest_=forest, n_estimators_=len(forest.trees), **fitted)
         return self
 
     def _plan(self, training: Training, groups: Any) -> Plan:
@@ -169,7 +166,7 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
     Attributes:
         forest_: The trees and their bags, as `Lens` reads them.
         n_estimators_: The number of trees grown.
-        credibility_: The k of a Poisson forest, in units of `sample_weight`.
+        credibility_: The k of a Poisson forest, in units of weight or exposure.
         balance_: The factor on all its rates that restores the total number of claims.
         oob_prediction_: With `oob_score`; NaN for a row that every tree drew.
         oob_score_: The weighted R² of the other rows.
@@ -205,7 +202,7 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        self.__dict__.update(_parameters(locals()))
+        self._set_parameters(locals())
 
     def predict(self, X: Any) -> Floats:
         """(rows) the mean of the trees' predictions."""
@@ -309,7 +306,7 @@ class ForestClassifier(ClassifierMixin, _RandomForest):  # type: ignore[misc]
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        self.__dict__.update(_parameters(locals()))
+        self._set_parameters(locals())
 
     def predict(self, X: Any) -> NDArray[Any]:
         """(rows) the class of highest probability."""
@@ -362,7 +359,3 @@ class ForestClassifier(ClassifierMixin, _RandomForest):  # type: ignore[misc]
         weights = training.weights[scored] if weighted else None
         score = self._score_unseen(accuracy_score, observed, predicted, weights)
         return {"oob_decision_function_": np.minimum(response, 1.0), "oob_score_": score}
-
-
-def _parameters(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if name != "self"}

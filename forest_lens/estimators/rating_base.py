@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from forest_lens.data import Aligned
+from forest_lens.data import Aligned, as_columns
+from forest_lens.estimators.columns import refuse_infinite
 from forest_lens.estimators.families import Family, family_of
 from forest_lens.estimators.fitted import Stored, table_for
 from forest_lens.estimators.training import Training
 from forest_lens.kernels.types import Floats, Floats2
-from forest_lens.schema import Feature, Schema, select_columns
+from forest_lens.schema import Feature, FeatureKeys, Schema, listed, select_columns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,6 +27,7 @@ class Portfolio:
     Attributes:
         frame: The user's columns, under the schema's names.
         values: Each feature's numbers or level codes.
+        classes: The outcomes that a binomial `y` of 0 and 1 stands for.
         given: The arguments of `fit` that follow X, as they line up with `frame`.
         y: (rows) a rate, where there is an exposure.
         weights: (rows) the sample weights times the exposure.
@@ -37,6 +41,7 @@ class Portfolio:
     schema: Schema
     values: list[Any]
     name: str
+    classes: NDArray[Any]
     given: dict[str, Any]
     y: Floats
     weights: Floats
@@ -48,20 +53,44 @@ class RatingModel(RegressorMixin, Stored):  # type: ignore[misc]
 
     family: str
     power: float
+    bins: Any
+    linear: FeatureKeys
+    include: FeatureKeys
+    max_fields: int | None
+    max_levels: int
+    significance: float
+    dispersion: float | None
     n_jobs: int | None
+    classes_: NDArray[Any]
 
     def predict(self, X: Any) -> Floats:
         raise NotImplementedError
 
     @available_if(lambda self: self.family == "binomial")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats2:
-        """(rows, 2) for the binomial family, the probabilities of 0 and of 1."""
+        """(rows, 2) for the binomial family, the probabilities of `classes_`."""
         probability = self.predict(X)
         return np.column_stack([1 - probability, probability])
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the prediction, which for labels is the probability of the second."""
+        if self._fitted_family().name == "binomial" and _holds_labels(y):
+            labels = as_columns(y, "y").iloc[:, 0]
+            if not labels.isin(self.classes_).all():
+                raise ValueError(f"`y` must hold the labels of the fit, {listed(self.classes_)}.")
+            y = labels == self.classes_[1]
+        return float(super().score(X, y, sample_weight))
+
     def _portfolio(self, X: Any, y: Any, sample_weight: Any, exposure: Any) -> Portfolio:
         family = family_of(self.family, self.power)
-        training = Training.read(X, y, sample_weight, classify=False)
+        labelled = family.name == "binomial" and _holds_labels(y)
+        training = Training.read(X, y, sample_weight, classify=labelled)
+        classes = np.arange(2) if training.classes is None else training.classes
+        if len(classes) != 2:
+            raise ValueError(
+                f"The binomial family needs two outcomes, but `y` holds {listed(classes)}. Pass "
+                "y == label, to model one against the rest."
+            )
         schema, counts = training.columns.schema, training.weights
         if exposure is not None and family.name == "binomial":
             raise ValueError("A probability is no rate. Pass `sample_weight`, not `exposure`.")
@@ -78,6 +107,7 @@ class RatingModel(RegressorMixin, Stored):  # type: ignore[misc]
             schema=schema,
             values=training.columns.values,
             name=str(training.target.name),
+            classes=classes,
             given={"y": totals, "sample_weight": counts, "exposure": exposure},
             y=rate,
             weights=counts * volume,
@@ -85,15 +115,12 @@ class RatingModel(RegressorMixin, Stored):  # type: ignore[misc]
         )
 
     def _remember(self, portfolio: Portfolio, **fitted: Any) -> None:
-        """Replace the fitted state at once, so that a fit which fails leaves the last one whole."""
         schema, family = portfolio.schema, portfolio.family
-        self.__dict__.pop("feature_names_in_", None)
-        if schema.named and all(isinstance(name, str) for name in schema.names):
-            self.feature_names_in_ = schema.names.to_numpy(object)
-        self.n_features_in_ = len(schema)
+        if family.name == "binomial":
+            fitted["classes_"] = portfolio.classes
+        self._replace_fit(schema, **fitted)
         self._features = [(feature.name, feature.levels) for feature in schema.features]
         self._named, self._family = schema.named, (family.name, family.power)
-        self.__dict__.update(fitted)
 
     def _fitted_family(self) -> Family:
         check_is_fitted(self)
@@ -121,8 +148,5 @@ def _as_frame(table: Any, schema: Schema) -> pd.DataFrame:
     return pd.DataFrame(table, copy=False).set_axis(schema.names, axis=1).infer_objects()
 
 
-def refuse_infinite(feature: Feature, values: Floats) -> None:
-    if np.isinf(values).any():
-        raise ValueError(
-            f"Column {feature.name!r} holds infinite values. Replace them with NaN or cap them."
-        )
+def _holds_labels(y: Any) -> bool:
+    return y is not None and infer_dtype(as_columns(y, "y").iloc[:, 0]) in ("string", "categorical")

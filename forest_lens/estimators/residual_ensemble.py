@@ -1,5 +1,6 @@
 """A rating plan, and a tree ensemble that adjusts it for what it missed."""
 
+import math
 from numbers import Real
 from typing import Any, Self
 
@@ -98,10 +99,16 @@ class ResidualEnsemble(Combination):
             return family.adjust(mean, family.adjustment(mean, step).clip(*limits))
 
         centre, weights = float(np.average(unseen, weights=information)), portfolio.weights
-        credibility = min(
-            _CREDIBILITIES.tolist(),
-            key=lambda tried: family.deviance(portfolio.y, adjusted(tried, centre), weights),
-        )
+        precision = weights / family.variance(mean)
+
+        def deviance(credibility: float) -> float:
+            price = adjusted(credibility, centre)
+            moved = float(precision @ (price - mean) ** 2)
+            # The allowance suits a smooth ensemble. It would let a rough booster do harm.
+            allowed = _allowance(glm, credibility, moved) if self.ensemble is None else 0.0
+            return family.deviance(portfolio.y, price, weights) - allowed
+
+        credibility = min(_CREDIBILITIES.tolist(), key=deviance)
 
         def surplus(centre: float) -> float:
             return float(weights @ (adjusted(credibility, centre) - mean))
@@ -151,6 +158,18 @@ def _left_over(glm: StepwiseGLM, portfolio: Portfolio) -> tuple[Floats, Floats, 
     residual, information = family.working(portfolio.y, mean, portfolio.weights)
     # Boosters state their least leaf in units of weight, which should not hang on the currency.
     return mean, family.neutral + residual, information / information.mean()
+
+
+def _allowance(glm: StepwiseGLM, credibility: float, moved: float) -> float:
+    """The deviance to forgive an adjustment whose weighted sum of squares is `moved`.
+
+    The GLM's residuals sum to zero in every level, so the other rows of a level lean against the
+    one that is held out. That costs an ensemble which follows them in full twice the noise that
+    the GLM fitted, and one which hardly moves about twice the geometric mean of that and `moved`.
+    Half of the lesser is forgiven, so that noise alone still earns next to nothing.
+    """
+    fitted_noise = float(np.nan_to_num(glm.degrees_of_freedom_ * glm.dispersion_))
+    return min(credibility * fitted_noise, math.sqrt(fitted_noise) * math.sqrt(moved))
 
 
 def _limits(cap: Any, family: Family) -> tuple[float, float]:

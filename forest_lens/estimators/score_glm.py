@@ -49,9 +49,6 @@ class ScoreGLM(Combination):
     __module__ = "forest_lens"
 
     score_bins: Any
-    bins: Any
-    linear: FeatureKeys
-    significance: float
     score_name_: str
     _edges: Floats
 

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from forest_lens.bands import MOST_BANDS, bins_by_field
 from forest_lens.estimators import forward_selection as selection
-from forest_lens.estimators.rating_base import Portfolio, RatingModel, refuse_infinite
+from forest_lens.estimators.columns import refuse_infinite
+from forest_lens.estimators.rating_base import Portfolio, RatingModel
 from forest_lens.estimators.rating_fields import Field, code, make_field
 from forest_lens.kernels.types import Floats
 from forest_lens.limits import require_count
@@ -49,6 +50,7 @@ class StepwiseGLM(RatingModel):
         n_jobs: The number of threads; -1 for every core. No result depends on it.
 
     Attributes:
+        classes_: For the binomial family, the two outcomes. The second is the event.
         selected_: The fields of the plan, in the order in which they entered.
         intercept_: The linear predictor of a row at every base level.
         deviance_: The weighted deviance of the training rows.
@@ -86,23 +88,16 @@ class StepwiseGLM(RatingModel):
         dispersion: float | None = None,
         n_jobs: int | None = -1,
     ) -> None:
-        self.family = family
-        self.power = power
-        self.bins = bins
-        self.linear = linear
-        self.include = include
-        self.max_fields = max_fields
-        self.max_levels = max_levels
-        self.significance = significance
-        self.dispersion = dispersion
-        self.n_jobs = n_jobs
+        self._set_parameters(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> Self:
         """Choose the fields and estimate their relativities.
 
         Args:
             X: An array, or a pandas, polars or Arrow table.
-            y: The target: a total, such as a claim count, if there is an `exposure`.
+            y: The target: a total, such as a claim count, if there is an `exposure`. For the
+                binomial family: shares from 0 to 1, or two labels, of which the second in sorted
+                order is the event.
             sample_weight: A weight for each row. A weight above 1 counts as that many
                 observations, so pass exposure in days, or premium, as `exposure`.
             exposure: A positive exposure for each row. The model then predicts a rate.

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.base import is_classifier
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -42,7 +43,7 @@ class Training:
         if y is None:
             raise ValueError("This model requires y to be passed, but the target y is None.")
         table = checked_table(X)
-        aligned = Aligned(len(table), X.index if isinstance(X, pd.DataFrame) else None)
+        aligned = _aligned_with(table, X)
         column = _one_column(aligned.frame(y, "y"), flat=np.asarray(y).ndim == 1)
         name = column.name if isinstance(column.name, str) else "y"
         classes, numbers = (
@@ -74,6 +75,22 @@ class Training:
         return Rows(
             name="training", matrix=matrix, index=index, weights=self.weights, target=target
         )
+
+
+def as_rates(model: Any, X: Any, y: Any, sample_weight: Any, exposure: Any) -> tuple[Any, Any]:
+    """The target and the weights that teach `model` a rate, if there is an exposure."""
+    if exposure is None:
+        return y, sample_weight
+    if is_classifier(model):
+        raise ValueError("A classifier predicts no rate. Pass `sample_weight`, not `exposure`.")
+    aligned = _aligned_with(checked_table(X), X)
+    weights, exposure, _ = aligned.volumes(sample_weight, exposure)
+    rates = aligned.numbers(y, "y")[:, 0] / exposure
+    return pd.Series(rates, aligned.index, name=aligned.frame(y, "y").columns[0]), weights
+
+
+def _aligned_with(table: Any, X: Any) -> Aligned:
+    return Aligned(len(table), X.index if isinstance(X, pd.DataFrame) else None)
 
 
 def _one_column(frame: pd.DataFrame, flat: bool) -> pd.Series:
