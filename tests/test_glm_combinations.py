@@ -252,3 +252,9 @@ def test_a_small_portfolio_is_adjusted_for_a_real_interaction(held_out):
     model = _fit(fl.ResidualEnsemble(), *fl.datasets.claims(6000))
     assert model.credibility_ > 0.5
     assert _deviance(model, *held_out) < _deviance(model.glm_, *held_out)
+
+
+def test_groups_in_two_columns_are_refused_and_not_cut_to_the_first():
+    X, counts, _ = fl.datasets.claims(300)
+    with pytest.raises(ValueError, match="one column"):
+        fl.ScoreGLM().fit(X, counts, groups=X[["region", "colour"]])

@@ -74,7 +74,7 @@ def test_targets_help_and_rows_of_zero_weight_give_no_values():
     y = np.linspace(0, 1, 200)
     X = y[:, None].copy()
     X[::10], X[1::10] = np.nan, 1000.0
-    filled = fl.impute(X, y, weights=X[:, 0] != 1000)
+    filled = fl.impute(X, y, sample_weight=X[:, 0] != 1000)
     np.testing.assert_allclose(filled[::10, 0], y[::10], atol=0.05)
 
 

@@ -100,3 +100,9 @@ def test_nothing_is_rows_by_rows_and_too_many_pairs_are_refused(monkeypatch):
     monkeypatch.setenv("FOREST_LENS_MAX_GB", "0.02")
     with pytest.raises(ValueError, match="smaller `k`"):
         lens.proximities(k=None)
+
+
+def test_the_map_names_its_target():
+    X, y = fl.datasets.additive(100)
+    lens = fl.Lens(fl.ForestRegressor(5).fit(X, y), train=(X, y.rename("hardness")))
+    assert lens.proximities().plot().figure.axes[-1].get_ylabel() == "Observed hardness"

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from sklearn import metrics
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
@@ -138,3 +139,27 @@ def test_scores_without_unseen_rows_say_what_to_pass():
             call(forests.case("tree").lens)
         with pytest.raises(ValueError, match="`on` must be one of"):
             call(forests.case("regression").lens, on="valid")
+
+
+def test_a_claim_on_a_day_of_cover_does_not_flatten_the_residual_plot():
+    X, counts, exposure = fl.datasets.claims(500)
+    model = fl.ForestRegressor(5, criterion="poisson").fit(X, counts, exposure=exposure)
+    counts[0], exposure[0] = 1, 1 / 365
+    result = fl.Lens(model, test=fl.Data(X, counts, exposure=exposure)).performance()
+    ax = result.plot("residuals")
+    drawn = ax.collections[0].get_offsets()[:, 1]
+    np.testing.assert_allclose(drawn, counts - exposure * model.predict(X))
+    assert ax.get_xlabel() == "Predicted claims per unit of exposure"
+
+
+def test_the_class_of_precision_and_recall_is_named_and_one_axes_gets_the_calibration():
+    X, y = forests.table()
+    labels = np.where(y > 11, "hard", "soft")
+    model = RandomForestClassifier(5, random_state=0).fit(X[:100], labels[:100])
+    result = fl.Lens(model, test=(X[100:], labels[100:])).performance()
+    named = result.about["positive_class"]
+    recall = metrics.recall_score(labels[100:], model.predict(X[100:]), pos_label=named)
+    assert scores(result, "test")["recall"] == pytest.approx(recall)
+    ax = Figure().add_subplot()
+    assert result.plot(ax=ax) is ax
+    assert ax.get_xlabel() == "Mean predicted probability of soft"

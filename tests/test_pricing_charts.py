@@ -2,6 +2,7 @@
 
 import pickle
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -356,3 +357,9 @@ def test_the_simulator_is_log_linear_but_for_its_interaction():
     assert LinearRegression().fit(design, np.log(plain)).score(design, np.log(plain)) > 1 - 1e-12
     for rows, factor in [(young := (X["age"] < 35) & (X["power"] >= 90), 2.5), (~young, 1)]:
         assert counts[rows].sum() / (exposure * plain)[rows].sum() == pytest.approx(factor, 0.04)
+
+
+def test_observed_points_show_on_a_dark_background():
+    with plt.style.context("dark_background"):
+        ax = fl.lift([1, 1, 2, 4], [1, 2, 3, 4], bins=2).plot("bins")
+    assert ax.lines[-1].get_color() == "white"

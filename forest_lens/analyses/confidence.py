@@ -11,13 +11,14 @@ from scipy import special
 
 from forest_lens.analyses.conformal import per_row_table
 from forest_lens.analyses.error_scale import drawn_by_group, on_response_scale
+from forest_lens.analyses.panels import chosen_output
 from forest_lens.analyses.study import Study, about, in_bag, remembered
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Counts2, Floats2, Floats3
 from forest_lens.limits import require_choice, require_fraction, require_memory
 from forest_lens.parallel import join_blocks, progress
-from forest_lens.results import About, Drawn, Result, choose_output
+from forest_lens.results import About, Drawn, Result
 
 _METHODS = {"infinitesimal": "infinitesimal jackknife", "jackknife": "jackknife after bootstrap"}
 # The trees suffice for a row when the noise is at most this share of its variance.
@@ -48,8 +49,7 @@ class ConfidenceIntervals(Result):
         """Draw the intervals in order of prediction, for one target or class."""
         from forest_lens.plots import uncertainty
 
-        outputs = pd.Index(self.table["output"].unique())
-        name = outputs[choose_output(outputs, output, self.about)]
+        name = chosen_output(self.table, output, self.about["scale"])
         return uncertainty.confidence_intervals(self.table, name, self.about, ax)
 
 

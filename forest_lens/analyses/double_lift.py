@@ -9,10 +9,10 @@ import pandas as pd
 from forest_lens.analyses.experience import (
     Groups,
     bootstrap_band,
-    divide,
     given_experience,
     resampled_sums,
 )
+from forest_lens.analyses.metrics import divide
 from forest_lens.bands import MOST_BANDS, band_edges
 from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Floats, Floats2, Floats3

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.analyses.assessed import assessed_about, assessed_rows
+from forest_lens.analyses.metrics import divide
 from forest_lens.analyses.scoring import resolve_loss
 from forest_lens.analyses.study import Study
 from forest_lens.data import Rows
@@ -81,8 +82,7 @@ def error_curve(
             passes=1 + forest.n_outputs / 2, bytes_each=4.0 * len(forest.trees),
         )  # fmt: skip
         total, weight = np.sum(list(parts), axis=0)
-        mean = np.divide(total, weight, out=np.full_like(total, np.nan), where=weight > 0)
-        share = weight / rows.weights.sum()
+        mean, share = divide(total, weight), weight / rows.weights.sum()
         tables.append(pd.DataFrame({"n_trees": n_trees, "on": name, "loss": mean, "share": share}))
     return ErrorCurve(
         table=pd.concat(tables, ignore_index=True),

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from forest_lens.analyses.metrics import divide
 from forest_lens.analyses.study import Study, about, scoring_rows
 from forest_lens.data import Aligned, Rows, as_columns
 from forest_lens.kernels import grouping
@@ -186,9 +187,3 @@ def bootstrap_band(resamples: Floats2, freedom: Any, level: float) -> Floats2:
     rank = (np.nan_to_num(tail) * len(resamples)).astype(np.intp)
     band = np.take_along_axis(np.sort(resamples, axis=0), np.stack([rank, -1 - rank]), axis=0)
     return np.where(np.isnan(tail) | np.isnan(resamples).any(axis=0), np.nan, band)
-
-
-def divide(top: Any, bottom: Any) -> Any:
-    """A ratio that is infinite or NaN, without a warning, where `bottom` is zero."""
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return np.divide(top, bottom)

@@ -18,8 +18,8 @@ def impute(
     X: Any,
     y: Any = None,
     *,
-    weights: Any = None,
-    n_iterations: int = 2,
+    sample_weight: Any = None,
+    max_iter: int = 2,
     n_estimators: int = 50,
     n_jobs: int | None = -1,
     random_state: int | None = 0,
@@ -36,8 +36,8 @@ def impute(
             categorical and boolean columns are labels. Integer columns get whole numbers.
         y: Targets, to help find close rows. They then leak into `X`, so that scores on these rows
             flatter any model; leave them out for rows that you will score on.
-        weights: A non-negative weight for each row, as a source of values.
-        n_iterations: Passes over the columns. Each pass reads the values filled in so far.
+        sample_weight: A non-negative weight for each row, as a source of values.
+        max_iter: Passes over the columns. Each pass reads the values filled in so far.
         n_estimators: The number of trees in each forest.
         n_jobs: The number of threads; -1 for every core. No result depends on it.
         random_state: The seed.
@@ -48,11 +48,11 @@ def impute(
         >>> bool(abs(filled.loc[0, "A"] - X.loc[0, "A"]) < 0.3)
         True
     """
-    require_count("n_iterations", n_iterations)
+    require_count("max_iter", max_iter)
     require_count("n_estimators", n_estimators)
     frame = pd.DataFrame(as_table(X))
     aligned = Aligned(len(frame), frame.index if isinstance(X, pd.DataFrame) else None)
-    volume = aligned.volumes(weights, None)[0]
+    volume = aligned.volumes(sample_weight, None)[0]
     # Taking the columns by name makes the result the same in whatever order they come.
     order = np.argsort(frame.columns.map(str), kind="stable")
     columns = [frame.iloc[:, position] for position in order]
@@ -62,7 +62,7 @@ def impute(
     incomplete = np.flatnonzero(missing.any(axis=0)).tolist()
     _check(work, missing, volume, frame.columns[order], n_estimators)
     settings = {"n_estimators": n_estimators, "n_jobs": n_jobs, "random_state": random_state}
-    steps = incomplete * (n_iterations if len(incomplete) > 1 else 1)
+    steps = incomplete * (max_iter if len(incomplete) > 1 else 1)
     for place in progress(steps, len(steps), "Imputing"):
         work[place] = _fill(work, place, missing[:, place], volume, settings)
     filled = frame.copy()

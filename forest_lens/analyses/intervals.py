@@ -9,12 +9,13 @@ import pandas as pd
 
 from forest_lens.analyses import conformal
 from forest_lens.analyses.metrics import equal_groups
+from forest_lens.analyses.panels import chosen_kinds, chosen_output
 from forest_lens.analyses.quantile_bounds import quantile_bounds
 from forest_lens.analyses.residual_bounds import Bounds, Calibration, calibrate
 from forest_lens.analyses.study import Study, about, remembered, scoring_rows, unseen_choices
 from forest_lens.data import Rows
 from forest_lens.limits import require_choice, require_fraction
-from forest_lens.results import About, Drawn, Result, choose_output
+from forest_lens.results import About, Drawn, Result
 
 _WIDTH_GROUPS = 5
 _LEAST_ROWS_IN_GROUP = 30
@@ -62,10 +63,7 @@ class PredictionIntervals(Result):
         from forest_lens.plots import uncertainty
 
         kinds = ["intervals"] if self.by_width.empty else ["intervals", "coverage"]
-        if kind is not None or ax is not None:
-            kinds = [require_choice("kind", kind or "intervals", kinds)]
-        outputs = pd.Index(self.table["output"].unique())
-        name = outputs[choose_output(outputs, output, self.about)]
+        kinds, name = chosen_kinds(kinds, kind, ax), chosen_output(self.table, output)
         return uncertainty.prediction_intervals(
             self.table, self.by_width, name, self.about, kinds, ax
         )

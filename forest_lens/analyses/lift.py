@@ -10,16 +10,17 @@ from forest_lens.analyses.experience import (
     Experience,
     Groups,
     bootstrap_band,
-    divide,
     given_experience,
     resampled_sums,
     unseen_experience,
 )
+from forest_lens.analyses.metrics import divide
+from forest_lens.analyses.panels import chosen_kinds
 from forest_lens.analyses.study import Study
 from forest_lens.bands import MOST_BANDS, sort_rows, volume_cuts
 from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Floats, Floats2, Floats3, Indices, Ints
-from forest_lens.limits import require_choice, require_count, require_fraction
+from forest_lens.limits import require_count, require_fraction
 from forest_lens.results import About, Drawn, Result
 
 _LORENZ_STEPS = 100
@@ -82,15 +83,13 @@ class Lift(Result):
 
         Args:
             kind: `"bins"` or `"lorenz"`, for one of the two alone.
-            ax: The axes to draw one on; by default the bins.
+            ax: The axes to draw on. Without `kind`, they get the bins.
         """
         from forest_lens.plots import pricing
 
-        kinds = ["bins"] if self.lorenz.empty or ax is not None else ["bins", "lorenz"]
-        if kind is not None:
-            kinds = [require_choice("kind", kind, ("bins", "lorenz"))]
         if kind == "lorenz" and self.lorenz.empty:
             raise ValueError("A Lorenz curve needs a positive target. Plot kind='bins' instead.")
+        kinds = chosen_kinds(["bins"] if self.lorenz.empty else ["bins", "lorenz"], kind, ax)
         return pricing.lift(self.table, self.lorenz, self.measures, self.about, kinds, ax)
 
 

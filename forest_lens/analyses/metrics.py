@@ -63,8 +63,8 @@ def for_classes(scored: Scored, classes: Sequence[Hashable]) -> dict[str, pd.Dat
             "class": labels,
             "weight": present,
             # As in scikit-learn, a class that occurs but is never predicted has no precision.
-            "precision": _ratio(right, np.where(called > 0, called, present)),
-            "recall": _ratio(right, present),
+            "precision": divide(right, np.where(called > 0, called, present)),
+            "recall": divide(right, present),
             "auc": np.resize([_auc(scored, column) for column in shown], n_classes),
         }
     )
@@ -103,8 +103,8 @@ def group_means(
 ) -> tuple[Floats, Floats, Floats]:
     """The weighted mean, its standard error and the weight of each group that has any."""
     total = np.bincount(groups, weights)
-    mean = _ratio(np.bincount(groups, weights * values), total)
-    error = _ratio(np.sqrt(np.bincount(groups, (weights * (values - mean[groups])) ** 2)), total)
+    mean = divide(np.bincount(groups, weights * values), total)
+    error = divide(np.sqrt(np.bincount(groups, (weights * (values - mean[groups])) ** 2)), total)
     return mean[total > 0], error[total > 0], total[total > 0].astype(np.float64)
 
 
@@ -132,6 +132,7 @@ def _auc(scored: Scored, column: int) -> float:
     return float(inside @ (np.cumsum(outside) - outside / 2) / pairs) if pairs else np.nan
 
 
-def _ratio(above: NDArray[Any], below: NDArray[Any]) -> Floats:
-    ratio: Floats = np.divide(above, below, out=np.full(len(above), np.nan), where=below > 0)
-    return ratio
+def divide(top: Any, bottom: Any) -> Any:
+    """A ratio that is infinite or NaN, without a warning, where `bottom` is zero."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return np.divide(top, bottom)

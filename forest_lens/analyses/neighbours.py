@@ -9,7 +9,8 @@ import pandas as pd
 
 from forest_lens.analyses.leaf_members import in_bag_members, nearest
 from forest_lens.analyses.study import Study, about, in_bag, scoring_rows, training_rows
-from forest_lens.data import Rows, Target
+from forest_lens.data import Rows
+from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats2
 from forest_lens.limits import require_count
 from forest_lens.losses import IDENTITY
@@ -94,18 +95,18 @@ def neighbours(study: Study, X: Any = None, k: int | None = 5) -> Neighbours:
         about=about(study, rows, forest.response_scale, **more),
         _index=rows.index,
         _train_index=train.index,
-        _observed=observed_columns(forest.targets, forest.target_columns, train),
+        _observed=observed_columns(forest, train),
     )
 
 
-def observed_columns(
-    targets: tuple[Target, ...], columns: list[slice], rows: Rows
-) -> dict[str, Any]:
+def observed_columns(forest: Forest, rows: Rows) -> dict[str, Any]:
     """Each target as a column of numbers or labels; nothing for rows without them."""
+    if rows.target is None:
+        return {}
     observed: dict[str, Any] = {}
-    for target, own in zip(targets if rows.target is not None else (), columns, strict=False):
-        values = rows.observed[:, own]
-        name = "observed" if len(targets) == 1 else f"observed {target.name}"
+    for target, own in zip(forest.targets, forest.target_columns, strict=True):
+        values = rows.target[:, own]
+        name = "observed" if len(forest.targets) == 1 else f"observed {target.name}"
         labels: list[Hashable] = list(target.classes or ())
         observed[name] = (
             pd.Categorical.from_codes(values.argmax(axis=1), labels) if labels else values[:, 0]

@@ -11,10 +11,10 @@ from forest_lens.analyses.distribution import points_table
 from forest_lens.analyses.experience import (
     Experience,
     Groups,
-    divide,
     given_experience,
     unseen_experience,
 )
+from forest_lens.analyses.metrics import divide
 from forest_lens.analyses.study import Study
 from forest_lens.analyses.sweep import sweep_each
 from forest_lens.bands import band_edges, bins_by_field

@@ -8,12 +8,12 @@ import pandas as pd
 
 from forest_lens.analyses import metrics
 from forest_lens.analyses.assessed import assessed_about, assessed_rows, predictions
+from forest_lens.analyses.panels import chosen_kinds, chosen_output
 from forest_lens.analyses.study import Study
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
-from forest_lens.limits import require_choice
 from forest_lens.losses import LOSSES, Loss
-from forest_lens.results import About, Drawn, Result, choose_output
+from forest_lens.results import About, Drawn, Result
 
 
 class Performance(Result):
@@ -55,17 +55,15 @@ class Performance(Result):
             kind: One panel only: `"calibration"`, `"residuals"` or `"confusion"`. The last two
                 show the test rows if there are any.
             output: The target, if there are several.
-            ax: The axes to draw on, for one panel.
+            ax: The axes to draw on. Without `kind`, they get the calibration.
         """
         from forest_lens.plots import performance
 
         kinds = ["calibration", "residuals" if self.confusion.empty else "confusion"]
-        kinds = kinds if kind is None else [require_choice("kind", kind, kinds)]
-        targets = pd.Index(self.table["output"].unique())
-        target = targets[choose_output(targets, output, {"scale": "response"})]
-        tables = {name: getattr(self, name) for name in kinds}
+        target = chosen_output(self.table, output)
+        tables = {name: getattr(self, name) for name in chosen_kinds(kinds, kind, ax)}
         shown = {name: table[table["output"] == target] for name, table in tables.items()}
-        return performance.panels(shown, target, ax)
+        return performance.panels(shown, target, self.about, ax)
 
 
 def performance(study: Study, on: str | None = None) -> Performance:
@@ -99,7 +97,7 @@ def performance(study: Study, on: str | None = None) -> Performance:
                 table.insert(1, "output", [target.name] * len(table))
                 parts.setdefault(key, []).append(table)
     joined = {key: pd.concat(each, ignore_index=key != "residuals") for key, each in parts.items()}
-    more = {} if forest.is_classifier else {"deviance": family.name}
+    more = _positive_class(forest) if forest.is_classifier else {"deviance": family.name}
     return Performance(
         table=joined["table"],
         calibration=joined["calibration"],
@@ -108,6 +106,13 @@ def performance(study: Study, on: str | None = None) -> Performance:
         confusion=joined.get("confusion", pd.DataFrame()),
         about=assessed_about(study, sets, **more),
     )
+
+
+def _positive_class(forest: Forest) -> About:
+    """Which class the precision and the recall are of, for each target that has two."""
+    classes = (target.classes or () for target in forest.targets)
+    positive = [str(labels[1]) for labels in classes if len(labels) == 2]
+    return {"positive_class": ", ".join(positive)} if positive else {}
 
 
 def _family(forest: Forest, sets: list[Rows]) -> Loss:

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from forest_lens.analyses import conformal
 from forest_lens.analyses.assessed import predictions
+from forest_lens.analyses.panels import chosen_kinds, chosen_output
 from forest_lens.analyses.study import Study, about, remembered
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Flags2, Floats, Floats2
-from forest_lens.limits import require_choice, require_fraction
-from forest_lens.results import About, Drawn, Result, choose_output
+from forest_lens.limits import require_fraction
+from forest_lens.results import About, Drawn, Result
 
 
 class PredictionSets(Result):
@@ -62,12 +63,10 @@ class PredictionSets(Result):
         from forest_lens.plots import uncertainty
 
         tables = {"size": self.by_size, "class": self.by_class}
-        if kind is not None or ax is not None:
-            kind = require_choice("kind", kind or "size", tables)
-            tables = {kind: tables[kind]}
-        outputs = pd.Index(self.by_size["output"].unique())
-        name = outputs[choose_output(outputs, output, {"scale": "response"})]
-        return uncertainty.prediction_sets(tables, name, self.about, ax)
+        shown = {name: tables[name] for name in chosen_kinds(list(tables), kind, ax)}
+        return uncertainty.prediction_sets(
+            shown, chosen_output(self.by_size, output), self.about, ax
+        )
 
 
 def prediction_sets(

@@ -1,5 +1,6 @@
 """How often rows share a leaf: nearest rows, a map, and Breiman's outlier score."""
 
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,6 @@ from forest_lens.analyses.leaf_members import LeafMembers, list_members, nearest
 from forest_lens.analyses.neighbours import observed_columns, pairs_table
 from forest_lens.analyses.study import Study, about, background_rows
 from forest_lens.data import Rows
-from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Floats2, Ints
 from forest_lens.limits import require_count
 from forest_lens.results import About, Drawn, Result
@@ -34,6 +34,7 @@ class Proximities(Result):
     matrix: Any
     points: pd.DataFrame
     about: About
+    _target: Hashable
 
     title = "Proximities"
     guide = (
@@ -53,7 +54,8 @@ class Proximities(Result):
         """Draw the map, coloured by the target, and name the strongest `outliers`."""
         from forest_lens.plots import neighbours
 
-        return neighbours.proximity_map(self.points, require_count("outliers", outliers, 0), ax)
+        n_outliers = require_count("outliers", outliers, 0)
+        return neighbours.proximity_map(self.points, self._target, n_outliers, ax)
 
 
 def proximities(study: Study, X: Any = None, k: int | None = 20) -> Proximities:
@@ -85,18 +87,19 @@ def proximities(study: Study, X: Any = None, k: int | None = 20) -> Proximities:
     x, y = _scaling(members, len(forest.trees)).T
     points = {"row": rows.index.to_flat_index(), "x": x, "y": y}
     points["outlier_score"] = _outlier_scores(closeness, kinds, rows.weights, len(forest.trees))
-    points |= observed_columns(forest.targets, forest.target_columns, rows)
+    points |= observed_columns(forest, rows)
     kept = "all" if k is None else f"the {k:,} nearest"
     return Proximities(
         matrix=matrix,
         points=pd.DataFrame(points, index=rows.index),
         about=about(study, rows, "share of trees", neighbours=kept),
+        _target=forest.targets[0].name,
     )
 
 
 def _kinds(study: Study, rows: Rows) -> Ints:
     """(rows) the observed class of the first target, or else the predicted one, or else 0."""
-    forest: Forest = study.forest
+    forest = study.forest
     if not forest.is_classifier:
         return np.zeros(len(rows), np.int64)
     response = forest.predict(rows, study.n_jobs) if rows.target is None else rows.target

@@ -15,6 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from forest_lens.estimators.random_forest import ForestClassifier, ForestRegressor
 from forest_lens.estimators.rating_base import Portfolio, RatingModel
+from forest_lens.estimators.settings import read_groups
 from forest_lens.estimators.stepwise import StepwiseGLM
 from forest_lens.kernels.types import Floats
 from forest_lens.limits import require_count
@@ -50,10 +51,7 @@ class Combination(RatingModel):
         """The ensemble fitted to every row, and for each row a prediction made without it."""
         require_count("cv", self.cv, least=2)
         frame, model = portfolio.frame, self._new_ensemble(portfolio, target)
-        if groups is not None:
-            groups = pd.factorize(portfolio.aligned.frame(groups, "groups").iloc[:, 0])[0]
-            if groups.min() < 0:
-                raise ValueError("`groups` must have a label for every row.")
+        groups = None if groups is None else read_groups(groups, portfolio.aligned)
         y = pd.Series(target, frame.index, name=portfolio.name)
         fitted = clone(model)
         if isinstance(model, _OUR_FORESTS) and model.bootstrap:

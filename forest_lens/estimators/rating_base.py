@@ -77,7 +77,8 @@ class RatingModel(RegressorMixin, Stored):  # type: ignore[misc]
         if self._fitted_family().name == "binomial" and _holds_labels(y):
             labels = as_columns(y, "y").iloc[:, 0]
             if not labels.isin(self.classes_).all():
-                raise ValueError(f"`y` must hold the labels of the fit, {listed(self.classes_)}.")
+                known = listed(self.classes_.tolist())
+                raise ValueError(f"`y` must hold the labels of the fit, {known}.")
             y = labels == self.classes_[1]
         return float(super().score(X, y, sample_weight))
 
@@ -88,8 +89,8 @@ class RatingModel(RegressorMixin, Stored):  # type: ignore[misc]
         classes = np.arange(2) if training.classes is None else training.classes
         if len(classes) != 2:
             raise ValueError(
-                f"The binomial family needs two outcomes, but `y` holds {listed(classes)}. Pass "
-                "y == label, to model one against the rest."
+                f"The binomial family needs two outcomes, but `y` holds {listed(classes.tolist())}. "
+                "Pass y == label, to model one against the rest."
             )
         schema, counts = training.columns.schema, training.weights
         if exposure is not None and family.name == "binomial":

@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from forest_lens.data import Aligned
 from forest_lens.estimators.growth import Bootstrap
 from forest_lens.kernels import growing, splitting
-from forest_lens.kernels.types import Floats
+from forest_lens.kernels.types import Floats, Ints
 from forest_lens.limits import require_choice, require_count, require_threads
 
 REGRESSION_CRITERIA = {"squared_error": splitting.SQUARES, "poisson": splitting.POISSON}
@@ -58,12 +58,7 @@ def features_per_split(value: Any, n_features: int) -> int:
 
 def read_bootstrap(model: Any, weights: Floats, groups: Any, aligned: Aligned) -> Bootstrap:
     """How to draw rows, or whole `groups`, among those that have any weight."""
-    unit = np.arange(len(weights))
-    if groups is not None:
-        frame = aligned.frame(groups, "groups")
-        unit = pd.factorize(frame.iloc[:, 0])[0]
-        if frame.shape[1] > 1 or unit.min() < 0:
-            raise ValueError("`groups` must be one column, with a label for every row.")
+    unit = np.arange(len(weights)) if groups is None else read_groups(groups, aligned)
     weighted = np.bincount(unit, weights) > 0
     n_units = int(weighted.sum())
     if groups is not None and n_units < 2:
@@ -75,6 +70,15 @@ def read_bootstrap(model: Any, weights: Floats, groups: Any, aligned: Aligned) -
         n_draws = require_count("max_samples", _count("max_samples", share, 1), 1, len(weighted))
     renumbered = np.where(weighted, np.cumsum(weighted) - 1, n_units)
     return Bootstrap(unit=renumbered[unit], n_units=n_units, n_draws=n_draws)
+
+
+def read_groups(groups: Any, aligned: Aligned) -> Ints:
+    """(rows) the number of each row's group."""
+    frame = aligned.frame(groups, "groups")
+    numbers: Ints = pd.factorize(frame.iloc[:, 0])[0]
+    if frame.shape[1] > 1 or numbers.min() < 0:
+        raise ValueError("`groups` must be one column, with a label for every row.")
+    return numbers
 
 
 def check_sampling(model: Any, groups: Any) -> None:

@@ -16,12 +16,18 @@ _MOST_DOTS = 3000
 _MOST_ANNOTATED = 12
 
 
-def panels(tables: Mapping[str, pd.DataFrame], target: Hashable, ax: Axes | None) -> Any:
+def panels(
+    tables: Mapping[str, pd.DataFrame], target: Hashable, about: Mapping[str, Any], ax: Axes | None
+) -> Any:
     """A panel for each of `tables`, which are keyed by their kind."""
     axes = style.panels(len(tables), ax, size=(4.7, 3.7))
-    painters = {"calibration": _calibration, "residuals": _residuals, "confusion": _confusion}
+    has_exposure = "exposure" in about["weights"]
+    name = style.text(target) + " per unit of exposure" * has_exposure
     for panel, (kind, table) in zip(axes, tables.items(), strict=True):
-        painters[kind](panel, table, style.text(target))
+        if kind == "residuals":
+            _residuals(panel, table, name, has_exposure)
+        else:
+            (_calibration if kind == "calibration" else _confusion)(panel, table, name)
     return style.unwrap(axes)
 
 
@@ -56,7 +62,9 @@ def _calibration(ax: Axes, table: pd.DataFrame, target: str) -> None:
     middle = table["predicted"].mean()
     ax.axline((middle, middle), slope=1, color=style.GREY, linewidth=0.8, linestyle=":")
     if len(classes) == 0:
-        ax.set(xlabel=f"Mean predicted {target}", ylabel=f"Mean observed {target}")
+        ax.set(
+            xlabel=f"Mean predicted {target}", ylabel=style.wrapped(f"Mean observed {target}", 38)
+        )
     else:
         what = "probability" if several else style.quantity(classes[0], "probability")
         ax.set(xlabel=f"Mean predicted {what}", ylabel="Observed share")
@@ -65,16 +73,18 @@ def _calibration(ax: Axes, table: pd.DataFrame, target: str) -> None:
         ax.legend(frameon=False, fontsize="small", loc="lower right", ncols=1 + len(classes) // 7)
 
 
-def _residuals(ax: Axes, table: pd.DataFrame, target: str) -> None:
+def _residuals(ax: Axes, table: pd.DataFrame, target: str, has_exposure: bool) -> None:
     table = _first_rows(ax, table[table["weight"] > 0])
-    x, y = table["prediction"], table["residual"]
+    x, y, label = table["prediction"], table["residual"], "Observed less predicted"
+    if has_exposure:  # As a rate, one claim in a day of cover would flatten all the others.
+        y, label = y * table["weight"], f"{label}, times exposure"
     if len(table) <= _MOST_DOTS:
         ax.scatter(x, y, s=9, color=style.colour(0), alpha=0.5, linewidth=0)
     else:
         cells = ax.hexbin(x, y, gridsize=50, bins="log", cmap=style.SEQUENTIAL, linewidths=0.2)
         ax.figure.colorbar(cells, ax=ax, label="Rows")
     ax.axhline(0, color=style.GREY, linewidth=0.8)
-    ax.set(xlabel=f"Predicted {target}", ylabel="Observed less predicted")
+    ax.set(xlabel=f"Predicted {target}", ylabel=label)
 
 
 def _confusion(ax: Axes, table: pd.DataFrame, target: str) -> None:

@@ -13,7 +13,6 @@ from forest_lens.plots.feature_axis import of_feature
 
 _VOLUME_HEIGHT = 0.2
 _MOST_LEVELS = 21
-_INK = "#222222"
 _BAR_SCALE: dict[str, Any] = {"color": style.GREY, "fontsize": "x-small", "va": "center"}
 _CHANGES = {"percent": "Relative change in", "prediction": "Change in"}
 
@@ -139,8 +138,8 @@ def _experience(
             apart = places[n_joined:] + (series + 1) * min(0.03 * len(groups), 0.2)
             ax.plot(apart, values[n_joined:], linestyle="", ms=size + 1, **look)
     label = f"Observed, with {_percent(about)} limits"
-    ax.plot(places, groups["observed"], "o", color=_INK, markersize=size, label=label)
-    ax.vlines(places, groups["lower"], groups["upper"], color=_INK, linewidth=1)
+    ax.plot(places, groups["observed"], "o", color=style.ink(), markersize=size, label=label)
+    ax.vlines(places, groups["lower"], groups["upper"], color=style.ink(), linewidth=1)
 
     weight = groups["weight"].to_numpy()
     place = {"transform": ax.get_xaxis_transform(), "zorder": 0, "color": style.LIGHT_GREY}

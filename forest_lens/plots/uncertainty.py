@@ -81,7 +81,7 @@ def intervals(table: pd.DataFrame, label: str, band: str, ax: Axes | None) -> Ax
     if "observed" in shown:
         observed, size = shown["observed"].to_numpy(), 6 if few else 3
         inside = shown["observed"].between(shown["lower"], shown["upper"]).to_numpy()
-        ax.plot(x[inside], observed[inside], ".", color="#333333", ms=size, label="Observed")
+        ax.plot(x[inside], observed[inside], ".", color=style.ink(), ms=size, label="Observed")
         look = {"color": style.colour(1), "ms": size + 1, "label": "Observed, outside"}
         if not inside.all():
             ax.plot(x[~inside], observed[~inside], "x", **look)
@@ -105,7 +105,10 @@ def _coverage(
     x, level = np.r_[-0.5, 1 : len(table)], about["level"]
     coverage, reach = table["coverage"].to_numpy(), 2 * table["std_error"].to_numpy()
     bars = np.array([np.minimum(reach, coverage), np.minimum(reach, 1 - coverage)]).clip(0)
-    for part, marker, colour in ((slice(1), "s", "black"), (slice(1, None), "o", style.colour(0))):
+    for part, marker, colour in (
+        (slice(1), "s", style.ink()),
+        (slice(1, None), "o", style.colour(0)),
+    ):
         ax.errorbar(x[part], coverage[part], bars[:, part], fmt=marker, color=colour, markersize=5)
     ax.axhline(level, color=style.GREY, linestyle=":", label=f"Promised: {_percent(level)}")
     ax.update_datalim([(0, max(level - 0.1, 0)), (0, 1)])
