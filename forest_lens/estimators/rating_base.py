@@ -89,7 +89,7 @@ class RatingModel(RegressorMixin, Stored):  # type: ignore[misc]
         classes = np.arange(2) if training.classes is None else training.classes
         if len(classes) != 2:
             raise ValueError(
-                f"The binomial family needs two outcomes, but `y` holds {listed(classes.tolist())}. "
+                f"The binomial family needs two outcomes, and `y` has {listed(classes.tolist())}. "
                 "Pass y == label, to model one against the rest."
             )
         schema, counts = training.columns.schema, training.weights

@@ -16,7 +16,7 @@ from forest_lens.estimators.stepwise import BANDS, StepwiseGLM
 from forest_lens.kernels.types import Floats
 from forest_lens.schema import FeatureKeys
 
-_CREDIBILITIES = np.linspace(0, 1.5, 31)
+_CREDIBILITIES = np.arange(31) / 20
 
 
 class ResidualEnsemble(Combination):

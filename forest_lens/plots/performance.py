@@ -62,6 +62,7 @@ def _calibration(ax: Axes, table: pd.DataFrame, target: str) -> None:
     middle = table["predicted"].mean()
     ax.axline((middle, middle), slope=1, color=style.GREY, linewidth=0.8, linestyle=":")
     if len(classes) == 0:
+        ax.locator_params(axis="x", nbins=6)
         ax.set(
             xlabel=f"Mean predicted {target}", ylabel=style.wrapped(f"Mean observed {target}", 38)
         )
