@@ -55,5 +55,6 @@ def _read_core(model: Any, given: Given, with_bags: bool) -> Imported:
         )
     raise TypeError(
         f"forest_lens cannot read a {type(model).__name__}. Pass a fitted decision tree, forest or "
-        "booster from scikit-learn, XGBoost, LightGBM or CatBoost, alone or in a Pipeline."
+        "booster from scikit-learn, XGBoost, LightGBM or CatBoost, alone or in a Pipeline. To "
+        "judge any other model, pass its predictions to fl.lift or fl.observed_vs_modelled."
     )

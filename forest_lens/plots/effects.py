@@ -13,7 +13,6 @@ from forest_lens.plots import style
 from forest_lens.plots.feature_axis import FeatureAxis, of_feature
 
 _MOST_CURVES = 100
-_MARKERS = "osD^vPX<>*"
 
 
 def dependence(
@@ -70,7 +69,7 @@ def draw_effect(
     # A value beyond a gap stands alone, like a level: nothing is known of the effect between.
     is_level, colour = ~axis.in_bulk(line), style.colour(series)
     order = np.flatnonzero(~is_level)[np.argsort(x[~is_level])]
-    marker = _MARKERS[series % len(_MARKERS)]
+    marker = style.marker(series)
     if len(order):
         few: dict[str, Any] = {"marker": marker, "markersize": 4} if len(order) <= 12 else {}
         ax.plot(x[order], y[order], color=colour, linewidth=2, label=label, **few)

@@ -9,8 +9,6 @@ from matplotlib.axes import Axes
 
 from forest_lens.plots import style
 
-_MARKERS = "osD^vPX<>*"
-
 
 def weights(table: pd.DataFrame, row: Hashable, ax: Axes | None) -> Axes:
     """A bar for each `neighbour` of one row, labelled with its outcome if that is known."""
@@ -39,10 +37,10 @@ def proximity_map(points: pd.DataFrame, target: Hashable, n_outliers: int, ax: A
         ax.scatter(points["x"], points["y"], color=style.colour(0), **look)
     elif isinstance(observed.dtype, pd.CategoricalDtype):
         for series, (label, own) in enumerate(points.groupby(observed.array, observed=True)):
-            marker = _MARKERS[series % len(_MARKERS)]
+            marker = style.marker(series)
             kind = {"color": style.colour(series), "marker": marker}
             ax.scatter(own["x"], own["y"], **kind, **look)
-            if series < 2 * len(_MARKERS):
+            if series < 2 * len(style.MARKERS):
                 ax.plot([], [], linestyle="", label=style.text(label, 20), **kind)
     else:
         dots = ax.scatter(points["x"], points["y"], c=observed, cmap=style.SEQUENTIAL, **look)

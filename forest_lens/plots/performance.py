@@ -11,7 +11,6 @@ from matplotlib.ticker import MaxNLocator
 from forest_lens.plots import style
 
 _ROWS = {"test": "Test rows", "oob": "Out-of-bag rows", "train": "Training rows"}
-_MARKERS = "osD^vPX<>*"
 _MOST_DOTS = 3000
 _MOST_ANNOTATED = 12
 
@@ -56,7 +55,7 @@ def _calibration(ax: Axes, table: pd.DataFrame, target: str) -> None:
     for series, (key, curve) in enumerate(table.groupby("class" if several else "on", sort=False)):
         ax.errorbar(
             curve["predicted"], curve["observed"], None if several else 2 * curve["std_error"],
-            color=style.colour(series), marker=_MARKERS[series % len(_MARKERS)], markersize=4,
+            color=style.colour(series), marker=style.marker(series), markersize=4,
             linewidth=1.2, label=style.text(key, 16) if several else _ROWS[key],
         )  # fmt: skip
     middle = table["predicted"].mean()
@@ -70,7 +69,7 @@ def _calibration(ax: Axes, table: pd.DataFrame, target: str) -> None:
         what = "probability" if several else style.quantity(classes[0], "probability")
         ax.set(xlabel=f"Mean predicted {what}", ylabel="Observed share")
         ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
-    if len(classes) <= len(_MARKERS):
+    if len(classes) <= len(style.MARKERS):
         ax.legend(frameon=False, fontsize="small", loc="lower right", ncols=1 + len(classes) // 7)
 
 

@@ -35,6 +35,8 @@ _PALETTE = (
     "#56b4e9", "#332288", "#999933", "#882255", "#000000",
 )  # fmt: skip
 
+MARKERS = "osD^vPX<>*"
+
 _detached = ContextVar("detached", default=False)
 
 
@@ -44,6 +46,11 @@ def colour(position: int) -> Any:
     chosen = cycle != mpl.rcParamsDefault["axes.prop_cycle"] and "color" in cycle.keys
     colours = cycle.by_key()["color"] if chosen else _PALETTE
     return colours[position % len(colours)]
+
+
+def marker(position: int) -> str:
+    """The marker of the `position`-th series, so that colour is not its only sign."""
+    return MARKERS[position % len(MARKERS)]
 
 
 def ink() -> Any:

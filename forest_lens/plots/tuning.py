@@ -7,8 +7,6 @@ from matplotlib.axes import Axes
 
 from forest_lens.plots import style
 
-_MARKERS = "osD^vP<X>*"
-
 
 def losses(table: pd.DataFrame, loss: str, ax: Axes | None) -> Any:
     """A panel for each depth and a curve for each leaf size. The first row is the best."""
@@ -21,7 +19,7 @@ def losses(table: pd.DataFrame, loss: str, ax: Axes | None) -> Any:
     )
     axes = style.panels(len(depths), ax, size=(3.0, 3.2), sharey=True)
     for (panel, curve), points in table.sort_values("x").groupby(["panel", "curve"]):
-        look = {"color": style.colour(curve), "marker": _MARKERS[curve % len(_MARKERS)]}
+        look = {"color": style.colour(curve), "marker": style.marker(curve)}
         axes[panel].plot(
             points["x"], points["loss"], markersize=4, label=str(leaves[curve]), **look
         )
