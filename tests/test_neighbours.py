@@ -16,10 +16,13 @@ from tests import forests
 def test_weights_reproduce_every_forest_of_means(name):
     case, (X, _) = forests.case(name), forests.fresh_rows(name)
     result = pickle.loads(pickle.dumps(case.lens.neighbours(X, k=None)))
-    np.testing.assert_allclose(result.table.groupby("row")["weight"].sum(), 1)
+    # scikit-learn before 1.8 puts rows with missing values in other leaves than it routes them to.
+    misplaced = case.lens.forest.size_tolerance > 0 and not case.lens.train.complete
+    if not misplaced:
+        np.testing.assert_allclose(result.table.groupby("row")["weight"].sum(), 1)
     rebuilt = result.matrix @ case.lens.train.target
     reproduced = np.allclose(rebuilt, forests.response(case.model, X))
-    assert reproduced == (name != "medians")
+    assert reproduced == (name != "medians" and not misplaced)
     assert reproduced == (result.about["all_weights_reproduce_the_prediction"] == "yes")
     assert len(result.plot(top=1).patches) == 1
 
