@@ -7,7 +7,9 @@ import pytest
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 
 import forest_lens as fl
-from tests.forests import NAMES, case
+from forest_lens.analyses import split_map
+from forest_lens.report import sections as report_sections
+from tests.forests import case
 
 HOSTILE = '<img src=x onerror=alert(1)> $5 & "q" é'
 STANDARD = [
@@ -33,9 +35,7 @@ def test_the_report_opens_with_the_findings_and_leaves_nothing_out(report):
     assert plt.get_fignums() == []
 
 
-@pytest.mark.parametrize(
-    "name", [n for n in NAMES if n in ("binary", "two labels", "two targets", "categories")]
-)
+@pytest.mark.parametrize("name", ["binary", "two labels", "two targets", "categories"])
 def test_every_section_applies_to_a_bagged_forest_with_its_rows(name):
     assert all(s.figures and not s.notes for s in case(name).lens.report().sections)
 
@@ -107,3 +107,13 @@ def test_in_a_browser_the_page_is_offline_fits_and_keeps_text_as_text(report, tm
         page.click("nav >> text=Record")
         assert "sklearn" in page.inner_text(":target")
         assert page.pdf().startswith(b"%PDF")
+
+
+def test_a_huge_forest_is_mapped_by_its_first_trees_and_the_report_says_so(monkeypatch):
+    monkeypatch.setattr(split_map, "_NODES_FOR_PLOTS", 500)
+    monkeypatch.setattr(report_sections, "_ROWS_TO_CALIBRATE", 100)
+    sections = {section.title: section for section in case("regression").lens.report().sections}
+    assert "the first 2 of 12" in sections["Split maps"].figures[0].about
+    assert "lens.interactions()" in sections["Pairs"].notes[0]
+    assert "path contributions" in sections["Example explanations"].figures[0].about
+    assert "a sample of 100" in sections["Uncertainty"].figures[0].about

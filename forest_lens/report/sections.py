@@ -14,7 +14,7 @@ from forest_lens.analyses.dependence import pair_dependence, partial_dependence
 from forest_lens.analyses.error_curve import error_curve
 from forest_lens.analyses.explain import explain
 from forest_lens.analyses.impurity import ImpurityImportance, impurity_importance
-from forest_lens.analyses.interactions import interactions
+from forest_lens.analyses.interactions import Interactions, interactions
 from forest_lens.analyses.intervals import prediction_intervals
 from forest_lens.analyses.lift import of_lens as lift
 from forest_lens.analyses.observed_vs_modelled import of_lens as observed_vs_modelled
@@ -25,7 +25,7 @@ from forest_lens.analyses.prediction_sets import prediction_sets
 from forest_lens.analyses.shapley import shap_values
 from forest_lens.analyses.split_map import split_map, trees_for_plots
 from forest_lens.analyses.spread import spread
-from forest_lens.analyses.study import Study, background_rows, scoring_rows
+from forest_lens.analyses.study import Study, any_rows, background_rows, scoring_rows
 from forest_lens.data import Rows
 from forest_lens.report.document import Figure, Section
 from forest_lens.results import Result, choose_output, number
@@ -166,17 +166,22 @@ def pairs(review: Review, section: Section) -> None:
         section.notes.append("The model splits on fewer than two features, so there are no pairs.")
         return
     section.figures.append(Figure.of(pair_grid(study, review.top(4), n_trees=n_trees)))
-    strengths = _add(
-        section,
-        "Interactions",
-        lambda: interactions(
-            study, review.top(12), review.rows(_ROWS_FOR_PAIRS), random_state=review.seed
-        ),
-    )
-    if strengths is not None:
-        a, b = strengths.table["feature_a"].iloc[0], strengths.table["feature_b"].iloc[0]
-        surface = pair_dependence(study, a, b, review.rows(_ROWS_TO_AVERAGE), grid=30)
-        section.figures.append(Figure.of(surface, f"The strongest pair: {a} and {b}"))
+    pair, title = review.top(2), "The two leading features"
+    if review.is_huge:
+        section.notes.append(
+            "Pairs are not ranked here, as that visits every node of a very large forest. "
+            "`lens.interactions()` does it."
+        )
+    elif strengths := _add(section, "Interactions", lambda: _interactions(review)):
+        pair = [strengths.table[side].iloc[0] for side in ("feature_a", "feature_b")]
+        title = "The strongest pair"
+    if any_rows(study) is not None:
+        surface = pair_dependence(study, pair[0], pair[1], review.rows(_ROWS_TO_AVERAGE), grid=30)
+        section.figures.append(Figure.of(surface, f"{title}: {pair[0]} and {pair[1]}"))
+
+
+def _interactions(review: Review) -> Interactions:
+    return interactions(review.study, review.top(12), review.rows(_ROWS_FOR_PAIRS))
 
 
 def effects(review: Review, section: Section) -> None:
