@@ -37,8 +37,10 @@ def trial(fault, seed):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.audit_rates", description=__doc__)
-    parser.add_argument("--cases", type=int, default=400, help="data sets for each kind of fault")
-    cases = [(fault, seed) for fault in FAULTS for seed in range(parser.parse_args().cases)]
+    parser.add_argument("--cases", type=int, default=200, help="data sets for each kind of fault")
+    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=FAULTS)
+    options = parser.parse_args()
+    cases = [(fault, seed) for fault in options.faults for seed in range(options.cases)]
     run = joblib.Parallel(-1, return_as="generator")
     trials = pd.DataFrame(
         progress(run(joblib.delayed(trial)(*c) for c in cases), len(cases), "Cases")
@@ -47,7 +49,7 @@ def main():
     for trait in ("target", "rows", "features", "trees"):
         table = trials.pivot_table("right", trait, "fault", ["mean", "count"], margins=True)
         table["mean"] = (100 * table["mean"]).round(1)
-        print(table, end="\n\n")
+        print(table.to_string(), end="\n\n")
 
 
 if __name__ == "__main__":
