@@ -20,12 +20,14 @@ def goes_right(node: Any, x: float, sets: Bytes, plain: bool) -> Any:
     """Whether the value `x` of the node's feature goes to the right child. False at a leaf."""
     if plain:
         return x > node.threshold
-    present = x == x
+    right = (x > node.threshold) | ((x != x) & (not node.missing_left))
+    if len(sets) == 1:  # Only the empty set: no split is categorical.
+        return right
     # Numeric nodes point at the empty set, and categorical ones have a NaN threshold.
-    level = np.uint32(x if (node.level_set > 0) & present else 0.0)
+    by_level = (node.level_set > 0) & (x == x)
+    level = np.uint32(min(abs(x), 2.0**31) if x == x else 0.0) * np.uint32(by_level)
     in_set = (sets[node.level_set + (level >> np.uint32(3))] >> (level & np.uint32(7))) & 1
-    left = (x <= node.threshold) | (present & (in_set != 0)) | ((not present) & node.missing_left)
-    return not left
+    return right | (by_level & (in_set == 0))
 
 
 @inline
@@ -58,7 +60,12 @@ def find_leaves(
     leaves[:] = root
     for start in range(0, len(matrix), LANES):
         rows, at = matrix[start:], leaves[start:]
-        if plain and len(rows) >= LANES:  # Constants let the compiler unroll the lanes.
+        # Constants let the compiler unroll the lanes, and drop the parts of the rule not needed.
+        if len(rows) < LANES:
+            _advance(nodes, sets, rows, False, len(rows), at)
+        elif plain:
             _advance(nodes, sets, rows, True, LANES, at)
+        elif len(sets) == 1:
+            _advance(nodes, sets[:1], rows, False, LANES, at)
         else:
-            _advance(nodes, sets, rows, plain, min(len(rows), LANES), at)
+            _advance(nodes, sets, rows, False, LANES, at)
