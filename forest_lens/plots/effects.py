@@ -115,7 +115,7 @@ def surface(
     heights[2 * cells[1], 2 * cells[0]] = table["prediction"]
     mesh = ax.pcolormesh(edges[0], edges[1], heights, cmap=style.SEQUENTIAL)
     what = style.quantity(table["output"].iloc[0], scale)
-    ax.figure.colorbar(mesh, ax=ax, label=f"Mean predicted {what}")
+    ax.figure.colorbar(mesh, ax=ax, label=style.wrapped(f"Mean predicted {what}", 34))
     return ax
 
 

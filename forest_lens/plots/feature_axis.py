@@ -140,7 +140,7 @@ class FeatureAxis:
             powers = np.arange(np.ceil(np.log10(self._knee)), np.log10(self.high) + 1e-9)
             ticks = np.r_[0.0, 10 ** powers[:: 1 + len(powers) // most]]
         placed = self.at(ticks)
-        return ticks.compress((placed > -0.04) & (placed < (0.98 if self.levels else 1.04)))
+        return np.asarray(ticks[(placed > -0.04) & (placed < (0.98 if self.levels else 1.04))])
 
     def draw_beneath(self, ax: Axes) -> None:
         """Label the x axis, and hang a strip with the data's distribution under the panel."""

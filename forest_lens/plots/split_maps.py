@@ -33,7 +33,7 @@ def maps(
         axis.draw_beneath(panel)
         panel.set_title(f"{cuts['share'].sum():.1%} of all gain", loc="right", fontsize="small")
     style.shared_label(axes, "Gain per tree")
-    style.legend(axes, None if by_class is None else "Class whose impurity fell")
+    style.legend(axes, None if by_class is None else "Class whose impurity fell", above=True)
     return style.unwrap(axes)
 
 

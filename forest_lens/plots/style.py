@@ -121,7 +121,11 @@ def label_levels(
     ax: Axes, positions: Sequence[float], labels: Iterable[object], which: str = "x"
 ) -> None:
     """Name categories along an axis, slanted or thinned where they would collide."""
-    names = [text(label, 16) for label in labels]
+    labels = list(labels)
+    for letters in (16, 24, 32):  # Shortening must not make two levels look alike.
+        names = [text(label, letters) for label in labels]
+        if len(set(names)) == len(names):
+            break
     width, height = inches(ax)
     step = math.ceil(len(names) / (5 * (width if which == "x" else height)))
     slanted = which == "x" and len(names) * (max(map(len, names)) + 1) > 12 * width
