@@ -461,3 +461,16 @@ def test_no_boosting_library_is_imported_for_another_model():
         "assert not {'xgboost', 'lightgbm', 'catboost'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_lightgbm_labels_that_could_belong_to_two_columns_need_rows():
+    lightgbm = pytest.importorskip("lightgbm")
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {"band": pd.Categorical(rng.choice([10, 20, 30], 300)), "zone": rng.integers(3, size=300)}
+    )
+    model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1)
+    model.fit(X, X["band"].astype(int) + 5 * (X["zone"] == 1), categorical_feature=["zone"])
+    with pytest.raises(ValueError, match=r"train=X"):
+        fl.Lens(model)
+    np.testing.assert_allclose(fl.Lens(model, train=X).predict(X), model.predict(X))

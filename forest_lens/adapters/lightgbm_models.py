@@ -191,7 +191,13 @@ def _schema(
         features[position] = Feature(features[position].name, tuple(codes), to_code=np.trunc)
     if labels:
         declared = [int(x) for x in re.findall(r"\d+", settings.get("categorical_feature", ""))]
-        positions = _labelled_columns(given_frame(given, schema), len(labels), declared, coded)
+        frame = given_frame(given, schema)
+        # A category column that was split as numbers has the range of its codes. Numeric labels
+        # could then belong to it or to a declared column, and a mix-up would raise nothing later.
+        counts = [len(own) for own in labels if not any(isinstance(x, str) for x in own)]
+        if frame is None and any(f"[0:{count - 1}]" in infos for count in counts):
+            declared, coded = [], []
+        positions = _labelled_columns(frame, len(labels), declared, coded)
         for position, levels in zip(positions, labels, strict=True):
             features[position] = Feature(features[position].name, tuple(levels))
     return replace(schema, features=tuple(features))
