@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeRegressor
 from statsmodels.stats.proportion import proportion_confint
 
 import forest_lens as fl
-from forest_lens.plots.style import to_png
+from forest_lens.plots.layout import to_png
 from tests import families, forests
 
 POINTS = ["weight", "observed", "modelled"]

@@ -33,11 +33,11 @@ class Spread(Result):
 
     def plot(self, *, output: Hashable = None, ax: Any = None) -> Drawn:
         """Draw each row's range for one class or target: the first, or the second of two."""
-        from forest_lens.plots import spread
+        from forest_lens.plots import uncertainty
 
         outputs = pd.Index(self.table["output"].unique())
         shown = self.table["output"] == outputs[choose_output(outputs, output, self.about)]
-        return spread.ranges(self.table[shown], self.about["level"], self.about["scale"], ax)
+        return uncertainty.spread(self.table[shown], self.about["level"], self.about["scale"], ax)
 
 
 def spread(study: Study, X: Any, level: float = 0.9) -> Spread:

@@ -1,18 +1,15 @@
 """Predictions broken down by feature."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from forest_lens.plots import style
-from forest_lens.plots.feature_axis import FeatureAxis
-from forest_lens.plots.importance import ranked_axes
-
-_MOST_DOTS = 3000
+from forest_lens.plots import labels, layout, marks, style
+from forest_lens.plots.feature_axis import MISSING, FeatureAxis
 
 
 class Unit(NamedTuple):
@@ -36,80 +33,85 @@ def waterfall(
     """From the baseline to one prediction, given `feature, value, contribution`."""
     steps = steps.sort_values("contribution", key=np.abs, ascending=False, kind="stable")
     named = steps if len(steps) <= top + 1 else steps[:top]
-    labels = [
-        _setting(name, value) for name, value in zip(named["feature"], named["value"], strict=True)
-    ]
+    names = [*map(_setting, named["feature"], named["value"])]
     parts = named["contribution"].tolist()
     if len(named) < len(steps):
-        labels.append(f"{len(steps) - top:,} other features")
+        names.append(f"{len(steps) - top:,} other features")
         parts.append(steps["contribution"][top:].sum())
     edges = prediction - sum(parts) + np.cumsum([0.0, *parts])
-    notes = [
-        f"\N{MULTIPLICATION SIGN}{np.exp(p):.3f}" if relativities else f"{p:+.3g}" for p in parts
-    ]
+    notes = _steps(parts, relativities)
     edges = np.exp(edges) if relativities else edges
 
-    ax = style.one_panel(ax, 7.0, 1.5 + 0.32 * len(parts))
+    ax = layout.ranked_axes(["Baseline", *names, "Prediction"], ax, line_height=0.3)
     lines = np.arange(1, len(parts) + 1)
     colours = [style.colour(int(part > 0)) for part in parts]
     ax.barh(lines, np.diff(edges), 0.66, left=edges[:-1], color=colours)
     ax.vlines(edges, np.r_[0, lines], np.r_[lines, len(lines) + 1], color=style.GREY, linewidth=0.7)
     ax.plot(edges[[0, -1]], [0, len(lines) + 1], "D", color=style.ink(), markersize=5)
-    notes = [f"{edges[0]:,.5g}", *notes, f"{edges[-1]:,.5g}"]
+    notes = [style.number(edges[0], 4), *notes, style.number(edges[-1], 4)]
     ends = [edges[0], *np.maximum(edges[:-1], edges[1:]), edges[-1]]
     for line, (note, end) in enumerate(zip(notes, ends, strict=True)):
-        place = {"xytext": (6, 0), "textcoords": "offset points", "va": "center"}
-        ax.annotate(note, (end, line), fontsize="small", **place)  # type: ignore[arg-type]
+        place: dict[str, Any] = {"xytext": (6, 0), "textcoords": "offset points", "va": "center"}
+        ax.annotate(note, (end, line), fontsize="small", **place)
     reach = np.ptp(edges) or 1.0
-    ax.set_xlim(edges.min() - 0.05 * reach, edges.max() + 0.2 * reach)
-    ax.set_yticks(range(len(notes)), ["Baseline", *labels, "Prediction"])
-    ax.set_ylim(len(lines) + 1.6, -0.6)
-    ax.tick_params(axis="y", length=0)
-    ax.locator_params(axis="x", nbins=6)
-    ax.set_xlabel(f"Predicted {style.text(unit.output) if relativities else unit}")
+    ax.set_xlim(edges.min() - 0.05 * reach, edges.max() + 0.25 * reach)
+    labels.axis_titles(ax, f"Predicted {style.text(unit.output) if relativities else unit}")
     return ax
 
 
+def _steps(parts: list[float], as_factors: bool) -> list[str]:
+    """Each part in figures, all to the same decimal place."""
+    if as_factors:
+        return [f"\N{MULTIPLICATION SIGN}{np.exp(part):.3f}" for part in parts]
+    decimals = style.decimals(np.abs(parts).max(), 3)
+    return [f"{part:+z,.{decimals}f}".replace("-", "\N{MINUS SIGN}") for part in parts]
+
+
 def _setting(name: Hashable, value: object) -> str:
-    shown = "missing" if pd.isna(value) else f"{value:,.5g}" if isinstance(value, float) else value
+    if pd.isna(value):
+        return f"{style.text(name, 26)} is missing"
+    shown = style.number(value, 5) if isinstance(value, float) else value
     return f"{style.text(name, 26)} = {style.text(shown, 16)}"
 
 
 def bars(sizes: pd.Series, unit: Unit, top: int, ax: Axes | None) -> Axes:
     """The mean absolute contribution of each feature."""
     shown = sizes.nlargest(top)
-    ax = ranked_axes(shown.index.tolist(), len(sizes), ax)
+    ax = layout.ranked_axes([*map(style.text, shown.index)], ax, len(sizes))
     ax.barh(np.arange(len(shown)), shown, 0.7, color=style.colour(0))
-    ax.set_xlabel(style.wrapped(f"Mean absolute contribution to {unit}", 45))
+    labels.axis_titles(ax, f"Mean absolute contribution to {unit}")
     return ax
 
 
 def beeswarm(data: pd.DataFrame, values: NDArray[np.float64], unit: Unit, ax: Axes | None) -> Axes:
     """A dot for each row on each feature's line, coloured by the rank of the feature's value."""
     data, values, sampled = _thinned(data, values)
-    ax = ranked_axes(data.columns.tolist(), 0, ax, line_height=0.38)
-    for line, (_, column) in enumerate(data.items()):
-        numeric = column.dtype.kind == "f"
-        rank = column.rank().to_numpy() if numeric else np.full(len(column), np.nan)
-        rank = (rank - np.fmin.reduce(rank)) / max(np.fmax.reduce(rank) - np.fmin.reduce(rank), 1)
-        x, y, known = (
-            values[:, line],
-            line + _swarm(values[:, line], np.ptp(values)),
-            ~np.isnan(rank),
-        )
-        if not known.all():
-            label = "Category or missing"
-            ax.scatter(
-                x[~known], y[~known], 8, color=style.GREY, linewidths=0, alpha=0.6, label=label
-            )
-        dots = ax.scatter(
-            x[known], y[known], 8, rank[known], cmap=style.SEQUENTIAL, vmin=0, vmax=1, linewidths=0
-        )
-    bar = ax.figure.colorbar(dots, ax=ax, ticks=[0, 1], aspect=30, label="Feature's value")
-    bar.set_ticklabels(["Low", "High"])
-    ax.set_xlabel(style.wrapped(f"Contribution to {unit}{sampled}", 45))
-    style.legend([ax], above=True)
+    ax = layout.ranked_axes([*map(style.text, data.columns)], ax, line_height=0.36)
+    layout.zero_line(ax, "x")
+    x, reach = values.T.ravel(), np.ptp(values)
+    y = np.concatenate([line + _swarm(own, reach) for line, own in enumerate(values.T)])
+    rank = np.concatenate([_ranks(column) for _, column in data.items()])
+    known = ~np.isnan(rank)
+    if not known.all():
+        look: dict[str, Any] = {"color": style.GREY, "alpha": 0.6, "label": "Category or missing"}
+        ax.scatter(x[~known], y[~known], 8, linewidths=0, **look)
+    if known.any():
+        look = {"cmap": style.SEQUENTIAL, "vmin": 0, "vmax": 1}
+        dots = ax.scatter(x[known], y[known], 8, rank[known], linewidths=0, **look)
+        bar = labels.colour_bar(ax, dots, "Feature's value", aspect=30)
+        bar.set_ticks([0, 1], labels=["Low", "High"])
+        bar.ax.yaxis.labelpad = -14 if layout.inches(ax)[1] > 2 else 4  # Between the two ticks.
+    labels.axis_titles(ax, f"Contribution to {unit}{sampled}")
+    labels.legend([ax])
     return ax
+
+
+def _ranks(column: pd.Series) -> NDArray[np.float64]:
+    """From 0 for the least value to 1 for the greatest, and NaN for a level or a missing value."""
+    if column.dtype.kind != "f":
+        return np.full(len(column), np.nan)
+    rank = column.rank()
+    return np.asarray((rank - rank.min()) / max(rank.max() - rank.min(), 1))
 
 
 def _swarm(x: NDArray[np.float64], reach: float) -> NDArray[np.float64]:
@@ -125,24 +127,29 @@ def dependence(column: pd.Series, values: NDArray[np.float64], unit: Unit, ax: A
     column, values, sampled = _thinned(column, values)
     numeric = column.dtype.kind == "f"
     level = pd.Series(None if numeric else column.to_numpy(), range(len(column)), dtype=object)
-    level[column.isna().to_numpy()] = "(missing)"
+    level[column.isna().to_numpy()] = MISSING
     points = pd.DataFrame({"value": column.to_numpy() if numeric else np.nan, "level": level})
-    axis = FeatureAxis(column.name, points.assign(share=1 / len(points)))
-    jitter = np.random.default_rng(0).uniform(-0.4, 0.4, len(points)) * level.notna()
-    ax = style.one_panel(ax)
-    ax.axhline(0, color=style.GREY, linewidth=0.6)
-    x = axis.place(points) + jitter * axis.slot_width
+    order = column.reset_index(drop=True).sort_values(key=_level_order).index
+    axis = FeatureAxis(column.name, points.loc[order].assign(share=1 / len(points)))
+    ax = layout.one_panel(ax)
+    layout.zero_line(ax, "y")
+    x = axis.scattered(points, np.random.default_rng(0))
     ax.scatter(x, values, 10, color=style.colour(0), alpha=0.6, linewidths=0)
-    ax.set_ylabel(style.wrapped(f"Contribution to {unit}{sampled}", 32))
+    labels.axis_titles(ax, y=f"Contribution to {unit}{sampled}")
     axis.draw_beneath(ax)
     return ax
+
+
+def _level_order(column: pd.Series) -> pd.Series:
+    """Labels of mixed types have no order but that of their text."""
+    return column.astype(str) if column.dtype == object else column
 
 
 def _thinned(
     data: pd.DataFrame, values: NDArray[np.float64]
 ) -> tuple[pd.DataFrame, NDArray[np.float64], str]:
     """No more rows than can be told apart, and a note if some were left out."""
-    if len(data) <= _MOST_DOTS:
+    if len(data) <= marks.MOST_DOTS:
         return data, values, ""
-    kept = np.linspace(0, len(data) - 1, _MOST_DOTS).astype(int)
-    return data.iloc[kept], values[kept], f"\n({_MOST_DOTS:,} of {len(data):,} rows)"
+    kept = marks.evenly(len(data), marks.MOST_DOTS)
+    return data.iloc[kept], values[kept], f"\n({marks.MOST_DOTS:,} of {len(data):,} rows)"

@@ -1,14 +1,14 @@
 """The audit's findings on their split maps."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from forest_lens.plots import style
+from forest_lens.plots import labels, layout, style
 from forest_lens.plots.feature_axis import FeatureAxis, of_feature
-from forest_lens.plots.importance import ranked_axes
 from forest_lens.plots.split_maps import draw_gain, mark_value
 
 _MOST_ROWS = 10
@@ -24,37 +24,41 @@ def findings(
 
     The user's `ax` takes the first of these alone.
     """
-    mapped = [] if maps is None else maps[1 - maps[1].empty]["feature"].unique().tolist()
+    cuts, distribution = maps or (pd.DataFrame(columns=["feature"]),) * 2
+    mapped = {*cuts["feature"].unique(), *distribution["feature"].unique()}
     influence = influence[influence["gain"] > 0]
     names = [name for name in dict.fromkeys(table["feature"]) if name in mapped]
     count = 1 if ax is not None else max(len(names) + (not influence.empty), 1)
-    axes = style.panels(count, ax, size=(3.8, 3.0))
+    axes = layout.panels(count, ax, size=(3.8, 3.0))
     for panel, name in zip(axes, names, strict=False):
-        assert maps is not None
-        cuts, own = of_feature(maps[0], name), of_feature(table, name)
-        marks = own.dropna(subset="value").assign(level=None)
-        axis = FeatureAxis(name, of_feature(maps[1], name), cuts, marks)
-        draw_gain(panel, axis, cuts)
-        panel.set_ylim(top=1.25 * panel.get_ylim()[1])  # Room for the notes.
-        for mark in marks.itertuples():
-            note = f"{mark.value:,.6g}\n{_rows(mark.rows)}"
-            mark_value(panel, axis, mark.value, note, "Value at fault")
-        axis.draw_beneath(panel)
-        panel.set_ylabel("Gain per tree")
-        panel.set_title(
-            " and ".join(own["kind"].unique()).capitalize(), loc="left", fontsize="medium"
-        )
-    style.legend(axes, above=False)
+        _on_map(panel, name, *(of_feature(own, name) for own in (table, cuts, distribution)))
+    labels.legend(axes)
     if len(axes) > len(names):
         _influence(axes[-1], influence, table)
-    return style.unwrap(axes)
+    return layout.unwrap(axes)
 
 
-def _rows(labels: list[Any]) -> str:
-    if len(labels) > 3:
-        return f"{len(labels):,} rows"
-    named = style.text(", ".join(map(str, labels)), 20)
-    return "(estimated)" if not labels else f"row {named}" if len(labels) == 1 else f"rows {named}"
+def _on_map(
+    ax: Axes, name: Hashable, found: pd.DataFrame, cuts: pd.DataFrame, data: pd.DataFrame
+) -> None:
+    """One feature's findings, on its split map."""
+    faults = found.dropna(subset="value").assign(level=None)
+    axis = FeatureAxis(name, data, cuts, faults)
+    draw_gain(ax, axis, cuts)
+    ax.set_ylim(top=1.25 * ax.get_ylim()[1])  # Room for the notes.
+    for fault in faults.itertuples():
+        note = f"{style.number(fault.value, 6)}\n{_rows(fault.rows)}"
+        mark_value(ax, axis, fault.value, note, "Value at fault")
+    axis.draw_beneath(ax)
+    ax.set_ylabel("Gain per tree")
+    labels.title(ax, " and ".join(found["kind"].unique()).capitalize())
+
+
+def _rows(rows: list[Hashable]) -> str:
+    if len(rows) > 3:
+        return f"{len(rows):,} rows"
+    named = style.text(", ".join(map(str, rows)), 20)
+    return "(estimated)" if not rows else f"row {named}" if len(rows) == 1 else f"rows {named}"
 
 
 def _influence(ax: Axes, influence: pd.DataFrame, table: pd.DataFrame) -> None:
@@ -66,9 +70,9 @@ def _influence(ax: Axes, influence: pd.DataFrame, table: pd.DataFrame) -> None:
     named = shown["row"].isin(
         [row for rows in table["rows"][table["kind"] == "outlier"] for row in rows]
     )
-    ranked_axes([str(row)[:20] for row in shown["row"]], 0, ax)
+    layout.ranked_axes([style.text(row, 20) for row in shown["row"]], ax)
     colours = [style.colour(1) if flagged else style.GREY for flagged in named]
     ax.barh(np.arange(len(shown)), 100 * shown["share"], 0.7, color=colours)
-    ax.set(xlabel="Share of all gain (%)", ylabel="Row")
+    ax.set(xlabel="Share of all gain (%)", ylabel="Training row")
     ax.tick_params(labelsize="small")
-    ax.set_title("Most influential rows", loc="left", fontsize="medium")
+    labels.title(ax, "Most influential rows")

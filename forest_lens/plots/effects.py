@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from numpy.typing import NDArray
 
-from forest_lens.plots import style
+from forest_lens.plots import labels, layout, marks, style
 from forest_lens.plots.feature_axis import FeatureAxis, of_feature
 
 _MOST_CURVES = 100
@@ -28,11 +28,29 @@ def dependence(
     outputs = table["output"].unique()
     what = "probability" if len(outputs) > 1 else style.quantity(outputs[0], scale)
     if centred:
-        first = table.groupby(["feature", "output"], sort=False)["prediction"].transform("first")
-        table = table.assign(prediction=table["prediction"] - first)
-        curves = {name: own - own[:, :1] for name, own in curves.items()}
+        table, curves = _centred(table, distribution, features, curves)
     label = f"{'Change in' if centred else 'Mean'} predicted {what}"
     return effect_panels(table, "prediction", distribution, features, label, ax, curves)
+
+
+def _centred(
+    table: pd.DataFrame,
+    distribution: pd.DataFrame,
+    features: Sequence[Hashable],
+    curves: Mapping[Hashable, NDArray[np.float64]],
+) -> tuple[pd.DataFrame, dict[Hashable, NDArray[np.float64]]]:
+    """Each curve less its height at the first ordinary value, which a code such as -999 is not."""
+    lines, moved = [], {}
+    for name in features:
+        own = of_feature(table, name)
+        axis = FeatureAxis(name, of_feature(distribution, name), own)
+        for _, line in own.groupby("output", sort=False):
+            start = axis.in_bulk(line).argmax()
+            heights = line["prediction"]
+            lines.append(line.assign(prediction=heights - heights.iloc[start]))
+        if curves:
+            moved[name] = curves[name] - curves[name][:, [start]]
+    return pd.concat(lines), moved
 
 
 def effect_panels(
@@ -45,7 +63,7 @@ def effect_panels(
     curves: Mapping[Hashable, NDArray[np.float64]] | None = None,
 ) -> Any:
     """A panel for each feature and a line for each output, from `feature, value, level, output`."""
-    axes = style.panels(len(features), ax, sharey=True)
+    axes = layout.panels(len(features), ax, sharey=True)
     several = table["output"].nunique() > 1
     for panel, name in zip(axes, features, strict=True):
         own = of_feature(table, name)
@@ -54,15 +72,21 @@ def effect_panels(
             if curves:
                 _individual_curves(panel, axis, line, curves[name])
             entry = style.text(output) if several else "Mean" if curves else None
-            draw_effect(panel, axis, line, column, series, entry)
+            _effect(panel, axis, line, column, series, entry, marked=several)
         axis.draw_beneath(panel)
-    style.shared_label(axes, label)
-    style.legend(axes)
-    return style.unwrap(axes)
+    labels.shared_y_title(axes, label)
+    labels.legend(axes)
+    return layout.unwrap(axes)
 
 
-def draw_effect(
-    ax: Axes, axis: FeatureAxis, line: pd.DataFrame, column: str, series: int, label: str | None
+def _effect(
+    ax: Axes,
+    axis: FeatureAxis,
+    line: pd.DataFrame,
+    column: str,
+    series: int,
+    label: str | None,
+    marked: bool,
 ) -> None:
     """One series: a line through the numbers, and a marker for each level."""
     x, y = axis.place(line), line[column].to_numpy()
@@ -71,8 +95,10 @@ def draw_effect(
     order = np.flatnonzero(~is_level)[np.argsort(x[~is_level])]
     marker = style.marker(series)
     if len(order):
-        few: dict[str, Any] = {"marker": marker, "markersize": 4} if len(order) <= 12 else {}
-        ax.plot(x[order], y[order], color=colour, linewidth=2, label=label, **few)
+        look: dict[str, Any] = {"color": colour, "linewidth": 1.5 if marked else 2, "label": label}
+        if marked or len(order) <= 12:
+            look |= {"marker": marker, "markersize": 4, "markevery": 1 + len(order) // 13 * 3}
+        ax.plot(x[order], y[order], **look)
     if is_level.any():
         size = 6 if is_level.sum() <= 20 else 3
         entry = None if len(order) else label
@@ -82,7 +108,7 @@ def draw_effect(
 def _individual_curves(
     ax: Axes, axis: FeatureAxis, line: pd.DataFrame, curves: NDArray[np.float64]
 ) -> None:
-    shown = curves[np.unique(np.linspace(0, len(curves) - 1, _MOST_CURVES).astype(int))]
+    shown = curves[marks.evenly(len(curves), _MOST_CURVES)]
     x = axis.place(line)
     apart = ~axis.in_bulk(line) & axis.numeric
     order = np.flatnonzero(~apart)[np.argsort(x[~apart])]
@@ -101,7 +127,7 @@ def surface(
     ax: Axes | None,
 ) -> Axes:
     """A heat map of `prediction` over `value_a, level_a` and `value_b, level_b`."""
-    ax = style.one_panel(ax, 6.5, 5.0)
+    ax = layout.one_panel(ax, 6.5, 5.0)
     cells, edges = [], []
     for name, side, which in zip(features, "ab", "xy", strict=True):
         points = pd.DataFrame({key: table[f"{key}_{side}"] for key in ("value", "level")})
@@ -115,7 +141,7 @@ def surface(
     heights[2 * cells[1], 2 * cells[0]] = table["prediction"]
     mesh = ax.pcolormesh(edges[0], edges[1], heights, cmap=style.SEQUENTIAL)
     what = style.quantity(table["output"].iloc[0], scale)
-    ax.figure.colorbar(mesh, ax=ax, label=style.wrapped(f"Mean predicted {what}", 34))
+    labels.colour_bar(ax, mesh, f"Mean predicted {what}")
     return ax
 
 
@@ -123,5 +149,6 @@ def _cell_edges(axis: FeatureAxis, centres: NDArray[np.float64]) -> NDArray[np.f
     numbers = centres[centres <= 1.0] if axis.numeric else centres[:0]
     middles = (numbers[1:] + numbers[:-1]) / 2
     bounds = np.r_[numbers[:1] - 0.02, middles.repeat(2), numbers[-1:] + 0.02]
-    half = 0.05 if axis.numeric else 0.48
+    # Gaps between many levels would be under a pixel wide, and show only here and there.
+    half = 0.05 if axis.numeric else 0.48 if len(centres) <= 12 else 0.5
     return np.concatenate([bounds, np.ravel(centres[len(numbers) :, None] + [-half, half])])

@@ -1,6 +1,6 @@
 """An axis for one feature: numbers along a scale, then a slot for each level and for missing."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from forest_lens.plots import style
+from forest_lens.plots import labels, layout, marks, style
+
+#: How tables mark the level of missing values.
+MISSING = "(missing)"
 
 _STRIP_HEIGHT = 0.16
 _STRIP_BINS = 40
@@ -29,8 +32,10 @@ class FeatureAxis:
         self.name, self._data = name, data
         values = np.concatenate([table["value"].to_numpy(float) for table in (*tables, data)])
         values = values[np.isfinite(values)]
-        labels = (label for table in (*tables, data) for label in table["level"].dropna())
-        self.levels = sorted(dict.fromkeys(labels), key=lambda label: label == "(missing)")
+        # The data go first, so that every plot has a feature's levels in the same order.
+        met = dict.fromkeys(level for table in (data, *tables) for level in table["level"].dropna())
+        self.levels = sorted(met, key=lambda level: level == MISSING)
+        self._whole = len(data) > 0 and not (data["value"].dropna() % 1).any()
         self.numeric = len(values) > 0
         low, high = (values.min(), values.max()) if self.numeric else (0.0, 1.0)
         pad = 0.0 if high > low else max(abs(low), 1.0) / 2
@@ -89,6 +94,11 @@ class FeatureAxis:
         placed[has_level] = [slots[label] for label in table["level"][has_level]]
         return placed
 
+    def scattered(self, table: pd.DataFrame, rng: np.random.Generator) -> NDArray[np.float64]:
+        """Like `place`, with the rows that hold a level spread over its slot."""
+        jitter = rng.uniform(-0.5, 0.5, len(table)) * self.slot_width
+        return np.asarray(self.place(table) + jitter * table["level"].notna().to_numpy())
+
     def in_bulk(self, table: pd.DataFrame) -> NDArray[np.bool_]:
         """Which rows of a table are numbers on the main scale, and not levels or remote values."""
         remote = table["value"].isin(self._data["value"]) & ~table["value"].between(*self.bulk)
@@ -101,46 +111,66 @@ class FeatureAxis:
         n_bins = n_bins if self.numeric else 0
         centres = np.r_[np.linspace(0, 1, n_bins), self.slots]
         widths = np.r_[np.full(n_bins, 1 / (n_bins - 1)), np.full(len(self.slots), self.slot_width)]
-        placed = self.place(table)
+        placed, amounts = self.place(table), table[column].to_numpy(float)
+        if self._whole and self._knee is None and 0.6 < np.ptp(self.bulk) / (n_bins or np.inf) < 8:
+            # Bins that hold one whole number and two by turns would show a false comb of peaks.
+            unit = np.ptp(self.at(self.bulk)) / np.ptp(self.bulk) * self.in_bulk(table)
+            placed = (placed[:, None] + unit[:, None] * np.linspace(-0.45, 0.45, 10)).ravel()
+            amounts = amounts.repeat(10) / 10
         known = np.isfinite(placed)
         nearest = np.searchsorted((centres[1:] + centres[:-1]) / 2, placed[known])
-        sums = np.bincount(nearest, table[column].to_numpy(float)[known], len(centres))
+        sums = np.bincount(nearest, amounts[known], len(centres))
         return centres, widths, sums.astype(float)
 
-    def label(self, ax: Axes, which: str = "x") -> None:
-        """Set the limits, ticks and title of the x or the y axis."""
-        axis = ax.xaxis if which == "x" else ax.yaxis
-        compressed = "" if self._knee is None else " (log-like scale)"
-        compressed += " (gap shortened)" * (self.bulk != (self.low, self.high))
-        along = style.inches(ax)[which == "y"]
-        name = style.text(self.name, int(np.clip(13 * along, 20, 50)))
-        axis.set_label_text(name + ("\n" if along < 4.5 and compressed else "") + compressed)
-        if self.numeric:
-            room = style.inches(ax)[0] * (0.8 if self.levels else 1) if which == "x" else np.inf
-            ticks = self._ticks(room)
-            names = [style.tick_text(tick) for tick in ticks] + ["missing"] * len(self.slots)
+    def label(self, ax: Axes, which: str = "x", named: bool = True) -> None:
+        """Set the limits of the x or the y axis, and its ticks and title if it is to be `named`."""
+        axis, along = ax.xaxis if which == "x" else ax.yaxis, layout.inches(ax)[which == "y"]
+        notes = ["log-like scale"] * (self._knee is not None)
+        notes += ["gap shortened"] * (self.bulk != (self.low, self.high))
+        if not named:
+            axis.set_ticks([])
+        elif self.numeric:
+            ticks = self._ticks(along / np.ptp(self.limits) if which == "x" else np.inf)
+            names = [style.number(tick) for tick in ticks] + ["missing"] * len(self.slots)
             axis.set_ticks(np.r_[self.at(ticks), self.slots], names, fontsize="small")
         elif self.levels:
-            style.label_levels(ax, self.slots.tolist(), self.levels, which)
+            labels.levels(ax, self.slots.tolist(), self.levels, which)
+            if len(axis.get_majorticklocs()) < len(self.levels):
+                notes.append(f"{len(self.levels):,} levels, some named")
         (ax.set_xlim if which == "x" else ax.set_ylim)(*self.limits)
+        if named:
+            name, note = style.text(self.name, int(np.clip(12 * along, 20, 50))), ", ".join(notes)
+            gap = " " if len(name + note) + 3 < 12 * along else "\n"
+            axis.set_label_text(f"{name}{gap}({note})" if note else name)
 
     def _ticks(self, inches: float) -> NDArray[np.float64]:
+        """Round values to name, when the numbers take up so many `inches`."""
         ticks: NDArray[np.float64]
-        letters = len(style.tick_text(float(f"{max(-self.low, self.high):.2g}"))) + 3
+        letters = len(style.number(max(-self.low, self.high), 2)) + 3
         most = int(np.clip(12 * inches / letters, 2, 6))
         if self._knee is None:
-            whole = len(self._data) > 0 and not (self._data["value"].dropna() % 1).any()
-            locator = MaxNLocator(most + 1, steps=[1, 2, 5, 10], integer=whole)
+            locator = MaxNLocator(most + 1, steps=[1, 2, 5, 10], integer=self._whole)
             ticks = np.asarray(locator.tick_values(*self.bulk))
             remote = [end for end in (self.low, self.high) if end not in self.bulk]
             slack = 0.03 * np.ptp(self.bulk) * (not remote)
             inside = (ticks >= self.bulk[0] - slack) & (ticks <= self.bulk[1] + slack)
             ticks = np.r_[ticks[inside], [float(f"{end:.5g}") for end in remote]]
         else:
-            powers = np.arange(np.ceil(np.log10(self._knee)), np.log10(self.high) + 1e-9)
-            ticks = np.r_[0.0, 10 ** powers[:: 1 + len(powers) // most]]
-        placed = self.at(ticks)
-        return np.asarray(ticks[(placed > -0.04) & (placed < (0.98 if self.levels else 1.04))])
+            powers = np.arange(np.ceil(np.log10(self._knee) - 0.2), np.log10(self.high) + 1e-9)
+            ticks = np.r_[0.0, 10**powers]
+        return self._spaced(np.sort(ticks), inches)
+
+    def _spaced(self, ticks: NDArray[np.float64], inches: float) -> NDArray[np.float64]:
+        """Those of the ticks that lie on the axis, and whose names touch no other."""
+        letter = 1 / (labels.SMALL_LETTERS * inches)
+        start, end = -np.inf, _MISSING_AT - 3.5 * letter if self.levels else np.inf
+        kept = []
+        for tick, place in zip(ticks, self.at(ticks), strict=True):
+            half = max((len(style.number(tick)) + 0.5) * letter / 2, 0.04)
+            if -0.04 < place < 1.04 and start <= place - half and place + half <= end:
+                kept.append(tick)
+                start = place + half
+        return np.array(kept)
 
     def draw_beneath(self, ax: Axes) -> None:
         """Label the x axis, and hang a strip with the data's distribution under the panel."""
@@ -155,7 +185,21 @@ class FeatureAxis:
         ceiling = min(shares.max(), 3 * second) if second > 0 else shares.max()
         heights = np.where(shares > 0, np.clip(shares / ceiling, 0.12, 1), 0) * _STRIP_HEIGHT * 0.9
         place = {"transform": ax.get_xaxis_transform(), "clip_on": False, "in_layout": False}
-        style.bars(ax, centres, widths, -_STRIP_HEIGHT, heights, color=style.LIGHT_GREY, **place)
+        marks.bars(ax, centres, widths, -_STRIP_HEIGHT, heights, color=style.backdrop(), **place)
+
+
+def scatter_rows(
+    ax: Axes, axes: Sequence[FeatureAxis], points: pd.DataFrame, size: float, **look: Any
+) -> None:
+    """A dot for each row in the plane of two features."""
+    rng = np.random.default_rng(0)
+    x, y = (axis.scattered(of_feature(points, axis.name), rng) for axis in axes)
+    ax.scatter(x, y, size, **look)
+
+
+def level_table(levels: Iterable[Hashable]) -> pd.DataFrame:
+    """Levels alone, in the form that an axis reads."""
+    return pd.DataFrame({"value": np.nan, "level": pd.Series(list(levels), dtype=object)})
 
 
 def of_feature(table: pd.DataFrame, name: Hashable) -> pd.DataFrame:

@@ -7,29 +7,24 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from forest_lens.plots import style
-
-_MOST_ANNOTATED = 12
+from forest_lens.plots import labels, layout, marks, style
 
 
 def strengths(table: pd.DataFrame, output: Hashable, scale: str, ax: Axes | None) -> Axes:
     """Bars of `strength`, noted with `h2`, for each `feature` or each `feature_a, feature_b`."""
-    ax = style.one_panel(ax, 7.0, 1.3 + 0.3 * max(len(table), 3))
     names = table.drop(columns=["strength", "h2"])
-    labels = [
+    pairs = [
         " \N{MULTIPLICATION SIGN} ".join(style.text(name, 24) for name in row)
         for row in zip(*(column for _, column in names.items()), strict=True)
     ]
-    places = np.arange(len(table))
-    bars = ax.barh(places, table["strength"], height=0.7, color=style.colour(0))
+    ax = layout.ranked_axes(pairs, ax)
+    bars = ax.barh(np.arange(len(table)), table["strength"], height=0.7, color=style.colour(0))
     notes = [f"H² {share:.{1 if 0 < share < 0.1 else 0}%}" for share in table["h2"]]
-    ax.bar_label(bars, notes, padding=4, fontsize="small", color=style.GREY)
-    ax.set_yticks(places, labels)
-    ax.set_ylim(max(len(table), 1) - 0.4, -0.6)
-    ax.set_xlim(0, 1.18 * table["strength"].to_numpy().max(initial=0.0) or 1.0)
-    ax.locator_params(axis="x", nbins=5)
+    ax.bar_label(bars, notes, padding=4, fontsize="small")
+    ax.set_xlim(0, 1.22 * table["strength"].to_numpy().max(initial=0.0) or 1.0)
     what = "Interaction" if names.shape[1] == 2 else "Interaction with all other features"
-    ax.set_xlabel(f"{what} (root mean square),\nin predicted {style.quantity(output, scale)}")
+    unit = style.quantity(output, scale)
+    labels.axis_titles(ax, f"{what} (root mean square),\nin predicted {unit}")
     return ax
 
 
@@ -42,31 +37,33 @@ def heat_map(
     """
     size = len(matrix)
     side = min(3.0 + 0.42 * size, 11.0)
-    ax = style.one_panel(ax, side + 1.3, side)
+    ax = layout.one_panel(ax, side + 1.3, side)
     cells, below = matrix.to_numpy(), np.tri(size, k=-1, dtype=bool)
     largest = abs(cells[below]).max(initial=0.0) or 1.0
-    digits = int(np.clip(1 - np.floor(np.log10(largest)), 0, 8))
-    written = np.vectorize(lambda cell: f"{round(cell, digits) + 0.0:,.{digits}f}")(cells)
+    digits = min(style.decimals(largest, 2), 8)
+    written = np.vectorize(lambda cell: f"{cell:z,.{digits}f}")(cells)
     what = "Interaction's effect" if signed else "Mean size of the interaction's effect"
+    label = f"{what} on predicted {style.quantity(output, scale)}"
     sns.heatmap(
         cells,
         mask=~below,
         vmin=-largest if signed else 0.0,
         vmax=largest,
         cmap=style.DIVERGING if signed else style.SEQUENTIAL,
-        annot=written if size <= _MOST_ANNOTATED else False,
+        annot=written if size <= marks.MOST_ANNOTATED else False,
         fmt="",
         annot_kws={"fontsize": "x-small"},
         linewidths=1.0 if size <= 40 else 0.0,
-        cbar_kws={"label": f"{what}\non predicted {style.quantity(output, scale)}", "shrink": 0.8},
+        linecolor=style.paper(),
+        cbar_kws={"label": labels.fitted(label, 0.8 * layout.inches(ax)[1]), "shrink": 0.8},
         ax=ax,
     )
-    for place in range(size if size <= _MOST_ANNOTATED else 0):
+    for place in range(size if size <= marks.MOST_ANNOTATED else 0):
         alone = f"alone\n{written[place, place]}"
         middle = place + 0.5
-        ax.text(middle, middle, alone, ha="center", va="center", size="x-small", color=style.GREY)
+        ax.text(middle, middle, alone, ha="center", va="center", size="x-small")
     for which in "xy":
-        style.label_levels(ax, (np.arange(size) + 0.5).tolist(), matrix.index, which)
+        labels.levels(ax, (np.arange(size) + 0.5).tolist(), matrix.index, which)
     ax.tick_params(length=0)
     ax.tick_params("y", labelrotation=0)
     return ax

@@ -1,17 +1,18 @@
 """Cuts in the plane of two features."""
 
 from collections.abc import Hashable, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, PowerNorm
+from matplotlib.colors import LinearSegmentedColormap, PowerNorm, to_rgb, to_rgba
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from forest_lens.plots import style
-from forest_lens.plots.feature_axis import FeatureAxis, of_feature
+from forest_lens.plots import labels, layout, style
+from forest_lens.plots.feature_axis import FeatureAxis, level_table, of_feature, scatter_rows
 from forest_lens.plots.split_maps import draw_gain
 
 _LABEL = "Gain per tree of the cuts through a point"
@@ -25,11 +26,15 @@ def pair(
     ax: Axes | None,
 ) -> Axes:
     """One pair map."""
-    ax = style.one_panel(ax, 6.5, 5.2)
+    ax = layout.one_panel(ax, 6.5, 5.2)
     across, upwards = (_axis(name, table, distribution) for name in features)
     shade = _shade(table, across, upwards, 130)
-    image = _draw(ax, shade, shade.max(), across, upwards, points, size=5)
-    ax.figure.colorbar(image, ax=ax, label=_LABEL)
+    image = _draw(ax, shade, shade.max(), (across, upwards), points, size=5)
+    across.label(ax, "x")
+    upwards.label(ax, "y")
+    labels.colour_bar(ax, image, _LABEL)
+    if isinstance(ax.figure, layout.Page):  # The map fills its panel, which has no room for one.
+        labels.legend([ax])
     return ax
 
 
@@ -42,42 +47,48 @@ def grid(
 ) -> Any:
     """Pair maps on one scale below the diagonal, and split maps on one scale along it."""
     count = len(features)
-    side = max(2.4 * count, 6.5)
-    axes = style.new_figure(side + 0.5, side).subplots(count, count)
+    side = max(2.3 * count, 6.5)
+    axes = _triangle(layout.new_figure(side + 0.5, side), count)
     along = [_axis(name, table, distribution) for name in features]
     shades = {
         (i, j): _shade(table, along[i], along[j], 70) for i, j in combinations(range(count), 2)
     }
-    darkest = max(shade.max() for shade in shades.values())
+    strongest = max(shade.max() for shade in shades.values())
     for (column, row), shade in shades.items():
-        ax = style.tidy(axes[row, column])
-        image = _draw(ax, shade, darkest, along[column], along[row], points, size=2)
-        axes[column, row].set_axis_off()
-        if row < count - 1:
-            ax.set(xlabel="", xticklabels=[])
-        if column > 0:
-            ax.set(ylabel="", yticklabels=[])
-    for position, axis in enumerate(along):
-        ax = style.tidy(axes[position, position])
-        if position:
-            ax.sharey(axes[0, 0])
+        ax = axes[row, column]
+        image = _draw(ax, shade, strongest, (along[column], along[row]), points, size=2)
+        along[column].label(ax, "x", named=row == count - 1)
+        along[row].label(ax, "y", named=column == 0)
+    for position, (ax, axis) in enumerate(zip(axes.diagonal(), along, strict=True)):
         draw_gain(ax, axis, of_feature(maps, axis.name))
-        axis.label(ax)
-        ax.set_title(style.text(axis.name, 24), fontsize="medium")
+        axis.label(ax, named=position == count - 1)
+        labels.title(ax, style.text(axis.name, 24))
         ax.tick_params(axis="y", labelleft=position == 0, labelsize="small")
-        if position < count - 1:
-            ax.set(xlabel="", xticklabels=[])
     axes[0, 0].set_ylabel("Gain per tree")
-    corner = axes[0, -1]
-    bar = corner.inset_axes((0.1, 0.8, 0.85, 0.06))
-    corner.figure.colorbar(image, cax=bar, orientation="horizontal").set_label(
-        _LABEL.replace(" of the", "\nof the"), fontsize="small"
-    )
-    bar.locator_params(nbins=3)
-    handles, labels = axes[0, 0].get_legend_handles_labels()
-    if handles:
-        corner.legend(handles, labels, loc="lower center", frameon=False, fontsize="small")
+    axes[0, 0].locator_params(axis="y", nbins=4)
+    _scale_in_corner(axes[0, -1], image)
+    labels.legend(axes[:2, 0])
     return axes
+
+
+def _triangle(figure: Figure, count: int) -> NDArray[Any]:
+    """A square of axes, hidden above the diagonal, whose diagonal shares one y axis."""
+    axes = np.empty((count, count), object)
+    for place, (row, column) in enumerate(product(range(count), repeat=2), start=1):
+        first = axes[0, 0] if row == column else None
+        axes[row, column] = ax = layout.add_panel(figure, count, count, place, sharey=first)
+        ax.set_visible(column <= row)
+    return axes
+
+
+def _scale_in_corner(corner: Axes, image: Any) -> None:
+    corner.set(visible=True)
+    corner.set_axis_off()
+    bar = corner.inset_axes((0.1, 0.8, 0.8, 0.06))
+    scale = corner.figure.colorbar(image, cax=bar, orientation="horizontal")
+    scale.set_label(style.wrapped(_LABEL, 26), fontsize="small")
+    bar.locator_params(nbins=3)
+    bar.tick_params(labelsize="small")
 
 
 def _axis(name: Hashable, table: pd.DataFrame, distribution: pd.DataFrame) -> FeatureAxis:
@@ -85,7 +96,7 @@ def _axis(name: Hashable, table: pd.DataFrame, distribution: pd.DataFrame) -> Fe
     covered = dict.fromkeys(
         x for levels in crossing["other_levels"].dropna().unique() for x in levels
     )
-    levels = pd.DataFrame({"value": np.nan, "level": pd.Series(list(covered), dtype=object)})
+    levels = level_table(covered)
     return FeatureAxis(name, of_feature(distribution, name), levels, of_feature(table, name))
 
 
@@ -110,7 +121,7 @@ def _lines(table: pd.DataFrame, own: FeatureAxis, other: FeatureAxis, size: int)
     starts, ends = other.at(ranges["start"]).clip(0, 1), other.at(ranges["end"]).clip(0, 1)
     slots = cuts.dropna(subset="other_levels").groupby(["line", "other_levels"], sort=False)["gain"]
     slots = slots.sum().reset_index().explode("other_levels").dropna()
-    centres = other.place(pd.DataFrame({"value": np.nan, "level": slots["other_levels"]}))
+    centres = other.place(level_table(slots["other_levels"]))
     half = other.slot_width / 2 if other.numeric else 0.5
     for part, first, last in ((ranges, starts, ends), (slots, centres - half, centres + half)):
         line, gain = part["line"].to_numpy(np.intp), part["gain"].to_numpy(float)
@@ -122,43 +133,26 @@ def _lines(table: pd.DataFrame, own: FeatureAxis, other: FeatureAxis, size: int)
 def _draw(
     ax: Axes,
     shade: NDArray[np.float64],
-    darkest: float,
-    across: FeatureAxis,
-    upwards: FeatureAxis,
+    strongest: float,
+    axes: tuple[FeatureAxis, FeatureAxis],
     points: pd.DataFrame,
     size: float,
 ) -> Any:
-    scatter_rows(
-        ax, across, upwards, points, size, color=style.colour(1), alpha=0.5, lw=0, zorder=0
-    )
-    colours = LinearSegmentedColormap.from_list("gain", ["#6baed600", "#3182bdcc", "#08204bff"])
-    image = ax.imshow(
+    if len(points):
+        look = {"color": style.colour(1), "alpha": 0.5, "lw": 0, "zorder": 0}
+        scatter_rows(ax, axes, points, size, **look)
+        ax.plot([], [], ".", color=style.colour(1), label="Rows")
+    # From clear, through the first colour, to nearly the ink: stronger on any background.
+    first = style.colour(0)
+    deepest = 0.35 * np.array(to_rgb(first)) + 0.65 * np.array(to_rgb(style.ink()))
+    ramp = [to_rgba(first, 0), to_rgba(first, 0.8), to_rgba(tuple(deepest))]
+    return ax.imshow(
         shade,
-        cmap=colours,
-        norm=PowerNorm(0.7, 0, darkest or 1),
+        cmap=LinearSegmentedColormap.from_list("gain", ramp),
+        norm=PowerNorm(0.7, 0, strongest or 1),
         origin="lower",
-        extent=(*across.limits, *upwards.limits),
+        extent=(*axes[0].limits, *axes[1].limits),
         aspect="auto",
         interpolation="nearest",
         zorder=1,
     )
-    across.label(ax, "x")
-    upwards.label(ax, "y")
-    return image
-
-
-def scatter_rows(
-    ax: Axes,
-    across: FeatureAxis,
-    upwards: FeatureAxis,
-    points: pd.DataFrame,
-    size: float,
-    **look: Any,
-) -> None:
-    """A dot for each row, spread over its slot where it holds a level."""
-    rng, places = np.random.default_rng(0), []
-    for axis in (across, upwards):
-        own = of_feature(points, axis.name)
-        jitter = rng.uniform(-0.5, 0.5, len(own)) * axis.slot_width * own["level"].notna()
-        places.append(axis.place(own) + jitter)
-    ax.scatter(places[0], places[1], size, **look)

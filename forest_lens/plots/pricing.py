@@ -1,6 +1,6 @@
 """Charts of experience against a model: lift, double lift, one-way charts and stability."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from forest_lens.plots import style
+from forest_lens.plots import labels, layout, marks, style
 from forest_lens.plots.feature_axis import of_feature
 
-_VOLUME_HEIGHT = 0.2
+_VOLUME_HEIGHT = 0.18
 _MOST_LEVELS = 21
 _BAR_SCALE: dict[str, Any] = {"color": style.GREY, "fontsize": "x-small", "va": "center"}
 _CHANGES = {"percent": "Relative change in", "prediction": "Change in"}
@@ -28,25 +28,25 @@ def lift(
     ax: Axes | None,
 ) -> Any:
     """The bins of a lift chart, its Lorenz curve, or both."""
-    axes = style.panels(len(kinds), ax, size=(5.0, 3.8))
+    axes = layout.panels(len(kinds), ax, size=(5.0, 3.8))
     for panel, kind in zip(axes, kinds, strict=True):
         if kind == "lorenz":
             _lorenz(panel, lorenz, about)
-            panel.set_title(_headline(measures, "gini", about), fontsize="medium")
+            labels.title(panel, _headline(measures, "gini", about))
             continue
         _experience(panel, table, {"Modelled": table["modelled"]}, about)
         panel.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1))
-        panel.set(xlabel="Bin, from the lowest prediction to the highest", ylabel=_mean(about))
+        labels.axis_titles(panel, "Bin, from the lowest prediction to the highest", _mean(about))
         measure = "lift" if np.isfinite(measures.at["lift", "value"]) else "spread"
-        panel.set_title(_headline(measures, measure, about), fontsize="medium")
-        style.legend([panel])
-    return style.unwrap(axes)
+        labels.title(panel, _headline(measures, measure, about))
+    labels.legend(axes)
+    return layout.unwrap(axes)
 
 
 def _headline(measures: pd.DataFrame, measure: str, about: _About) -> str:
-    value, lower, upper = (_short(figure) for figure in measures.loc[measure])
+    value, lower, upper = (style.number(figure, 3) for figure in measures.loc[measure])
     known = not np.isnan(measures.at[measure, "lower"])
-    band = f" ({_percent(about)} band {lower} to {upper})" if known else ""
+    band = f" ({style.percent(about['level'])} band {lower} to {upper})" if known else ""
     return f"{measure.capitalize()} {value}{band}"
 
 
@@ -55,11 +55,11 @@ def _lorenz(ax: Axes, curve: pd.DataFrame, about: _About) -> None:
     ax.plot([0, 1], [0, 1], color=style.GREY, linestyle=":", label="No ranking")
     ax.fill_between(share, curve["lower"], curve["upper"], color=colour, alpha=0.25, linewidth=0)
     ax.plot(share, curve["observed_share"], color=colour, label="Lorenz curve")
-    ax.set_xlabel(f"Share of {_volume(about)}, from the lowest prediction")
-    ax.set(ylabel=f"Share of observed {style.text(about['output'])}", xlim=(0, 1), ylim=(0, 1))
+    across = f"Share of {_volume(about)}, from the lowest prediction"
+    labels.axis_titles(ax, across, f"Share of observed {_observed(about)}")
+    ax.set(xlim=(0, 1), ylim=(0, 1))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    style.legend([ax])
 
 
 def double_lift(
@@ -71,15 +71,15 @@ def double_lift(
     ax: Axes | None,
 ) -> Axes:
     """Two models and the observed means, by bin of their ratio."""
-    ax = style.one_panel(ax, 7.0, 4.4)
+    ax = layout.one_panel(ax, 7.0, 4.0)
     _experience(ax, table, {name: table[name] for name in models}, about)
-    style.label_levels(ax, table["bin"].tolist(), _spans(table))
+    labels.levels(ax, table["bin"].tolist(), _spans(table))
     first, second = (style.text(name, 24) for name in models)
-    ax.set(xlabel=f"Ratio of {first} to {second}", ylabel=_mean(about))
-    verdict = f"{'beyond' if decisive else 'but within'} chance at {_percent(about)}"
-    title = "Neither is closer" if closer is None else f"{style.text(closer)} is closer, {verdict}"
-    ax.set_title(title, fontsize="medium")
-    _legend_above(ax)
+    labels.axis_titles(ax, f"Ratio of {first} to {second}", _mean(about))
+    verdict = "by more than chance" if decisive else "but that may be chance"
+    title = f"{style.text(closer)} is closer, {verdict} ({style.percent(about['level'])} level)"
+    labels.title(ax, "Neither is closer" if closer is None else title)
+    labels.legend([ax])
     return ax
 
 
@@ -87,7 +87,7 @@ def observed_vs_modelled(
     table: pd.DataFrame, features: Sequence[Hashable], about: _About, ax: Axes | None
 ) -> Any:
     """A panel for each field, with its groups side by side."""
-    axes = style.panels(len(features), ax, columns=2, size=(5.2, 3.3))
+    axes = layout.panels(len(features), ax, columns=2, size=(5.2, 2.7))
     columns = {"Modelled": "modelled", "Partial dependence": "partial_dependence"}
     for panel, name in zip(axes, features, strict=True):
         groups, label = of_feature(table, name), style.text(name)
@@ -98,21 +98,11 @@ def observed_vs_modelled(
         is_band = groups["level"].isna().to_numpy()
         _experience(panel, groups, lines, about, n_joined=int(is_band.sum()))
         names = np.where(is_band, _spans(groups), groups["level"])
-        style.label_levels(panel, range(1, len(groups) + 1), names)
-        panel.set_xlabel(label)
-    style.shared_label(axes, _mean(about))
-    if len(axes) == 1:
-        _legend_above(axes[0])
-    else:
-        style.legend(axes)
-    return style.unwrap(axes)
-
-
-def _legend_above(ax: Axes) -> None:
-    """A legend in room made for it, since these lines may run anywhere in the panel."""
-    bottom, top = ax.get_ylim()
-    ax.set_ylim(bottom - 0.04 * (top - bottom), top + 0.15 * (top - bottom))
-    ax.legend(loc="upper left", ncols=2, frameon=False, fontsize="small")
+        labels.levels(panel, range(1, len(groups) + 1), names)
+        labels.axis_titles(panel, label)
+    labels.shared_y_title(axes, _mean(about))
+    labels.legend(axes)
+    return layout.unwrap(axes)
 
 
 def _experience(
@@ -137,16 +127,16 @@ def _experience(
         if n_joined is not None:
             apart = places[n_joined:] + (series + 1) * min(0.03 * len(groups), 0.2)
             ax.plot(apart, values[n_joined:], linestyle="", ms=size + 1, **look)
-    label = f"Observed, with {_percent(about)} limits"
+    label = f"Observed, with {style.percent(about['level'])} limits"
     ax.plot(places, groups["observed"], "o", color=style.ink(), markersize=size, label=label)
     ax.vlines(places, groups["lower"], groups["upper"], color=style.ink(), linewidth=1)
 
     weight = groups["weight"].to_numpy()
-    place = {"transform": ax.get_xaxis_transform(), "zorder": 0, "color": style.LIGHT_GREY}
+    place = {"transform": ax.get_xaxis_transform(), "zorder": 0, "color": style.backdrop()}
     bars = _VOLUME_HEIGHT * weight / weight.max()
-    style.bars(ax, places, 0.8, 0.0, bars, label=_volume(about).capitalize(), **place)
-    tallest = style.tick_text(float(f"{weight.max():.3g}"))
-    ax.text(1.0, _VOLUME_HEIGHT, f" {tallest}", transform=ax.transAxes, **_BAR_SCALE)
+    marks.bars(ax, places, 0.8, 0.0, bars, label=_volume(about).capitalize(), **place)
+    tallest = style.number(weight.max(), 3)
+    ax.text(1.0, _VOLUME_HEIGHT, f"\N{EN DASH} {tallest}", transform=ax.transAxes, **_BAR_SCALE)
     _frame(ax, groups, lines)
 
 
@@ -158,48 +148,51 @@ def _frame(ax: Axes, groups: pd.DataFrame, lines: Mapping[Any, pd.Series]) -> No
     low = max(np.nanmin(np.r_[points, groups["lower"]]), points.min() - room)
     high = min(np.nanmax(np.r_[points, groups["upper"]]), points.max() + room)
     span = (high - low) or abs(high) or 1.0
-    ax.set(xlim=(0.4, len(groups) + 0.6), ylim=(low - 0.32 * span, high + 0.06 * span))
+    bottom, top = low - 0.36 * span, high + 0.06 * span
+    if not ax.get_autoscaley_on():  # An earlier chart that shares this axis must stay in view.
+        bottom, top = min(bottom, ax.get_ylim()[0]), max(top, ax.get_ylim()[1])
+    ax.set(xlim=(0.4, len(groups) + 0.6), ylim=(bottom, top))
     # A tick beside the volume bars would be read as theirs.
-    ticks = ax.get_yticks()
-    ax.set_yticks(ticks[(ticks >= low - 0.04 * span) & (ticks <= high + 0.06 * span)])
+    lowest = bottom + _VOLUME_HEIGHT * (top - bottom)
+    ticks = np.asarray(MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(lowest, top))
+    ax.set_yticks(ticks[(ticks >= lowest) & (ticks <= top)])
 
 
 def stability(table: pd.DataFrame, about: _About, ax: Axes | None) -> Axes:
     """The share of volume in each band of change: falls, no change and rises."""
-    ax = style.one_panel(ax, 7.0, 4.2)
+    ax = layout.one_panel(ax, 7.0, 3.8)
     sides = np.sign(table["start"] + table["end"])
     colours = [style.colour(int(side > 0)) if side else style.GREY for side in sides]
     bars = ax.bar(range(len(table)), table["share"], color=colours)
     shares = [f"{share:.1%}" if share >= 5e-4 or not share else "<0.1%" for share in table["share"]]
     ax.bar_label(bars, shares, fontsize="x-small", padding=2)
-    style.label_levels(ax, range(len(table)), table["change"].str.replace("-", "\N{MINUS SIGN}"))
+    labels.levels(ax, range(len(table)), table["change"].str.replace("-", "\N{MINUS SIGN}"))
     ax.margins(y=0.08)
     ax.locator_params(axis="y", steps=[1, 2, 5, 10])
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     what = f"predicted {style.quantity(about['output'], about['scale'])}"
     opening = _CHANGES.get(about["change_in"], "Change in the score (1 to 999) of")
-    ax.set(xlabel=f"{opening} {what}", ylabel=f"Share of {_volume(about)}")
+    labels.axis_titles(ax, f"{opening} {what}", f"Share of {_volume(about)}")
     title = f"With {style.text(about['feature'])} {style.text(about['action'], 40)}"
-    ax.set_title(title, fontsize="medium")
+    labels.title(ax, title)
     return ax
 
 
 def _spans(table: pd.DataFrame) -> list[str]:
-    """A name for each band, with enough digits to tell it from its neighbours."""
-    starts = table["start"].dropna()
-    digits = next((n for n in range(3, 9) if starts.map(f"{{:.{n}g}}".format).is_unique), 9)
-    pairs = zip(table["start"], table["end"], strict=True)
-    ends = ((_short(start, digits), _short(end, digits)) for start, end in pairs)
-    return [start if start == end else f"{start} to {end}" for start, end in ends]
+    """A name for each band, with no more digits than it takes to tell it from its neighbours."""
+    bands = table[["start", "end"]].to_numpy(float)
+    names = []
+    for place, (start, end) in enumerate(bands):
+        near = bands[max(place - 1, 0) : place + 2]
+        near = near[np.isfinite(near).all(axis=1)].T
+        digits = next((n for n in range(3, 9) if all(_distinct(own, n) for own in near)), 9)
+        first, last = style.number(start, digits), style.number(end, digits)
+        names.append(first if first == last else f"{first} to {last}")
+    return names
 
 
-def _short(value: float, digits: int = 3) -> str:
-    whole = 10**digits <= abs(value) < 1e7
-    return style.tick_text(round(value) if whole else float(f"{value:.{digits}g}"))
-
-
-def _percent(about: _About) -> str:
-    return f"{100 * about['level']:g}%"
+def _distinct(values: Collection[float], digits: int) -> bool:
+    return len({style.number(value, digits) for value in values}) == len(set(values))
 
 
 def _volume(about: _About) -> str:
@@ -207,8 +200,12 @@ def _volume(about: _About) -> str:
     return names.get(about["weights"], "weighted exposure")
 
 
+def _observed(about: _About) -> str:
+    return (style.class_name if about["scale"] == "probability" else style.text)(about["output"])
+
+
 def _mean(about: _About) -> str:
-    what = style.text(about["output"])
+    what = _observed(about)
     if about["scale"] == "probability":
         return f"Share of {what}"
     return f"{what} per unit of exposure" if "exposure" in about["weights"] else f"Mean {what}"

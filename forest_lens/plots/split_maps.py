@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from forest_lens.plots import style
+from forest_lens.plots import labels, layout, marks, style
 from forest_lens.plots.feature_axis import FeatureAxis, of_feature
 
 _BINS = 50
@@ -23,7 +23,7 @@ def maps(
     ax: Axes | None,
 ) -> Any:
     """A panel for each feature, from a split map's table."""
-    axes = style.panels(len(features), ax, sharey=True)
+    axes = layout.panels(len(features), ax, sharey=True)
     for panel, name in zip(axes, features, strict=True):
         cuts, data = of_feature(table, name), of_feature(distribution, name)
         axis = FeatureAxis(name, data, cuts)
@@ -32,31 +32,39 @@ def maps(
             _mark_real_values(panel, axis, cuts, data)
         axis.draw_beneath(panel)
         panel.set_title(f"{cuts['share'].sum():.1%} of all gain", loc="right", fontsize="small")
-    style.shared_label(axes, "Gain per tree")
-    style.legend(axes, None if by_class is None else "Class whose impurity fell", above=True)
-    return style.unwrap(axes)
+    labels.shared_y_title(axes, "Gain per tree")
+    labels.legend(axes, None if by_class is None else "Class whose impurity fell")
+    return layout.unwrap(axes)
 
 
 def draw_gain(
     ax: Axes, axis: FeatureAxis, cuts: pd.DataFrame, by_class: pd.DataFrame | None = None
 ) -> None:
     """One feature's gain as bars: stacked by class, or with its unseen gain in front."""
-    ax.axhline(0, color=style.GREY, linewidth=0.6)
+    layout.zero_line(ax, "y")
     if by_class is not None:
-        bottoms = 0.0
+        bottoms: Any = 0.0
         for series, (label, gains) in enumerate(by_class.loc[cuts.index].items()):
             centres, widths, heights = axis.binned(cuts.assign(gain=gains), "gain", _BINS)
             look = {"color": style.colour(series), "label": style.text(label)}
-            style.bars(ax, centres, widths, bottoms, heights, **look)
-            bottoms = bottoms + heights  # type: ignore[assignment]
+            marks.bars(ax, centres, widths, bottoms, heights, **look)
+            bottoms = bottoms + heights
         return
     centres, widths, heights = axis.binned(cuts, "gain", _BINS)
     if "unseen_gain" not in cuts:
-        style.bars(ax, centres, widths, 0.0, heights, color=style.colour(0))
+        marks.bars(ax, centres, widths, 0.0, heights, color=style.colour(0))
         return
     unseen = axis.binned(cuts, "unseen_gain", _BINS)[2]
-    style.bars(ax, centres, widths, 0.0, heights, color=style.PALE, label="On fitted rows")
-    style.bars(
+    marks.bars(
+        ax,
+        centres,
+        widths,
+        0.0,
+        heights,
+        color=style.faded(style.colour(0)),
+        label="On fitted rows",
+    )
+    marks.bars(
         ax, centres, 0.6 * widths, 0.0, unseen, color=style.colour(0), label="On unseen rows"
     )
 
@@ -66,7 +74,7 @@ def _mark_real_values(ax: Axes, axis: FeatureAxis, cuts: pd.DataFrame, data: pd.
     far = np.abs(axis.at(cuts["data_value"]) - axis.at(cuts["value"])) > max(_WIDE_GAP, 0.9 * step)
     earned = cuts[far].groupby("data_value")["feature_share"].sum().nlargest(1)
     for value in earned.index[earned > _NOTABLE_SHARE]:
-        mark_value(ax, axis, value, f"{value:,.6g}", "Data value that is cut off")
+        mark_value(ax, axis, value, style.number(value, 6), "Data value that is cut off")
 
 
 def mark_value(ax: Axes, axis: FeatureAxis, value: float, note: str, label: str) -> None:

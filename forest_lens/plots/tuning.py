@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from forest_lens.plots import style
+from forest_lens.plots import labels, layout, style
 
 
 def losses(table: pd.DataFrame, loss: str, ax: Axes | None) -> Any:
@@ -17,23 +17,23 @@ def losses(table: pd.DataFrame, loss: str, ax: Axes | None) -> Any:
         curve=[leaves.index(value) for value in table["min_samples_leaf"]],
         panel=[depths.index(value) for value in table["max_depth"]],
     )
-    axes = style.panels(len(depths), ax, size=(3.0, 3.2), sharey=True)
+    axes = layout.panels(len(depths), ax, size=(3.0, 3.2), sharey=True)
     for (panel, curve), points in table.sort_values("x").groupby(["panel", "curve"]):
         look = {"color": style.colour(curve), "marker": style.marker(curve)}
         axes[panel].plot(
             points["x"], points["loss"], markersize=4, label=str(leaves[curve]), **look
         )
     for panel, depth in zip(axes, depths, strict=True):
-        panel.set_title("Any depth" if depth is None else f"Depth up to {depth}", fontsize="medium")
+        labels.title(panel, "Any depth" if depth is None else f"Depth up to {depth}")
         panel.set_xticks(range(len(tried)), [_label(value) for value in tried])
         panel.set_xlabel("Features tried at a split")
         panel.margins(0.08)
     best = table.iloc[0]
     ring = {"markersize": 13, "markerfacecolor": "none", "color": style.ink()}
     axes[int(best["panel"])].plot(best["x"], best["loss"], "o", **ring)
-    style.shared_label(axes, f"Out-of-bag {style.text(loss)}")
-    style.legend(axes, "Least rows in a leaf")
-    return style.unwrap(axes)
+    labels.shared_y_title(axes, f"Out-of-bag {style.text(loss)}")
+    labels.legend(axes, "Least rows in a leaf")
+    return layout.unwrap(axes)
 
 
 def _in_order(values: pd.Series) -> list[Any]:

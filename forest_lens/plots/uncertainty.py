@@ -1,6 +1,5 @@
-"""Intervals in order of prediction, and the coverage that intervals and sets achieved."""
+"""Ranges about each row's prediction, and the coverage that intervals and sets achieved."""
 
-import textwrap
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from forest_lens.plots import style
+from forest_lens.plots import labels, layout, marks, style
 
 _MOST_ROWS = 250
 _MOST_NAMED = 25
@@ -24,24 +23,25 @@ def prediction_intervals(
     ax: Axes | None,
 ) -> Any:
     """The intervals of one output, their coverage by width, or both."""
-    axes = style.panels(len(kinds), ax, size=(4.9, 3.8))
+    axes = layout.panels(len(kinds), ax, size=(4.9, 3.6))
     for panel, kind in zip(axes, kinds, strict=True):
         if kind == "intervals":
             label = style.text(output) + " per unit of exposure" * ("observation" in about)
-            band = f"{_percent(about['level'])} prediction interval"
-            intervals(table[table["output"] == output], label, band, panel)
+            band = f"{style.percent(about['level'])} prediction interval"
+            _ranges(table[table["output"] == output], label, band, panel)
         else:
             own = by_width[by_width["output"] == output]
-            widths = [style.tick_text(float(f"{width:.3g}")) for width in own["width"].iloc[1:]]
+            widths = [style.number(width, 3) for width in own["width"].iloc[1:]]
             _coverage(panel, own, widths, about, "Mean width of the intervals")
-    return style.unwrap(axes)
+    labels.legend(axes)
+    return layout.unwrap(axes)
 
 
 def prediction_sets(
     tables: Mapping[str, pd.DataFrame], output: Hashable, about: Mapping[str, Any], ax: Axes | None
 ) -> Any:
     """Coverage by `"size"`, by `"class"`, or both."""
-    axes = style.panels(len(tables), ax, size=(4.9, 3.8), sharey=True)
+    axes = layout.panels(len(tables), ax, size=(4.9, 3.6), sharey=True)
     for panel, (kind, table) in zip(axes, tables.items(), strict=True):
         own = table[table["output"] == output]
         if kind == "class":
@@ -49,9 +49,14 @@ def prediction_sets(
             continue
         shares = (own["weight"] / own["weight"].iloc[0]).iloc[1:]
         sizes = zip(own["size"].iloc[1:], shares, strict=True)
-        labels = [f"{size:.0f} ({share:.0%})" for size, share in sizes]
-        _coverage(panel, own, labels, about, "Classes in the set (share of rows)")
-    return style.unwrap(axes)
+        names = [
+            f"{size:.0f} ({f'{share:.0%}' if share > 0.005 else '<1%'})" for size, share in sizes
+        ]
+        _coverage(panel, own, names, about, "Classes in the set (share of rows)")
+    for panel in axes[1:]:
+        panel.set(title="", ylabel="")
+    labels.legend(axes)
+    return layout.unwrap(axes)
 
 
 def confidence_intervals(
@@ -59,24 +64,31 @@ def confidence_intervals(
 ) -> Axes:
     """The intervals of one output, and whether the trees sufficed."""
     own = table[table["output"] == output]
-    band = f"{_percent(about['level'])} confidence interval"
-    ax = intervals(own, f"Predicted {style.quantity(output, about['scale'])}", band, ax)
+    band = f"{style.percent(about['level'])} confidence interval"
+    ax = _ranges(own, f"Predicted {style.quantity(output, about['scale'])}", band, ax)
     if not own["enough_trees"].all():
         rough = f"{(~own['enough_trees']).sum():,} of {len(own):,}"
-        ax.set_title(f"Too few trees for {rough} rows: their widths are rough", fontsize="medium")
+        labels.title(ax, f"Too few trees for {rough} rows: their widths are rough")
+    labels.legend([ax])
     return ax
 
 
-def intervals(table: pd.DataFrame, label: str, band: str, ax: Axes | None) -> Axes:
+def spread(table: pd.DataFrame, level: float, scale: str, ax: Axes | None) -> Axes:
+    """The middle of the trees' own answers, for one output."""
+    label = f"Predicted {style.quantity(table['output'].iloc[0], scale)}"
+    ax = _ranges(table, label, f"Middle {style.percent(level)} of the trees", ax)
+    labels.legend([ax])
+    return ax
+
+
+def _ranges(table: pd.DataFrame, label: str, band: str, ax: Axes | None) -> Axes:
     """A bar from `lower` to `upper` for each row, with `observed` if the table has it."""
-    ax, n_rows = style.one_panel(ax), len(table)
-    evenly = np.linspace(0, n_rows - 1, min(n_rows, _MOST_ROWS)).round().astype(int)
-    shown = table.iloc[np.argsort(table["prediction"].to_numpy(), kind="stable")[evenly]]
+    ax, n_rows = layout.one_panel(ax), len(table)
+    order = np.argsort(table["prediction"].to_numpy(), kind="stable")
+    shown = table.iloc[order[marks.evenly(n_rows, _MOST_ROWS)]]
     x, few = np.arange(len(shown)), len(shown) <= _MOST_NAMED
-    ax.bar(
-        x, shown["upper"] - shown["lower"], 0.4 if few else 1.0, shown["lower"],
-        color=style.colour(0), alpha=0.3, linewidth=0, label=band,
-    )  # fmt: skip
+    pale = {"color": style.faded(style.colour(0)), "antialiased": False, "label": band}
+    marks.bars(ax, x, 0.4 if few else 1, shown["lower"], shown["upper"] - shown["lower"], **pale)
     ax.plot(x, shown["prediction"], "o" if few else "-", color=style.colour(0), label="Prediction")
     if "observed" in shown:
         observed, size = shown["observed"].to_numpy(), 6 if few else 3
@@ -86,20 +98,17 @@ def intervals(table: pd.DataFrame, label: str, band: str, ax: Axes | None) -> Ax
         if not inside.all():
             ax.plot(x[~inside], observed[~inside], "x", **look)
     if few:
-        style.label_levels(ax, x.tolist(), shown["row"])
+        labels.levels(ax, x.tolist(), shown["row"])
     else:
         ax.set_xticks([])
     which = "Rows" if len(shown) == n_rows else f"{len(shown)} of {n_rows:,} rows"
-    ax.use_sticky_edges = False
-    low, high = ax.get_ylim()
-    ax.set_ylim(low - 0.03 * (high - low), high + 0.25 * (high - low))
-    ax.set(xlabel=f"{which}, in order of prediction", ylabel=label, xlim=(-1, len(shown)))
-    ax.legend(frameon=False, fontsize="small", loc="upper left", ncols=2, columnspacing=1)
+    ax.set_xlim(-1, len(shown))
+    labels.axis_titles(ax, f"{which}, in order of prediction", label)
     return ax
 
 
 def _coverage(
-    ax: Axes, table: pd.DataFrame, labels: Sequence[object], about: Mapping[str, Any], xlabel: str
+    ax: Axes, table: pd.DataFrame, names: Sequence[object], about: Mapping[str, Any], xlabel: str
 ) -> None:
     """All rows, then each group, against the level that was promised."""
     x, level = np.r_[-0.5, 1 : len(table)], about["level"]
@@ -110,16 +119,11 @@ def _coverage(
         (slice(1, None), "o", style.colour(0)),
     ):
         ax.errorbar(x[part], coverage[part], bars[:, part], fmt=marker, color=colour, markersize=5)
-    ax.axhline(level, color=style.GREY, linestyle=":", label=f"Promised: {_percent(level)}")
+    ax.axhline(level, color=style.GREY, linestyle=":", label=f"Promised: {style.percent(level)}")
     ax.update_datalim([(0, max(level - 0.1, 0)), (0, 1)])
     ax.autoscale_view()
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    style.label_levels(ax, x.tolist(), ["All", *labels])
-    title = textwrap.fill(f"{coverage[0]:.1%} covered on {about['checked_on']}", 44)
-    ax.set_title(title, fontsize="medium")
+    ax.locator_params(axis="y", steps=[1, 2, 5, 10])
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    labels.levels(ax, x.tolist(), ["All", *names])
+    labels.title(ax, f"{coverage[0]:.1%} covered on {about['checked_on']}")
     ax.set(xlabel=xlabel, ylabel="Outcomes covered", xlim=(-1.2, x[-1] + 0.7))
-    style.legend([ax])
-
-
-def _percent(level: float) -> str:
-    return f"{100 * level:.6g}%"

@@ -61,10 +61,10 @@ class Figure:
 
     @classmethod
     def of(cls, result: Result, title: str | None = None, **plot: Any) -> Self:
-        from forest_lens.plots import style
+        from forest_lens.plots import layout
 
-        with style.detached():
-            image = base64.b64encode(style.to_png(result.plot(**plot))).decode()
+        with layout.detached():
+            image = base64.b64encode(layout.to_png(result.plot(**plot))).decode()
         summary, table = result.summary(), result.table
         whole = len(table) <= _MOST_TABLE_ROWS and (
             summary is not table or len(table) > _MOST_SUMMARY_ROWS

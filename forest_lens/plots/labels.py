@@ -1,0 +1,123 @@
+"""Titles, names of levels and legends, placed so that they fit and hide no data."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+
+from forest_lens.plots import layout, style
+
+# How much text fits in an inch: letters and lines of small type, and letters of ordinary type.
+SMALL_LETTERS, _SMALL_LINES, _LETTERS = 13, 6, 12.5
+_MOST_ENTRIES_INSIDE = 5
+_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
+
+
+def fitted(label: str, inches: float) -> str:
+    """A title in ordinary type, on as many lines of that length as it needs."""
+    return style.wrapped(label, max(int(_LETTERS * inches), 16))
+
+
+def title(ax: Axes, label: str) -> None:
+    """Say what a panel shows."""
+    ax.set_title(fitted(label, layout.inches(ax)[0]), fontsize="medium")
+
+
+def axis_titles(ax: Axes, x: str | None = None, y: str | None = None) -> None:
+    """Title either axis, or both."""
+    for axis, label, along in zip((ax.xaxis, ax.yaxis), (x, y), layout.inches(ax), strict=True):
+        if label is not None:
+            axis.set_label_text(fitted(label, along))
+
+
+def shared_y_title(axes: layout.Panels, label: str) -> None:
+    """Title the y axis once: on the first of a row of panels, or beside a grid."""
+    figure = axes[0].figure
+    if axes[0].get_position().y0 == axes[-1].get_position().y0:
+        axis_titles(axes[0], y=label)
+    else:
+        label = fitted(label, 0.9 * figure.bbox.height / figure.dpi)
+        figure.supylabel(label, fontsize=mpl.rcParams["axes.labelsize"])
+
+
+def colour_bar(ax: Axes, shaded: Any, label: str, **look: Any) -> Any:
+    """A titled scale beside a panel."""
+    return ax.figure.colorbar(shaded, ax=ax, label=fitted(label, layout.inches(ax)[1]), **look)
+
+
+def levels(
+    ax: Axes, positions: Sequence[float], labels: Iterable[object], which: str = "x"
+) -> None:
+    """Name categories along an axis, slanted or thinned where they would collide."""
+    labels = list(labels)
+    for letters in (20, 26, 32):  # Shortening must not make two levels look alike.
+        names = [style.text(label, letters) for label in labels]
+        if len(set(names)) == len(names):
+            break
+    along, longest = layout.inches(ax)[which == "y"], max(map(len, names))
+    # Counting from the end keeps the name of the missing level, which comes last.
+    step = math.ceil(len(names) / (_SMALL_LINES * along))
+    shown = slice((len(names) - 1) % step, None, step)
+    slant: dict[str, Any] = {}
+    if which == "y":
+        layout.make_room(ax, "y", longest / SMALL_LETTERS - 0.6)
+    elif len(names[shown]) * (longest + 1) > SMALL_LETTERS * along:
+        slant = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"}
+        layout.make_room(ax, "x", 0.7 * longest / SMALL_LETTERS)
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    axis.set_ticks(positions[shown], names[shown], fontsize="small", **slant)
+
+
+def legend(axes: layout.Panels, heading: str | None = None) -> None:
+    """One legend for the labelled artists of all `axes`. Call it once their limits are set.
+
+    It goes under a figure of our own. On the user's figure it keeps to the panel that it was given.
+    """
+    entries: dict[str, Any] = {}
+    for ax in axes:
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
+            entries.setdefault(label, handle)
+    if not entries:
+        return
+    ax, figure = axes[0], axes[0].figure
+    width = figure.get_figwidth() if isinstance(figure, layout.Page) else layout.inches(ax)[0]
+    n_lines, columns = _legend_shape(list(entries), width)
+    look = {"title": heading, "columnspacing": 1.4, **_LEGEND}
+    depth = 0.19 * (n_lines + bool(heading)) + 0.1
+    if isinstance(figure, layout.Page):
+        figure.legends.clear()  # The user may draw again on axes that a plot returned.
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, **look)
+        figure.make_room("legend", height=depth)
+    elif len(entries) > _MOST_ENTRIES_INSIDE:
+        legend_beside(ax, heading)
+    else:
+        _clear_the_top(ax, min(1.15 * depth / layout.inches(ax)[1], 0.5))
+        ax.legend(entries.values(), entries, loc="upper left", ncols=columns, borderpad=0, **look)
+
+
+def legend_beside(ax: Axes, heading: str | None = None) -> None:
+    """A legend to the right of a panel, for entries that are many or tall."""
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(title=heading, loc="upper left", bbox_to_anchor=(1, 1), **_LEGEND)
+
+
+def _legend_shape(entries: Sequence[str], width: float) -> tuple[int, int]:
+    """The fewest lines, and their columns, in which the entries fit across `width` inches."""
+    for n_lines in range(1, len(entries) + 1):
+        columns = np.array_split([len(e) + 7 for e in entries], math.ceil(len(entries) / n_lines))
+        if sum(column.max() for column in columns) <= 15 * width:
+            break
+    return n_lines, len(columns)
+
+
+def _clear_the_top(ax: Axes, share: float) -> None:
+    """Stretch the y axis, if need be, until the top `share` of the panel is empty."""
+    scale = ax.yaxis.get_transform()
+    bottom, top = scale.transform(np.array(ax.get_ylim()))
+    filled = min(((scale.transform(ax.dataLim.intervaly) - bottom) / (top - bottom)).max(), 1)
+    if filled > 1 - share:
+        stretched = bottom + (top - bottom) * filled / (1 - share)
+        ax.set_ylim(top=scale.inverted().transform(np.array([stretched]))[0])
