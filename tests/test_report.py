@@ -4,11 +4,16 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    RandomForestRegressor,
+)
+from sklearn.metrics import r2_score
 
 import forest_lens as fl
 from forest_lens.analyses import split_map
-from forest_lens.report import sections as report_sections
+from forest_lens.report import evidence
 from tests.forests import case
 
 HOSTILE = '<img src=x onerror=alert(1)> $5 & "q" é'
@@ -49,8 +54,81 @@ def test_a_section_that_does_not_apply_says_why():
     notes = {section.title: " ".join(section.notes) for section in sections}
     assert "test=(X, y)" in notes["Performance"]
     assert "train=X" in notes["Effects"]
-    assert "boosted" in notes["Uncertainty"] or "rows" in notes["Uncertainty"]
+    assert "boosted" in notes["Uncertainty"]
+    assert "Pass X=" not in " ".join(notes.values())  # The report has no such argument.
+    assert {"Not checked", "Not scored"} <= {point.tag for point in sections[0].points}
     assert all(section.figures or section.notes or section.points for section in sections)
+
+
+def findings(lens):
+    """The sentences of the first section, by their tag."""
+    said = {}
+    for tag, sentence in lens.report("findings").sections[0].points:
+        said[tag] = f"{said.get(tag, '')} {sentence}"
+    return said
+
+
+@pytest.fixture(scope="module")
+def rare_class():
+    """One row in ten is a fraud, and no row is likelier to be one than not."""
+    X, _ = fl.datasets.additive(4000)
+    chance = np.where(X["A"] > 0, 0.17, 0.03)
+    y = pd.Series(np.where(np.random.default_rng(1).random(4000) < chance, "fraud", "ok"))
+    return (X[:2000], y[:2000]), (X[2000:], y[2000:])
+
+
+def test_a_high_accuracy_does_not_hide_a_class_that_is_never_found(rare_class):
+    train, test = rare_class
+    model = fl.ForestClassifier(20, min_samples_leaf=50).fit(*train)
+    said, common = findings(fl.Lens(model, train=train, test=test)), (test[1] == "ok").mean()
+    assert "never gives 'fraud'" in said["Never predicted"]
+    assert "of the time for 'fraud'" in said["Class missed"]
+    assert f"{common:.1%} of the time, against {common:.1%} for always answering 'ok'" in said[""]
+
+
+@pytest.mark.parametrize("model", [fl.ForestClassifier(5), GradientBoostingClassifier(max_depth=1)])
+def test_the_chosen_class_is_the_one_that_figures_follow(rare_class, model, monkeypatch):
+    titles = []
+
+    def record(drawn, dpi):
+        ax = np.ravel(drawn)[0]
+        titles.append(" ".join(f"{ax.figure.get_supylabel()} {ax.get_xlabel()}".split()))
+        return b""
+
+    monkeypatch.setattr("forest_lens.plots.layout.to_png", record)
+    lens = fl.Lens(model.fit(*rare_class[0]), test=rare_class[1])
+    chosen = ["effects", "performance", "pairs", "explanations", "uncertainty", "pricing"]
+    page = lens.report(chosen, output="fraud")
+    assert all(title.startswith("Mean predicted probability of fraud") for title in titles[:2])
+    calibration = page.sections[1].figures[0].tables[0]
+    predicted = [name for name, _ in calibration.columns].index("predicted")
+    assert np.median([float(row[predicted]) for row in calibration.rows]) < 0.5
+    assert not any(section.notes for section in page.sections)
+    with pytest.raises(ValueError, match="Choose from 'fraud', 'ok'"):
+        lens.report(output="theft")
+
+
+def test_a_sound_model_gets_no_warning_and_a_drifted_one_does():
+    X, y = fl.datasets.additive(2000)
+    train, model = (X[:1000], y[:1000]), fl.ForestRegressor(50).fit(X[:1000], y[:1000])
+    sound = findings(fl.Lens(model, train=train, test=(X[1000:], y[1000:])))
+    assert list(sound) == [""]
+    assert f"explains {r2_score(y[1000:], model.predict(X[1000:])):.0%} of" in sound[""]
+    drifted = findings(fl.Lens(model, train=train, test=(X[1000:], y[1000:] + 2 * y.std())))
+    assert set(drifted) == {"", "No skill", "Undercovered"}
+
+
+def test_many_overfitted_features_make_one_finding():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(4000, 5)), columns=[*"abcde"])
+    X["flag"] = np.arange(4000) % 2
+    y = 0.6 * X["flag"] + rng.normal(size=4000)
+    lens = fl.Lens(RandomForestRegressor(10, random_state=0).fit(X, y), train=(X, y))
+    table = lens.audit().table
+    names, said = table["feature"][table["kind"] == "overfit"].tolist(), findings(lens)["Overfit"]
+    assert len(names) > 2
+    assert said.startswith(f" {', '.join(names[:-1])} and {names[-1]} earn")
+    assert said.count("refit") == 1
 
 
 def test_wrong_training_rows_stop_the_report():
@@ -111,7 +189,7 @@ def test_in_a_browser_the_page_is_offline_fits_and_keeps_text_as_text(report, tm
 
 def test_a_huge_forest_is_mapped_by_its_first_trees_and_the_report_says_so(monkeypatch):
     monkeypatch.setattr(split_map, "_NODES_FOR_PLOTS", 500)
-    monkeypatch.setattr(report_sections, "_ROWS_TO_CALIBRATE", 100)
+    monkeypatch.setattr(evidence, "_ROWS_TO_CALIBRATE", 100)
     sections = {section.title: section for section in case("regression").lens.report().sections}
     assert "the first 2 of 12" in sections["Split maps"].figures[0].about
     assert "lens.interactions()" in sections["Pairs"].notes[0]

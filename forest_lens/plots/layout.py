@@ -40,7 +40,7 @@ class Page(Figure):
 def new_figure(width: float, height: float) -> Figure:
     """An empty figure of the given size in inches, which lays itself out."""
     settings: dict[str, Any] = {"figsize": (width, height)}
-    settings["layout"] = ConstrainedLayoutEngine(wspace=0.05)
+    settings["layout"] = ConstrainedLayoutEngine(wspace=0.05, hspace=0.06)
     figure = Page(**settings) if _detached.get() else plt.figure(FigureClass=Page, **settings)
     # Margins near the final ones, from which `inches` can tell how much text will fit.
     figure.subplotpars.update(

@@ -3,18 +3,21 @@
 import base64
 import html
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jinja2
+import numpy as np
 import pandas as pd
 
-from forest_lens.results import Result, describe, number
+from forest_lens.results import About, Result, describe, number
 
 _MOST_SUMMARY_ROWS, _MOST_TABLE_ROWS = 40, 700
 _MOST_CELL_ITEMS = 10
+# Pictures are drawn finer than they are shown, and all to one scale, so that their type matches.
+_DRAWN_DPI, _SHOWN_DPI = 110, 88
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("forest_lens.report", "."),
@@ -34,7 +37,7 @@ class Table:
     n_rows: int
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, most: int) -> Self:
+    def of(cls, frame: pd.DataFrame, most: int = _MOST_SUMMARY_ROWS) -> Self:
         shown = frame[:most].dropna(axis=1, how="all")
         columns = [(str(name).replace("_", " "), shown[name].dtype.kind in "iuf") for name in shown]
         rows = [[_cell(value) for value in row] for row in shown.itertuples(index=False)]
@@ -55,36 +58,59 @@ class Figure:
     title: str
     guide: str
     image: str
+    width: int
     about: str
-    summary: Table
-    table: Table | None
+    tables: list[Table]
 
     @classmethod
     def of(cls, result: Result, title: str | None = None, **plot: Any) -> Self:
         from forest_lens.plots import layout
 
         with layout.detached():
-            image = base64.b64encode(layout.to_png(result.plot(**plot))).decode()
-        summary, table = result.summary(), result.table
-        whole = len(table) <= _MOST_TABLE_ROWS and (
-            summary is not table or len(table) > _MOST_SUMMARY_ROWS
-        )
+            drawn = result.plot(**plot)
+        image = base64.b64encode(layout.to_png(drawn, _DRAWN_DPI)).decode()
+        width = round(_SHOWN_DPI * np.ravel(drawn)[0].figure.get_figwidth())
+        summary, whole = result.summary(), result.table
+        says_more = summary is not whole or len(whole) > _MOST_SUMMARY_ROWS
+        summary, whole = (_of_output(table, plot.get("output")) for table in (summary, whole))
+        tables = [Table.of(summary)]
+        if says_more and len(whole) <= _MOST_TABLE_ROWS:
+            tables.append(Table.of(whole, _MOST_TABLE_ROWS))
+        tables = [table for table in tables if table.rows]
         return cls(
-            title or result.title,
-            result.guide,
-            image,
-            describe(result.about, without=["model", "checked", "not_checked"]),
-            Table.of(summary, _MOST_SUMMARY_ROWS),
-            Table.of(table, _MOST_TABLE_ROWS) if whole else None,
+            title or result.title, result.guide, image, width, _caption(result.about), tables
         )
+
+
+def _of_output(table: pd.DataFrame, output: Hashable) -> pd.DataFrame:
+    """The rows about the output that was drawn, if one was chosen."""
+    return table if output is None or "output" not in table else table[table["output"] == output]
+
+
+def _caption(about: About) -> str:
+    """What a figure rests on, less what the page says elsewhere or need not say."""
+    about = {key: value for key, value in about.items() if (key, value) != ("weights", "none")}
+    count = about.pop("n_rows", None)
+    if count is not None and "(" not in about.get("rows", "("):
+        about["rows"] += f" ({count:,})"
+    said = describe(about, without=["model", "checked", "not_checked", "positive_class"])
+    return f"{said[:1].upper()}{said[1:]}."
+
+
+class Point(NamedTuple):
+    """A sentence or two. One with a `tag` is a warning."""
+
+    tag: str
+    sentence: str
 
 
 @dataclass
 class Section:
-    """`points` are sentences with a tag, and `notes` say why something is left out."""
+    """A part of the page. `notes` say why something is left out."""
 
     title: str
-    points: list[tuple[str, str]] = field(default_factory=list)
+    points: list[Point] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

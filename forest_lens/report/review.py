@@ -3,14 +3,15 @@
 import datetime
 import platform
 import sys
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from forest_lens.analyses.study import Study, in_bag
 from forest_lens.data import Rows
 from forest_lens.limits import require_choice
 from forest_lens.parallel import progress
 from forest_lens.report.document import Report, Section
-from forest_lens.report.sections import SECTIONS, Review
+from forest_lens.report.evidence import Evidence
+from forest_lens.report.sections import SECTIONS
 from forest_lens.schema import listed
 
 _LIBRARIES = (
@@ -30,19 +31,25 @@ def report(
     sections: str | Iterable[str] | None = None,
     *,
     title: str = "Model review",
+    output: Hashable = None,
     random_state: int | None = 0,
 ) -> Report:
     """A review of the model, as one self-contained HTML page. Write it with `.save(path)`.
 
-    The page opens with the audit's findings, and each figure comes with how to read it and its
-    numbers. A part that does not apply says why. Costly figures use a sample of the rows, and say
-    so. The page shows some rows' labels and values, so treat it as you would the data.
+    The page opens with the findings in words: what the audit found, how the model does against
+    using no features, and whether its intervals or sets keep their level. Each figure comes with
+    how to read it and its numbers. A part that does not apply says why. Costly figures use a
+    sample of the rows, and say so. The page shows some rows' labels and values, so treat it as
+    you would the data.
 
     Args:
         sections: Any of `"findings"`, `"performance"`, `"importance"`, `"split_maps"`, `"pairs"`,
             `"effects"`, `"explanations"`, `"uncertainty"` and `"pricing"`, in the order wanted. The
             default is all of them, with pricing only where the rows have an exposure.
         title: The heading.
+        output: The class or target that figures follow where they show one. The default is the
+            second of two classes, or else the first. A booster with two classes explains the log
+            odds of the second, whichever is chosen.
         random_state: The seed for samples and shuffles.
 
     Examples:
@@ -50,21 +57,23 @@ def report(
         >>> [section.title for section in page.sections]
         ['Findings', 'Pair map']
     """
-    given = [rows for rows in (study.train, study.test) if rows is not None]
+    forest, evidence = study.forest, Evidence(study, random_state, output)
+    if output is not None and output not in forest.responses:
+        raise ValueError(f"There is no output {output!r}. Choose from {listed(forest.responses)}.")
     if sections is None:
-        priced = any(rows.exposure is not None for rows in given)
-        sections = [name for name in SECTIONS if priced or name != "pricing"]
+        sections = [name for name in SECTIONS if evidence.is_priced or name != "pricing"]
     names = [sections] if isinstance(sections, str) else list(sections)
     chosen = [SECTIONS[require_choice("sections", name, SECTIONS)] for name in names]
     if study.train is not None:
         in_bag(study)  # Wrong training rows are an error, and not a note in every section.
-    review, filled = Review(study, random_state), []
+    filled = []
     for heading, fill in progress(chosen, len(chosen), "Report"):
         filled.append(Section(heading))
-        fill(review, filled[-1])
-    forest = study.forest
-    subtitle = f"{forest.source} for {', '.join(str(target.name) for target in forest.targets)}"
-    subtitle += "".join(f", {len(rows):,} {rows.name} rows" for rows in given)
+        fill(evidence, filled[-1])
+    subtitle = (
+        f"{forest.source}, predicting {', '.join(str(target.name) for target in forest.targets)}"
+    )
+    subtitle += "".join(f"; {len(rows):,} {rows.name} rows" for rows in evidence.given)
     return Report(title, subtitle, filled, _record(study, random_state))
 
 

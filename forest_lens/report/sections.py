@@ -1,236 +1,230 @@
 """What goes into each section of the standard review."""
 
+import contextlib
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from forest_lens.analyses.audit.finding import percent
 from forest_lens.analyses.audit.run import audit
 from forest_lens.analyses.contributions import contributions
 from forest_lens.analyses.dependence import pair_dependence, partial_dependence
 from forest_lens.analyses.error_curve import error_curve
-from forest_lens.analyses.explain import explain
-from forest_lens.analyses.impurity import ImpurityImportance, impurity_importance
-from forest_lens.analyses.interactions import Interactions, interactions
-from forest_lens.analyses.intervals import prediction_intervals
-from forest_lens.analyses.lift import of_lens as lift
+from forest_lens.analyses.explain import Explanation
+from forest_lens.analyses.interactions import interactions
 from forest_lens.analyses.observed_vs_modelled import of_lens as observed_vs_modelled
 from forest_lens.analyses.pair_map import pair_grid
-from forest_lens.analyses.performance import performance
+from forest_lens.analyses.performance import Performance
 from forest_lens.analyses.permutation import permutation_importance
-from forest_lens.analyses.prediction_sets import prediction_sets
 from forest_lens.analyses.shapley import shap_values
 from forest_lens.analyses.split_map import split_map, trees_for_plots
 from forest_lens.analyses.spread import spread
-from forest_lens.analyses.study import Study, any_rows, background_rows, scoring_rows
-from forest_lens.data import Rows
-from forest_lens.report.document import Figure, Section
-from forest_lens.results import Result, choose_output, number
+from forest_lens.analyses.study import unseen_choices
+from forest_lens.report import verdicts
+from forest_lens.report.document import Figure, Point, Section, Table
+from forest_lens.report.evidence import Evidence
+from forest_lens.results import Result, choose_output
 
 _Result = TypeVar("_Result", bound=Result)
 
-_MOST_FINDINGS = 20
 # The most rows for the costly figures.
-_ROWS_TO_CALIBRATE, _ROWS_TO_SCORE = 200_000, 20_000
-_ROWS_TO_AVERAGE, _ROWS_FOR_PAIRS, _ROWS_TO_EXPLAIN = 2_000, 1_000, 500
-
-
-@dataclass
-class Review:
-    """A study, with the choices that the sections share."""
-
-    study: Study
-    seed: int | None
-
-    @cached_property
-    def importance(self) -> ImpurityImportance:
-        return impurity_importance(self.study)
-
-    def top(self, count: int) -> list[Hashable]:
-        """The most important features, and one at least."""
-        table = self.importance.table
-        names: list[Hashable] = table["feature"][table["count"] > 0][:count].tolist()
-        return names or table["feature"][:1].tolist()
-
-    def rows(self, most: int) -> Rows:
-        return background_rows(self.study, None).sample(most, self.seed)
-
-    def new_rows(self, most: int) -> Rows:
-        """Test rows where there are any."""
-        return (
-            self.rows(most) if self.study.test is None else self.study.test.sample(most, self.seed)
-        )
-
-    @property
-    def is_huge(self) -> bool:
-        """Whether to avoid the methods that visit, or keep a figure for, every node."""
-        return trees_for_plots(self.study.forest) < len(self.study.forest.trees)
-
-    def bounded(self) -> Study:
-        """The study itself, or where it has very many rows, a sample of its unseen ones."""
-        given = [rows for rows in (self.study.train, self.study.test) if rows is not None]
-        many = any(len(rows) > _ROWS_TO_CALIBRATE for rows in given)
-        return self.on_unseen_sample(_ROWS_TO_CALIBRATE) if many else self.study
-
-    def on_unseen_sample(self, most: int) -> Study:
-        """The same forest, with a sample of its unseen rows as the test rows."""
-        sample = scoring_rows(self.study, None).sample(most, self.seed)
-        return Study(self.study.forest, None, sample, self.study.n_jobs)
-
-
-def _add(
-    section: Section, what: str, compute: Callable[[], _Result], **plot: Any
-) -> _Result | None:
-    """Add a result's figure, or the analysis's own reason why it does not apply."""
-    try:
-        result = compute()
-    except ValueError as refusal:
-        if not any(str(refusal) in note for note in section.notes):
-            section.notes.append(f"{what} cannot be shown. {refusal}")
-        return None
-    section.figures.append(Figure.of(result, **plot))
-    return result
-
-
-def findings(review: Review, section: Section) -> None:
-    found = audit(review.study)
-    kinds, sentences = found.table["kind"].str.capitalize().tolist(), found.sentences()
-    section.points += list(zip(kinds, sentences, strict=False))[:_MOST_FINDINGS]
-    if len(kinds) > _MOST_FINDINGS:
-        section.notes.append(f"`lens.audit()` lists all {len(kinds):,} findings.")
-    section.points += [("", sentence) for sentence in sentences[len(kinds) :]]
-    table = review.importance.table
-    column, where = (
-        ("unseen_gain", " that holds on unseen rows") if "unseen_gain" in table else ("gain", "")
-    )
-    gains = table[column].clip(lower=0)
-    if leading := [
-        f"{name} ({percent(g / gains.sum())})"
-        for name, g in zip(table["feature"][:3], gains, strict=False)
-        if g > 0
-    ]:
-        section.points.append(
-            ("", f"By share of the gain{where}, the model rests most on {', '.join(leading)}.")
-        )
-    if found.maps is not None or not found.influence.empty:
-        section.figures.append(Figure.of(found))
-
-
-def performance_section(review: Review, section: Section) -> None:
-    if scores := _add(section, "Performance", lambda: performance(review.study)):
-        for on, own in scores.table.groupby("on", sort=False):
-            means = own.groupby("metric", sort=False)["value"].mean().dropna()
-            listed = ", ".join(f"{_METRICS.get(m, m)} {number(v, 3)}" for m, v in means.items())
-            section.points.append(("", f"On the {_ROWS.get(on, on)} rows: {listed}."))
-    if review.study.forest.n_rounds > 1:
-        _add(section, "The error curve", lambda: error_curve(review.study))
-
+_ROWS_TO_SCORE, _ROWS_TO_AVERAGE, _ROWS_FOR_PAIRS, _ROWS_TO_EXPLAIN = 20_000, 2_000, 1_000, 500
 
 _METRICS = {
-    "rmse": "RMSE",
-    "mae": "MAE",
+    "rmse": "root mean square error",
+    "mae": "mean absolute error",
     "r2": "R²",
     "auc": "AUC",
     "log_loss": "log loss",
     "brier": "Brier score",
 }
-_ROWS = {"oob": "out-of-bag"}
 
 
-def importance(review: Review, section: Section) -> None:
-    section.figures.append(Figure.of(review.importance, top=15))
-    _add(
+def _attempt(section: Section, what: str, compute: Callable[[], _Result]) -> _Result | None:
+    """A result; or else None, and a note of the analysis's own reason why it does not apply."""
+    try:
+        return compute()
+    except ValueError as refusal:
+        if not any(str(refusal) in note for note in section.notes):
+            section.notes.append(f"{what} cannot be shown. {refusal}")
+        return None
+
+
+def findings(evidence: Evidence, section: Section) -> None:
+    found = audit(evidence.study)
+    points = list(verdicts.of_audit(found))
+    if unseen_choices(evidence.study):
+        with contextlib.suppress(ValueError):  # Their own sections say why they are left out.
+            points += verdicts.of_scores(evidence.scores)
+            points += verdicts.of_lift(evidence.lift) if evidence.is_priced else []
+            points += verdicts.of_coverage(evidence.coverage)
+    else:
+        points.append(
+            Point(
+                "Not scored",
+                "The model's accuracy is unknown: it needs labelled rows that it has not seen.",
+            )
+        )
+    points += verdicts.of_gains(evidence.importance.table)
+    section.points += sorted(points, key=lambda point: not point.tag)
+    if found.maps is not None or not found.influence.empty:
+        section.figures.append(Figure.of(found))
+
+
+def performance(evidence: Evidence, section: Section) -> None:
+    forest = evidence.study.forest
+    if not (scores := _attempt(section, "Performance", lambda: evidence.scores)):
+        return
+    section.tables += _score_tables(scores)
+    if (
+        len(forest.responses) == 2
+        and forest.is_classifier
+        and evidence.output == forest.responses[0]
+    ):
+        scores = _for_the_first_class(scores, evidence.output)
+    figure = Figure.of(scores, "Calibration and errors", output=evidence.target)
+    section.figures.append(replace(figure, tables=[Table.of(scores.calibration)]))
+    # The error rate stays flat where one class is rare.
+    loss = "brier" if forest.is_classifier else None
+    if forest.n_rounds > 1 and (
+        curve := _attempt(section, "The curve", lambda: error_curve(evidence.study, loss=loss))
+    ):
+        section.figures.append(Figure.of(curve))
+
+
+def _for_the_first_class(scores: Performance, label: Hashable) -> Performance:
+    """The calibration of two classes is kept for the second, and the first's is its mirror."""
+    table = scores.calibration.assign(**{"class": label})
+    table[["predicted", "observed"]] = 1 - table[["predicted", "observed"]]
+    return replace(scores, calibration=table)
+
+
+def _score_tables(scores: Performance) -> list[Table]:
+    """The scores on each set of rows, and then each class's own on the first set."""
+    wide = scores.summary().rename(columns=verdicts.ROW_SETS)
+    names = _METRICS | {"deviance": f"mean {scores.about.get('deviance')}"}
+    # Precision and recall would be those of one class, which may not be the one that matters.
+    wide = wide[~wide["metric"].isin(["precision", "recall"])].replace({"metric": names})
+    tables = [wide]
+    if len(by_class := scores.by_class):
+        on = by_class["on"].iloc[0]
+        size = verdicts.ROW_SETS[on] if scores.about["weights"] == "none" else "weight"
+        own = by_class[by_class["on"] == on].drop(columns="on")
+        tables.append(own.rename(columns={"weight": size, **_METRICS}))
+    one_target = wide["output"].nunique() == 1
+    return [Table.of(table.drop(columns=["output"] * one_target)) for table in tables]
+
+
+def importance(evidence: Evidence, section: Section) -> None:
+    section.figures.append(Figure.of(evidence.importance, top=15))
+    if shuffled := _attempt(
         section,
         "Permutation importance",
         lambda: permutation_importance(
-            review.on_unseen_sample(_ROWS_TO_SCORE), random_state=review.seed
+            evidence.on_unseen_sample(_ROWS_TO_SCORE), random_state=evidence.seed
         ),
-        top=15,
-    )
+    ):
+        section.points += verdicts.of_shuffling(shuffled.table)
+        section.figures.append(Figure.of(shuffled, top=15))
 
 
-def split_maps(review: Review, section: Section) -> None:
-    forest = review.study.forest
-    maps = split_map(review.study, review.top(12), n_trees=trees_for_plots(forest))
+def split_maps(evidence: Evidence, section: Section) -> None:
+    forest = evidence.study.forest
+    maps = split_map(evidence.study, evidence.top(9), n_trees=trees_for_plots(forest))
     section.figures.append(Figure.of(maps))
     if forest.is_classifier and len(forest.responses) > 2:
         section.figures.append(Figure.of(maps, "Split maps by class", by_class=True, top=6))
 
 
-def pairs(review: Review, section: Section) -> None:
-    study, n_trees = review.study, trees_for_plots(review.study.forest)
-    if len(review.top(2)) < 2:
+def pairs(evidence: Evidence, section: Section) -> None:
+    study, pair, title = evidence.study, evidence.top(2), "The two leading features"
+    if len(pair) < 2:
         section.notes.append("The model splits on fewer than two features, so there are no pairs.")
         return
-    section.figures.append(Figure.of(pair_grid(study, review.top(4), n_trees=n_trees)))
-    pair, title = review.top(2), "The two leading features"
-    if review.is_huge:
+    grid = pair_grid(study, evidence.top(4), n_trees=trees_for_plots(study.forest))
+    section.figures.append(Figure.of(grid))
+    if evidence.is_huge:
         section.notes.append(
             "Pairs are not ranked here, as that visits every node of a very large forest. "
-            "`lens.interactions()` does it."
+            "lens.interactions() does it."
         )
-    elif strengths := _add(section, "Interactions", lambda: _interactions(review)):
+    elif strengths := _attempt(
+        section,
+        "Interactions",
+        lambda: interactions(
+            study, evidence.top(12), evidence.rows(_ROWS_FOR_PAIRS), output=evidence.raw_output
+        ),
+    ):
+        section.figures.append(Figure.of(strengths, top=10))
         pair = [strengths.table[side].iloc[0] for side in ("feature_a", "feature_b")]
         title = "The strongest pair"
-    if any_rows(study) is not None:
-        surface = pair_dependence(study, pair[0], pair[1], review.rows(_ROWS_TO_AVERAGE), grid=30)
-        section.figures.append(Figure.of(surface, f"{title}: {pair[0]} and {pair[1]}"))
+    if evidence.given:
+        surface = pair_dependence(study, pair[0], pair[1], evidence.rows(_ROWS_TO_AVERAGE), grid=25)
+        title = f"{title}: {pair[0]} and {pair[1]}"
+        section.figures.append(Figure.of(surface, title, output=evidence.output))
 
 
-def _interactions(review: Review) -> Interactions:
-    return interactions(review.study, review.top(12), review.rows(_ROWS_FOR_PAIRS))
-
-
-def effects(review: Review, section: Section) -> None:
-    _add(
+def effects(evidence: Evidence, section: Section) -> None:
+    if curves := _attempt(
         section,
         "Partial dependence",
-        lambda: partial_dependence(review.study, review.top(9), review.rows(_ROWS_TO_AVERAGE)),
-    )
+        lambda: partial_dependence(
+            evidence.study, evidence.top(9), evidence.rows(_ROWS_TO_AVERAGE)
+        ),
+    ):
+        section.figures.append(Figure.of(curves, output=evidence.output))
 
 
-def explanations(review: Review, section: Section) -> None:
-    study, forest, count = review.study, review.study.forest, _ROWS_TO_EXPLAIN
-    method = contributions if review.is_huge else shap_values
-    values = _add(section, "Explanations", lambda: method(study, review.new_rows(count)))
-    if values is None:
+def explanations(evidence: Evidence, section: Section) -> None:
+    study, count = evidence.study, _ROWS_TO_EXPLAIN
+    method = contributions if evidence.is_huge else shap_values
+    parts = _attempt(section, "Explanations", lambda: method(study, evidence.new_rows(count)))
+    if parts is None:
         return
-    rows, column = review.new_rows(count), choose_output(forest.outputs, None, values.about)
-    prediction = values.prediction.reshape(len(rows), -1)[:, column]
+    rows, outputs = evidence.new_rows(count), study.forest.outputs
+    column = choose_output(outputs, evidence.raw_output, parts.about)
+    section.figures.append(Figure.of(parts, output=outputs[column]))
+    prediction = parts.prediction.reshape(len(rows), -1)[:, column]
     for word, place in {"highest": prediction.argmax(), "lowest": prediction.argmin()}.items():
-        why = explain(study, rows[np.array([place])], output=forest.outputs[column])
+        why = method(study, rows[np.array([place])])
         title = f"The {word} of those predictions: row {rows.index[place]}"
-        section.figures.append(Figure.of(why, title, top=10))
+        figure = Figure.of(why, title, output=outputs[column], top=8)
+        steps = why.table[why.table["output"] == outputs[column]][["feature", "contribution"]]
+        numbers = Table.of(steps.sort_values("contribution", key=np.abs, ascending=False))
+        # Its caption would only repeat that of the figure above.
+        section.figures.append(replace(figure, guide=Explanation.guide, about="", tables=[numbers]))
 
 
-def uncertainty(review: Review, section: Section) -> None:
-    study = review.study
-    if study.forest.is_classifier:
-        _add(section, "Prediction sets", lambda: prediction_sets(review.bounded()))
-    else:
-        method = "plain" if review.is_huge else "scaled"
-        _add(section, "Intervals", lambda: prediction_intervals(review.bounded(), method=method))
-    if len(study.forest.trees) > 1:
-        _add(section, "The spread", lambda: spread(study, review.new_rows(_ROWS_TO_AVERAGE)))
+def uncertainty(evidence: Evidence, section: Section) -> None:
+    study = evidence.study
+    what = "Prediction sets" if study.forest.is_classifier else "Prediction intervals"
+    if coverage := _attempt(section, what, lambda: evidence.coverage):
+        section.figures.append(Figure.of(coverage, output=evidence.target))
+    # A booster's trees are no predictions of their own, so it has no spread to be missed.
+    if (study.forest.averaged and len(study.forest.trees) > 1) and (
+        ranges := _attempt(
+            section, "The spread", lambda: spread(study, evidence.new_rows(_ROWS_TO_AVERAGE))
+        )
+    ):
+        section.figures.append(Figure.of(ranges, output=evidence.output))
 
 
-def pricing(review: Review, section: Section) -> None:
-    study = review.study
-    _add(section, "Lift", lambda: lift(study, random_state=review.seed))
-    _add(
+def pricing(evidence: Evidence, section: Section) -> None:
+    if lift := _attempt(section, "Lift", lambda: evidence.lift):
+        section.figures.append(Figure.of(lift))
+    if charts := _attempt(
         section,
         "Observed versus modelled",
-        lambda: observed_vs_modelled(review.bounded(), review.top(6)),
-    )
+        lambda: observed_vs_modelled(evidence.bounded(), evidence.top(6), output=evidence.output),
+    ):
+        section.figures.append(Figure.of(charts))
 
 
 #: Each section's name in `sections=`, its heading, and what fills it.
-SECTIONS: dict[str, tuple[str, Callable[[Review, Section], None]]] = {
+SECTIONS: dict[str, tuple[str, Callable[[Evidence, Section], None]]] = {
     "findings": ("Findings", findings),
-    "performance": ("Performance", performance_section),
+    "performance": ("Performance", performance),
     "importance": ("Importance", importance),
     "split_maps": ("Split maps", split_maps),
     "pairs": ("Pairs", pairs),

@@ -1,0 +1,99 @@
+"""The rows, choices and results that a review's sections share."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+from forest_lens.analyses.impurity import ImpurityImportance, impurity_importance
+from forest_lens.analyses.intervals import PredictionIntervals, prediction_intervals
+from forest_lens.analyses.lift import Lift
+from forest_lens.analyses.lift import of_lens as lift
+from forest_lens.analyses.performance import Performance, performance
+from forest_lens.analyses.prediction_sets import PredictionSets, prediction_sets
+from forest_lens.analyses.split_map import trees_for_plots
+from forest_lens.analyses.study import Study, any_rows, scoring_rows
+from forest_lens.data import Rows
+
+_ROWS_TO_CALIBRATE = 200_000
+
+
+@dataclass
+class Evidence:
+    """A study under review. What needs rows that it lacks raises `ValueError`.
+
+    `output` is the class or target that the user chose to follow, if any.
+    """
+
+    study: Study
+    seed: int | None
+    output: Hashable
+
+    @property
+    def given(self) -> list[Rows]:
+        return [rows for rows in (self.study.train, self.study.test) if rows is not None]
+
+    @property
+    def is_priced(self) -> bool:
+        return any(rows.exposure is not None for rows in self.given)
+
+    @property
+    def is_huge(self) -> bool:
+        """Whether to avoid the methods that visit, or keep a figure for, every node."""
+        return trees_for_plots(self.study.forest) < len(self.study.forest.trees)
+
+    @property
+    def raw_output(self) -> Hashable:
+        """`output`, unless it is the first of two classes that share one raw output."""
+        return self.output if self.output in self.study.forest.outputs else None
+
+    @property
+    def target(self) -> Hashable:
+        """The target that `output` is, or is a class of."""
+        forest = self.study.forest
+        pairs = zip(forest.targets, forest.target_columns, strict=True)
+        return next((t.name for t, own in pairs if self.output in forest.responses[own]), None)
+
+    @cached_property
+    def importance(self) -> ImpurityImportance:
+        return impurity_importance(self.study)
+
+    @cached_property
+    def scores(self) -> Performance:
+        return performance(self.study)
+
+    @cached_property
+    def coverage(self) -> PredictionSets | PredictionIntervals:
+        if self.study.forest.is_classifier:
+            return prediction_sets(self.bounded())
+        return prediction_intervals(self.bounded(), method="plain" if self.is_huge else "scaled")
+
+    @cached_property
+    def lift(self) -> Lift:
+        return lift(self.study, output=self.output, random_state=self.seed)
+
+    def top(self, count: int) -> list[Hashable]:
+        """The most important features, and one at least."""
+        table = self.importance.table
+        names: list[Hashable] = table["feature"][table["count"] > 0][:count].tolist()
+        return names or table["feature"][:1].tolist()
+
+    def rows(self, most: int) -> Rows:
+        """A sample of the rows that stand for the data."""
+        if (rows := any_rows(self.study)) is None:
+            raise ValueError("This needs rows. Pass Lens(model, train=X) or Lens(model, test=X).")
+        return rows.sample(most, self.seed)
+
+    def new_rows(self, most: int) -> Rows:
+        """A sample of the test rows, where there are any."""
+        test = self.study.test
+        return self.rows(most) if test is None else test.sample(most, self.seed)
+
+    def bounded(self) -> Study:
+        """The study itself, or where it has very many rows, a sample of its unseen ones."""
+        many = any(len(rows) > _ROWS_TO_CALIBRATE for rows in self.given)
+        return self.on_unseen_sample(_ROWS_TO_CALIBRATE) if many else self.study
+
+    def on_unseen_sample(self, most: int) -> Study:
+        """The same forest, with a sample of its unseen rows as the test rows."""
+        sample = scoring_rows(self.study, None).sample(most, self.seed)
+        return Study(self.study.forest, None, sample, self.study.n_jobs)

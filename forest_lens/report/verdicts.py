@@ -1,0 +1,180 @@
+"""Results in plain words. A point with a tag is a warning."""
+
+from collections.abc import Hashable, Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+
+from forest_lens.analyses.audit.finding import percent
+from forest_lens.analyses.audit.run import Audit
+from forest_lens.analyses.intervals import PredictionIntervals
+from forest_lens.analyses.lift import Lift
+from forest_lens.analyses.performance import Performance
+from forest_lens.analyses.prediction_sets import PredictionSets
+from forest_lens.report.document import Point
+from forest_lens.results import number
+from forest_lens.schema import listed
+
+ROW_SETS = {"test": "test rows", "oob": "out-of-bag rows"}
+
+_MOST_FINDINGS, _MOST_NAMED = 20, 6
+# Coverage is faulted when it is short by both this much and so many standard errors.
+_SHORTFALL, _STANDARD_ERRORS = 0.05, 3
+
+
+def of_audit(audit: Audit) -> Iterator[Point]:
+    """The findings, with several overfitted features told as one, and what was not checked."""
+    table = audit.table
+    overfit = table[table["kind"] == "overfit"]
+    advice = overfit["message"].map(lambda message: message.rpartition(". ")[2])
+    alike = overfit[advice.map(advice.value_counts()) > 2]
+    apart = table.drop(alike.index)
+    for finding in apart[:_MOST_FINDINGS].itertuples():
+        yield Point(finding.kind.capitalize(), finding.message)
+    if len(apart) > _MOST_FINDINGS:
+        yield Point("More", f"lens.audit() lists all {len(table):,} findings.")
+    if len(alike):
+        yield Point(
+            "Overfit",
+            f"{_joined(alike['feature'])} earn {percent(alike['share'].sum())} of the gain on the "
+            "fitted rows between them, but no more than noise would on unseen rows. Do not trust "
+            "their ranking; refit without them, or with larger leaves, and compare.",
+        )
+    if table.empty:
+        yield Point("", f"The audit found no {audit.about['checked']}.")
+    if "not_checked" in audit.about:
+        yield Point("Not checked", audit.about["not_checked"])
+
+
+def of_gains(table: pd.DataFrame) -> Iterator[Point]:
+    """The leading features, from the table of impurity importance."""
+    honest = "unseen_gain" in table
+    gains = table["unseen_gain" if honest else "gain"].clip(lower=0)
+    leading = zip(table["feature"][:3], gains, strict=False)
+    if named := [f"{name} ({percent(gain / gains.sum())})" for name, gain in leading if gain > 0]:
+        which = "that holds on unseen rows" if honest else "on the fitted rows"
+        yield Point("", f"By share of the gain {which}, the model rests most on {_joined(named)}.")
+
+
+def of_shuffling(table: pd.DataFrame) -> Iterator[Point]:
+    """The features that are shown to help, from the table of permutation importance."""
+    helpful = table["feature"][table["importance"] > 2 * table["std_error"]]
+    which = f"{len(helpful):,} of the {len(table):,} features: {_joined(helpful)}"
+    yield Point(
+        "",
+        "Shuffling makes the model worse, by more than two standard errors, for "
+        f"{which if len(helpful) else 'none of the features'}.",
+    )
+
+
+def of_scores(scores: Performance) -> Iterator[Point]:
+    """For each target, how the model does on the best unseen rows against using no features."""
+    on = scores.table["on"].iloc[0]
+    for target, own in _on(scores.table, on).groupby("output", sort=False):
+        score, opening = own.set_index("metric")["value"], f"On the {ROW_SETS[on]}, the model"
+        if scores.confusion.empty:
+            groups = _on(scores.calibration, on, target)
+            yield from _of_numbers(score, groups, target, opening, scores.about["weights"])
+        else:
+            yield from _of_classes(score, _on(scores.confusion, on, target), target, opening)
+    if on == "oob" and "bags" not in scores.about:
+        yield Point(
+            "",
+            "No test rows were given. Out-of-bag figures are too good if the rows come in "
+            "clusters, such as several to a patient or a paper.",
+        )
+
+
+def _of_numbers(
+    score: pd.Series, groups: pd.DataFrame, target: Hashable, opening: str, weights: str
+) -> Iterator[Point]:
+    means = np.average(groups[["predicted", "observed"]], axis=0, weights=groups["weight"])
+    level = f"{number(means[0], 3)} on average, against {number(means[1], 3)} observed"
+    if "exposure" in weights:  # Chance makes nearly all the variance of a rate, so R² says little.
+        yield Point("", f"{opening} puts {target} per unit of exposure at {level}.")
+        return
+    r2, rmse = score["r2"], number(score["rmse"], 3)
+    if r2 <= 0:
+        yield Point("No skill", f"{opening} predicts {target} no better than its mean would.")
+    skill = f"explains {percent(r2)} of the variance of" if r2 > 0 else "predicts"
+    error = f"with a root mean square error of {rmse}"
+    yield Point("", f"{opening} {skill} {target}, {error}. It predicts {level}.")
+
+
+def _of_classes(
+    score: pd.Series, confusion: pd.DataFrame, target: Hashable, opening: str
+) -> Iterator[Point]:
+    observed, predicted = (
+        confusion.groupby(side, sort=False, observed=True)["weight"].sum()
+        / confusion["weight"].sum()
+        for side in ("observed", "predicted")
+    )
+    if len(missed := observed[(observed > 0) & (predicted == 0)]):
+        yield Point(
+            "Never predicted",
+            f"{opening} never gives {listed(missed.index)} as the likeliest class, though that is "
+            f"the truth for {percent(missed.sum())} of them. Use its probabilities, with a "
+            "threshold that suits the cost of each error.",
+        )
+    if score["auc"] <= 0.5:
+        yield Point("No skill", f"{opening} ranks the classes of {target} no better than chance.")
+    auc = f" Its AUC is {score['auc']:.3f}, where 0.5 is chance and 1 is perfect."
+    yield Point(
+        "",
+        f"{opening} gets {target} right {score['accuracy']:.1%} of the time, against "
+        f"{observed.max():.1%} for always answering {listed([observed.idxmax()])}."
+        + (auc if np.isfinite(score["auc"]) else ""),
+    )
+
+
+def of_coverage(result: PredictionSets | PredictionIntervals) -> Iterator[Point]:
+    """For each target, whether the level was kept: over all rows, and for each class."""
+    is_sets, level = isinstance(result, PredictionSets), result.about["level"]
+    table = result.by_class if isinstance(result, PredictionSets) else result.by_width
+    what = f"{level:.0%} prediction {'sets' if is_sets else 'intervals'}"
+    for target, own in table.groupby("output", sort=False) if len(table) else ():
+        # A group that is never covered has no standard error of its own.
+        error = np.maximum(own["std_error"], np.sqrt(level * (1 - level) / own["weight"]))
+        short = level - own["coverage"] > np.maximum(_SHORTFALL, _STANDARD_ERRORS * error)
+        whole, classes = own.iloc[0], own[short & (np.arange(len(own)) > 0)]
+        size = (
+            f"{whole['size']:.2f} classes" if is_sets else f"a width of {number(whole['width'], 3)}"
+        )
+        yield Point(
+            "Undercovered" if short.iloc[0] else "",
+            f"The {what} for {target} hold the truth {whole['coverage']:.1%} of the time, with "
+            f"{size} on average (checked on {result.about['checked_on']}).",
+        )
+        if is_sets and len(classes):
+            missed = (
+                f"{percent(row.coverage)} of the time for {listed([row.group])}"
+                for row in classes.itertuples()
+            )
+            yield Point(
+                "Class missed",
+                f"The {what} hold the true class only {_joined(missed)}. "
+                "lens.prediction_sets(per_class=True) covers each class.",
+            )
+
+
+def of_lift(lift: Lift) -> Iterator[Point]:
+    """How far apart the model sets the lowest and the highest bin."""
+    value = {name: number(figure, 3) for name, figure in lift.measures["value"].items()}
+    gini = f" The Gini index is {value['gini']}." if np.isfinite(lift.gini) else ""
+    yield Point(
+        "",
+        f"Over {len(lift.table)} bins of prediction, the observed rate of {lift.about['output']} "
+        f"runs from {value['lowest']} in the lowest to {value['highest']} in the highest.{gini}",
+    )
+
+
+def _on(table: pd.DataFrame, on: str, target: Hashable = None) -> pd.DataFrame:
+    return table[(table["on"] == on) & (target is None or table["output"] == target)]
+
+
+def _joined(items: Iterable[object]) -> str:
+    """Such as "a, b and c"."""
+    names = [str(item) for item in items]
+    if len(names) > _MOST_NAMED:
+        names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1:,} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
