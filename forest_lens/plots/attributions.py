@@ -39,7 +39,6 @@ def waterfall(
         names.append(f"{len(steps) - top:,} other features")
         parts.append(steps["contribution"][top:].sum())
     edges = prediction - sum(parts) + np.cumsum([0.0, *parts])
-    notes = _steps(parts, relativities)
     edges = np.exp(edges) if relativities else edges
 
     ax = layout.ranked_axes(["Baseline", *names, "Prediction"], ax, line_height=0.3)
@@ -48,7 +47,7 @@ def waterfall(
     ax.barh(lines, np.diff(edges), 0.66, left=edges[:-1], color=colours)
     ax.vlines(edges, np.r_[0, lines], np.r_[lines, len(lines) + 1], color=style.GREY, linewidth=0.7)
     ax.plot(edges[[0, -1]], [0, len(lines) + 1], "D", color=style.ink(), markersize=5)
-    notes = [style.number(edges[0], 4), *notes, style.number(edges[-1], 4)]
+    notes = _notes(edges, np.array(parts), relativities)
     ends = [edges[0], *np.maximum(edges[:-1], edges[1:]), edges[-1]]
     for line, (note, end) in enumerate(zip(notes, ends, strict=True)):
         place: dict[str, Any] = {"xytext": (6, 0), "textcoords": "offset points", "va": "center"}
@@ -59,12 +58,15 @@ def waterfall(
     return ax
 
 
-def _steps(parts: list[float], as_factors: bool) -> list[str]:
-    """Each part in figures, all to the same decimal place."""
-    if as_factors:
-        return [f"\N{MULTIPLICATION SIGN}{np.exp(part):.3f}" for part in parts]
-    decimals = style.decimals(np.abs(parts).max(), 3)
-    return [f"{part:+z,.{decimals}f}".replace("-", "\N{MINUS SIGN}") for part in parts]
+def _notes(edges: NDArray[np.float64], parts: NDArray[np.float64], as_factors: bool) -> list[str]:
+    """The baseline, each step and the prediction, with the same decimals so that they add up."""
+    places = style.decimals(np.abs(np.diff(edges)).max() or np.abs(edges).max(), 3)
+    steps = [
+        f"\N{MULTIPLICATION SIGN}{np.exp(part):.3f}" if as_factors else f"{part:+z,.{places}f}"
+        for part in parts
+    ]
+    first, last = (f"{edge:z,.{places}f}" for edge in edges[[0, -1]])
+    return [note.replace("-", "\N{MINUS SIGN}") for note in (first, *steps, last)]
 
 
 def _setting(name: Hashable, value: object) -> str:

@@ -40,7 +40,7 @@ def heat_map(
     ax = layout.one_panel(ax, side + 1.3, side)
     cells, below = matrix.to_numpy(), np.tri(size, k=-1, dtype=bool)
     largest = abs(cells[below]).max(initial=0.0) or 1.0
-    digits = min(style.decimals(largest, 2), 8)
+    digits = style.decimals(largest, 2)
     written = np.vectorize(lambda cell: f"{cell:z,.{digits}f}")(cells)
     what = "Interaction's effect" if signed else "Mean size of the interaction's effect"
     label = f"{what} on predicted {style.quantity(output, scale)}"

@@ -8,7 +8,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 
-from forest_lens.plots import layout, style
+from forest_lens.plots import layout, marks, style
 
 # How much text fits in an inch: letters and lines of small type, and letters of ordinary type.
 SMALL_LETTERS, _SMALL_LINES, _LETTERS = 13, 6, 12.5
@@ -58,17 +58,18 @@ def levels(
         if len(set(names)) == len(names):
             break
     along, longest = layout.inches(ax)[which == "y"], max(map(len, names))
-    # Counting from the end keeps the name of the missing level, which comes last.
-    step = math.ceil(len(names) / (_SMALL_LINES * along))
-    shown = slice((len(names) - 1) % step, None, step)
+    room = _SMALL_LINES * along
+    # Both ends keep their names, since a total or the missing level stands there.
+    shown = marks.evenly(len(names), 1 + (len(names) - 1) // math.ceil(len(names) / room))
+    places, names = [positions[at] for at in shown], [names[at] for at in shown]
     slant: dict[str, Any] = {}
     if which == "y":
         layout.make_room(ax, "y", longest / SMALL_LETTERS - 0.6)
-    elif len(names[shown]) * (longest + 1) > SMALL_LETTERS * along:
+    elif len(names) * (longest + 1) > SMALL_LETTERS * along:
         slant = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"}
         layout.make_room(ax, "x", 0.7 * longest / SMALL_LETTERS)
     axis = ax.xaxis if which == "x" else ax.yaxis
-    axis.set_ticks(positions[shown], names[shown], fontsize="small", **slant)
+    axis.set_ticks(places, names, fontsize="small", **slant)
 
 
 def legend(axes: layout.Panels, heading: str | None = None) -> None:

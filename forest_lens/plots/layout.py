@@ -102,7 +102,7 @@ def ranked_axes(
     ax.set_yticks(np.arange(len(names)), names)
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0, **({"labelsize": "x-small"} if crowded else {}))
-    ax.locator_params(axis="x", nbins=5)
+    ax.locator_params(axis="x", nbins=6)
     make_room(ax, "y", 0.075 * max(map(len, names), default=0) - 1.2)
     if total > len(names):
         ax.set_ylabel(f"Top {len(names)} of {total:,}")

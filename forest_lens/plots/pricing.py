@@ -36,7 +36,7 @@ def lift(
             continue
         _experience(panel, table, {"Modelled": table["modelled"]}, about)
         panel.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1))
-        labels.axis_titles(panel, "Bin, from the lowest prediction to the highest", _mean(about))
+        labels.axis_titles(panel, "Bin, from the lowest prediction", _mean(about))
         measure = "lift" if np.isfinite(measures.at["lift", "value"]) else "spread"
         labels.title(panel, _headline(measures, measure, about))
     labels.legend(axes)
@@ -151,7 +151,7 @@ def _frame(ax: Axes, groups: pd.DataFrame, lines: Mapping[Any, pd.Series]) -> No
     bottom, top = low - 0.36 * span, high + 0.06 * span
     if not ax.get_autoscaley_on():  # An earlier chart that shares this axis must stay in view.
         bottom, top = min(bottom, ax.get_ylim()[0]), max(top, ax.get_ylim()[1])
-    ax.set(xlim=(0.4, len(groups) + 0.6), ylim=(bottom, top))
+    ax.set(xlim=(0.3, len(groups) + 0.8), ylim=(bottom, top))
     # A tick beside the volume bars would be read as theirs.
     lowest = bottom + _VOLUME_HEIGHT * (top - bottom)
     ticks = np.asarray(MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(lowest, top))

@@ -96,7 +96,7 @@ def number(value: float, digits: int = 10) -> str:
 
 def decimals(largest: float, digits: int) -> int:
     """The decimal places that give the `largest` of several figures so many significant digits."""
-    return max(digits - 1 - math.floor(math.log10(largest or 1)), 0)
+    return int(np.clip(digits - 1 - np.floor(np.log10(largest or 1)), 0, 10))
 
 
 def percent(share: float) -> str:

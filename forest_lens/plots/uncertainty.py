@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from forest_lens.plots import labels, layout, marks, style
 
 _MOST_ROWS = 250
-_MOST_NAMED = 25
+_MOST_APART, _MOST_NAMED = 50, 25
 
 
 def prediction_intervals(
@@ -86,10 +86,12 @@ def _ranges(table: pd.DataFrame, label: str, band: str, ax: Axes | None) -> Axes
     ax, n_rows = layout.one_panel(ax), len(table)
     order = np.argsort(table["prediction"].to_numpy(), kind="stable")
     shown = table.iloc[order[marks.evenly(n_rows, _MOST_ROWS)]]
-    x, few = np.arange(len(shown)), len(shown) <= _MOST_NAMED
+    x, few = np.arange(len(shown)), len(shown) <= _MOST_APART
     pale = {"color": style.faded(style.colour(0)), "antialiased": False, "label": band}
-    marks.bars(ax, x, 0.4 if few else 1, shown["lower"], shown["upper"] - shown["lower"], **pale)
-    ax.plot(x, shown["prediction"], "o" if few else "-", color=style.colour(0), label="Prediction")
+    marks.bars(ax, x, 0.6 if few else 1, shown["lower"], shown["upper"] - shown["lower"], **pale)
+    ax.plot(
+        x, shown["prediction"], "o" if few else "-", ms=4, color=style.colour(0), label="Prediction"
+    )
     if "observed" in shown:
         observed, size = shown["observed"].to_numpy(), 6 if few else 3
         inside = shown["observed"].between(shown["lower"], shown["upper"]).to_numpy()
@@ -97,7 +99,7 @@ def _ranges(table: pd.DataFrame, label: str, band: str, ax: Axes | None) -> Axes
         look = {"color": style.colour(1), "ms": size + 1, "label": "Observed, outside"}
         if not inside.all():
             ax.plot(x[~inside], observed[~inside], "x", **look)
-    if few:
+    if len(shown) <= _MOST_NAMED:
         labels.levels(ax, x.tolist(), shown["row"])
     else:
         ax.set_xticks([])

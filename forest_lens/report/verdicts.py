@@ -18,6 +18,7 @@ from forest_lens.schema import listed
 ROW_SETS = {"test": "test rows", "oob": "out-of-bag rows"}
 
 _MOST_FINDINGS, _MOST_NAMED = 20, 6
+_WORTH_NAMING = 0.01
 # Coverage is faulted when it is short by both this much and so many standard errors.
 _SHORTFALL, _STANDARD_ERRORS = 0.05, 3
 
@@ -50,8 +51,8 @@ def of_gains(table: pd.DataFrame) -> Iterator[Point]:
     """The leading features, from the table of impurity importance."""
     honest = "unseen_gain" in table
     gains = table["unseen_gain" if honest else "gain"].clip(lower=0)
-    leading = zip(table["feature"][:3], gains, strict=False)
-    if named := [f"{name} ({percent(gain / gains.sum())})" for name, gain in leading if gain > 0]:
+    leading = zip(table["feature"][:3], gains / (gains.sum() or 1), strict=False)
+    if named := [f"{name} ({percent(share)})" for name, share in leading if share >= _WORTH_NAMING]:
         which = "that holds on unseen rows" if honest else "on the fitted rows"
         yield Point("", f"By share of the gain {which}, the model rests most on {_joined(named)}.")
 
@@ -80,8 +81,8 @@ def of_scores(scores: Performance) -> Iterator[Point]:
     if on == "oob" and "bags" not in scores.about:
         yield Point(
             "",
-            "No test rows were given. Out-of-bag figures are too good if the rows come in "
-            "clusters, such as several to a patient or a paper.",
+            "No labelled test rows were given. Out-of-bag figures are too good if the rows come "
+            "in clusters, such as several to a patient or a paper.",
         )
 
 
