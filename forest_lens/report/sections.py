@@ -31,6 +31,10 @@ _Result = TypeVar("_Result", bound=Result)
 # The most rows for the costly figures.
 _ROWS_TO_SCORE, _ROWS_TO_AVERAGE, _ROWS_FOR_PAIRS, _ROWS_TO_EXPLAIN = 20_000, 2_000, 1_000, 500
 
+_INFLUENCE_ALONE = (
+    "Each bar is the share of all gain that the trees earn by cutting off one training row. A bar "
+    "that dwarfs the rest would deserve a look."
+)
 _METRICS = {
     "rmse": "root mean square error",
     "mae": "mean absolute error",
@@ -68,8 +72,10 @@ def findings(evidence: Evidence, section: Section) -> None:
         )
     points += verdicts.of_gains(evidence.importance.table)
     section.points += sorted(points, key=lambda point: not point.tag)
-    if found.maps is not None or not found.influence.empty:
+    if found.maps is not None:
         section.figures.append(Figure.of(found))
+    elif not found.influence.empty:
+        section.figures.append(replace(Figure.of(found), guide=_INFLUENCE_ALONE))
 
 
 def performance(evidence: Evidence, section: Section) -> None:
