@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forest_lens.kernels import ordering, screening, splitting
-from forest_lens.kernels.compiler import inline
-from forest_lens.kernels.machine import borrowing, pasted
+from forest_lens.kernels.compiler import borrowing, inline, pasted
 from forest_lens.kernels.ordering import Entries, Lists, Shorts2, Words2
 from forest_lens.kernels.splitting import Classes, Levels, Parent, best_cut
 from forest_lens.kernels.types import Bytes, Indices, Ints, Layout, Masks

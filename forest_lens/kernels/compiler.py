@@ -34,7 +34,6 @@ _SHARED_FILES = (
     "splitting",
     "choosing",
     "screening",
-    "machine",
     "lanes",
     "tour",
 )
@@ -87,6 +86,20 @@ def helper(function: _Function) -> _Function:
 def inline(function: _Function) -> _Function:
     """Mark a small helper that belongs inside a hot loop."""
     return typing.cast(_Function, register_jitable(error_model="numpy", forceinline=True)(function))
+
+
+def borrowing(function: _Function) -> _Function:
+    """Mark a helper that allocates nothing, and so need not count references to its arrays."""
+    options = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    return typing.cast(_Function, register_jitable(**options)(function))
+
+
+def pasted(function: _Function) -> _Function:
+    """Mark a helper that mostly calls others, to be pasted into its caller.
+
+    numba compiles a function again for each level of calls above it, so fewer levels start sooner.
+    """
+    return typing.cast(_Function, numba.njit(inline="always")(function))
 
 
 def _numba_type(hint: Any) -> Any:

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from forest_lens.kernels import splitting
 from forest_lens.kernels.choosing import Features, Search, choose_split
-from forest_lens.kernels.compiler import Kernel
-from forest_lens.kernels.machine import borrowing, pasted
+from forest_lens.kernels.compiler import Kernel, borrowing, pasted
 from forest_lens.kernels.ordering import Entries, Lists, Shorts2, Words, Words2, gather_ranks
 from forest_lens.kernels.routing import goes_right
 from forest_lens.kernels.screening import Screens

@@ -1,4 +1,4 @@
-"""Sixteen floats that compiled code treats as one number.
+"""Short vectors that compiled code treats as one number: mostly, sixteen floats.
 
 numba vectorises long loops only, and checks for overlapping arrays before each. Work that has
 many short steps is several times faster with the vectors spelled out. LLVM maps them to whatever
@@ -13,7 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-WIDTH = 16
+#: How many floats, and how many 32-bit words, are handled at once.
+WIDTH, WORDS = 16, 32
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _INDEX = ir.IntType(32)
 
@@ -31,9 +32,9 @@ def _pick(builder: Any, vector: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(vector, vector, order)
 
 
-def _repeat(builder: Any, scalar: Any) -> Any:
-    blank = ir.Constant(ir.VectorType(scalar.type, WIDTH), None)
-    return _pick(builder, builder.insert_element(blank, scalar, _INDEX(0)), [0] * WIDTH)
+def _repeat(builder: Any, scalar: Any, width: int = WIDTH) -> Any:
+    blank = ir.Constant(ir.VectorType(scalar.type, width), None)
+    return _pick(builder, builder.insert_element(blank, scalar, _INDEX(0)), [0] * width)
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
@@ -110,6 +111,43 @@ def _count_bits(_: Any, bits: Any) -> Any:
     return bits(bits), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
 
+def _count_smaller(_: Any, words: Any, n_words: Any, start: Any, counts: Any) -> Any:
+    """Set `WORDS` of `counts`, from `start`, to how many of `words[:n_words]` are below each."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(_INDEX, WORDS)
+        source = context.make_array(words)(context, builder, arguments[0]).data
+        target = context.make_array(counts)(context, builder, arguments[3]).data
+        own = builder.load(_vector_at(builder, source, arguments[2], vector), align=4)
+        total = cgutils.alloca_once_value(builder, vector(None))
+        with cgutils.for_range(builder, arguments[1]) as loop:
+            word = _repeat(builder, builder.load(builder.gep(source, [loop.index])), WORDS)
+            below = builder.zext(builder.icmp_signed("<", word, own), vector)
+            builder.store(builder.add(builder.load(total), below), total)
+        place = _vector_at(builder, target, arguments[2], vector)
+        builder.store(builder.load(total), place, align=4)
+
+    return types.void(words, types.int64, types.int64, counts), build
+
+
+def _add_record(_: Any, totals: Any, slot: Any, records: Any, position: Any) -> Any:
+    """`totals[slot] += records[position]`, for records of four floats."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.DoubleType(), 4)
+        target = context.make_array(totals)(context, builder, arguments[0]).data
+        source = context.make_array(records)(context, builder, arguments[2]).data
+        total = _vector_at(builder, target, arguments[1], vector)
+        added = builder.load(_vector_at(builder, source, arguments[3], vector), align=8)
+        builder.store(builder.fadd(builder.load(total, align=8), added), total, align=8)
+
+    return types.void(totals, types.int64, records, types.int64), build
+
+
+def _vector_at(builder: Any, data: Any, index: Any, vector: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
+
+
 def _define(operation: Any, instruction: str) -> None:
     """Let an operator work lane by lane, on two vectors or on a vector and a number."""
 
@@ -124,7 +162,7 @@ def _define(operation: Any, instruction: str) -> None:
 
 
 load, store, spread, where, total = map(intrinsic, (_load, _store, _spread, _where, _total))
-count_bits = intrinsic(_count_bits)
+count_bits, count_smaller, add_record = map(intrinsic, (_count_bits, _count_smaller, _add_record))
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")

@@ -13,7 +13,8 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.kernels.machine import LANES, add_record, borrowing, count_smaller, pasted
+from forest_lens.kernels.compiler import borrowing, pasted
+from forest_lens.kernels.lanes import WORDS, add_record, count_smaller
 from forest_lens.kernels.types import Indices, Ints, Layout
 
 #: Sums over rows of 1, the weight w, w r and w r r, where r is the target less the node's mean.
@@ -30,7 +31,7 @@ _SHORT_BITS = 7
 _DIGIT_BITS = 11
 N_COUNTERS = 1 << _DIGIT_BITS
 #: How far past their last item the lists may be read and written.
-PADDING = LANES
+PADDING = WORDS
 
 
 class Lists(NamedTuple):
@@ -71,7 +72,7 @@ def gather_ranks(short: Shorts2, long: Words2, feature: Any, rows: Indices, rank
             ranks[position] = long[np.uint32(feature), rows[position]]
     least = most = ranks[0]
     # Whole vectors only: a scalar least or greatest compiles to branches that are hard to predict.
-    for lane in range(LANES):
+    for lane in range(WORDS):
         ranks[len(rows) + lane] = least
     for position in range(_padded(len(rows))):
         least, most = min(least, ranks[position]), max(most, ranks[position])
@@ -80,7 +81,7 @@ def gather_ranks(short: Shorts2, long: Words2, feature: Any, rows: Indices, rank
 
 @pasted
 def _padded(length: int) -> int:
-    return (length + LANES - 1) & -LANES
+    return (length + WORDS - 1) & -WORDS
 
 
 @pasted
@@ -150,12 +151,12 @@ def sort_keys(
         return
     # A key's place is the number of smaller ones: quadratic, but vectorised and free of branches.
     unique, places = counters, counters[1 << _SHORT_BITS :]
-    for block in range(_padded(n_keys) // LANES):
-        for lane in range(LANES):
-            at = (block * LANES + lane) & LOW_HALF
+    for block in range(_padded(n_keys) // WORDS):
+        for lane in range(WORDS):
+            at = (block * WORDS + lane) & LOW_HALF
             unique[at] = (ranks[at] << _SHORT_BITS | at) - (1 << 31)
-    for block in range(_padded(n_keys) // LANES):
-        count_smaller(unique, n_keys, block * LANES, places)
+    for block in range(_padded(n_keys) // WORDS):
+        count_smaller(unique, n_keys, block * WORDS, places)
     places[np.uint32(n_keys)] = n_keys
     for pair in range((n_keys + 1) >> 1):
         at = 2 * pair & LOW_HALF

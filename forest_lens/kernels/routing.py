@@ -20,14 +20,15 @@ def goes_right(node: Any, x: float, sets: Bytes, plain: bool) -> Any:
     """Whether the value `x` of the node's feature goes to the right child. False at a leaf."""
     if plain:
         return x > node.threshold
-    right = (x > node.threshold) | ((x != x) & (not node.missing_left))
     if len(sets) == 1:  # Only the empty set: no split is categorical.
-        return right
+        return (x > node.threshold) | ((x != x) & (not node.missing_left))
+    # Adding 2**52 leaves a level in the low bits, sooner than a conversion would; NaN leaves 0.
+    start, bits = np.uint64(node.level_set), np.float64(x + 2.0**52).view(np.uint64)
+    level = np.uint64(np.uint32(bits)) if start else np.uint64(0)
+    in_set = (sets[start + (level >> np.uint64(3))] >> (level & np.uint64(7))) & np.uint64(1)
     # Numeric nodes point at the empty set, and categorical ones have a NaN threshold.
-    by_level = (node.level_set > 0) & (x == x)
-    level = np.uint32(min(abs(x), 2.0**31) if x == x else 0.0) * np.uint32(by_level)
-    in_set = (sets[node.level_set + (level >> np.uint32(3))] >> (level & np.uint32(7))) & 1
-    return right | (by_level & (in_set == 0))
+    right = (not x <= node.threshold) & (in_set == 0)
+    return not node.missing_left if x != x else right
 
 
 @inline

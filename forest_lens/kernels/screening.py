@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.kernels.machine import add_record, borrowing, pasted
+from forest_lens.kernels.compiler import borrowing, pasted
+from forest_lens.kernels.lanes import add_record
 from forest_lens.kernels.ordering import (
     LOW_HALF,
     Entries,

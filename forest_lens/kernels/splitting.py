@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.kernels.machine import borrowing, pasted
+from forest_lens.kernels.compiler import borrowing, pasted
 from forest_lens.kernels.ordering import LOW_HALF, MOST_RANKS, Entries, Lists, Words, sort_keys
 from forest_lens.kernels.types import Bytes, Ints, Layout
 
