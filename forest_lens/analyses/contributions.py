@@ -47,11 +47,12 @@ def contributions(study: Study, X: Any) -> Attributions:
 
 def along_paths(forest: Forest, rows: Rows) -> Floats3:
     """(rows, features, outputs) the contributions for one block."""
-    trees = forest.trees
-    return paths.path_contributions(
-        trees.nodes, trees.sets, trees.roots, trees.value, forest.first_output, forest.n_outputs,
-        rows.matrix, forest.is_plain(rows),
+    trees, credit = forest.trees, np.zeros((*rows.matrix.shape, forest.n_outputs))
+    paths.path_contributions(
+        trees.nodes, trees.sets, trees.roots, trees.value, forest.first_output, rows.matrix,
+        forest.is_plain(rows), credit,
     )  # fmt: skip
+    return credit
 
 
 def at_roots(forest: Forest, rows: Rows) -> Floats2:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from forest_lens.estimators.columns import Columns
 from forest_lens.estimators.gathering import Gathering, Grown
 from forest_lens.kernels import choosing, growing, ordering, pruning, screening, splitting
-from forest_lens.kernels.types import NODE, Counts, Floats, Ints, Masks
+from forest_lens.kernels.types import NODE, Counts, Floats, Ints
 from forest_lens.limits import require_memory
 from forest_lens.parallel import map_blocks, n_workers, spans
 
@@ -78,25 +78,41 @@ def grow(
         cuts = np.flatnonzero(np.isfinite(nodes["threshold"]))
         nodes = part["nodes"] = np.require(nodes, requirements="W")
         nodes["threshold"][cuts] = columns.between(nodes["feature"][cuts], below[cuts], above[cuts])
-        forest.add([part], n_trees)
+        forest.add(part, n_trees)
     return forest.arrays()
 
 
 def _grow_block(plan: Plan, trees: range) -> Grown:
-    parts = []
+    rules = plan.rules.copy()
+    rules["least_gain"] /= plan.gain_factor
+    nodes, facts, value, sets, *scratch = _room(plan, len(trees))
+    short, long = (
+        plan.ranks if plan.ranks.dtype == kind else np.empty((0, 0), kind)
+        for kind in (np.uint16, np.int32)
+    )
+    starts, n_bytes, bags = [0], 1, []
     for tree in trees:
         rng = np.random.default_rng([plan.seed, tree])
-        bag = None if plan.bootstrap is None else plan.bootstrap.draw(rng)
-        weights = plan.weights if bag is None else plan.weights * bag
+        bags.append(plan.bootstrap.draw(rng) if plan.bootstrap else np.ones(len(plan.target)))
+        weights = plan.weights * bags[-1]
         if plan.balance_bags:
-            weights = weights * balancing(
-                plan.target, np.ones(len(weights)) if bag is None else bag
-            )
-        one = _grow_tree(plan, weights, rng.bit_generator.random_raw(1))
-        parts.append(one if bag is None else one | {"bags": bag[None]})
-    block = Gathering()
-    block.add(parts, len(parts))
-    return block.arrays()
+            weights *= balancing(plan.target, bags[-1])
+        end, n_bytes = growing.grow_tree(
+            short, long, plan.features, plan.target, weights, rules,
+            rng.bit_generator.random_raw(1), starts[-1], n_bytes, nodes, facts, value, sets,
+            *scratch,
+        )  # fmt: skip
+        starts.append(end)
+    facts, value = facts[:end], value[:end]
+    if plan.n_classes and value.shape[1] == 1:
+        value = np.hstack([1 - value, value][: plan.n_classes])
+    scale = np.repeat(plan.gain_factor / facts["cover"][starts[:-1]], np.diff(starts))
+    grown = {"nodes": nodes[:end], "value": value, "gain": facts["gain"] * scale}
+    grown |= {name: facts[name] for name in ("cover", "size", "below", "above")}
+    if plan.ccp_alpha > 0:
+        grown, starts = _prune(grown, starts, plan.ccp_alpha)
+    grown |= {"sets": sets[:n_bytes], "starts": np.array(starts, np.uint32)}
+    return grown | {"bags": np.array(bags)} if plan.bootstrap else grown
 
 
 def balancing(target: Floats, weights: NDArray[Any]) -> Floats:
@@ -108,45 +124,27 @@ def balancing(target: Floats, weights: NDArray[Any]) -> Floats:
     return factors[labels]
 
 
-def _grow_tree(plan: Plan, weights: Floats, seed: Masks) -> Grown:
-    rows = np.flatnonzero(weights > 0).astype(np.uint32)
-    rules = plan.rules.copy()
-    rules["least_gain"] /= plan.gain_factor
-    n_leaves = max(len(rows) // int(rules["least_leaf"][0]), 1)
-    n_labels, set_bytes = int(rules["n_labels"][0]), int(plan.features["set_bytes"].max())
+def _room(plan: Plan, n_trees: int) -> tuple[NDArray[Any], ...]:
+    """The last arguments of `growing.grow_tree`, for the largest trees that are possible.
+
+    Pages that stay untouched take no memory.
+    """
+    n_rows = np.count_nonzero(plan.weights)
+    n_leaves = max(n_rows // int(plan.rules["least_leaf"][0]), 1)
+    n_labels, n_drawn = int(plan.rules["n_labels"][0]), int(plan.rules["max_features"][0])
+    set_bytes = int(plan.features["set_bytes"].max())
     remedy = "Drop columns that name single rows, or raise `min_samples_leaf`"
     require_memory(n_leaves * set_bytes, "One tree's sets of levels", remedy)
     require_memory(16 * n_leaves * n_labels, "One tree's class shares", "Merge rare classes")
-    # Room for the largest possible tree. Pages that stay untouched take no memory.
-    nodes, facts = np.empty(2 * n_leaves, NODE), np.empty(2 * n_leaves, growing.FACTS)
-    value, sets = np.empty((2 * n_leaves, n_labels)), np.zeros(1 + n_leaves * set_bytes, np.uint8)
-    short, long = (
-        plan.ranks if plan.ranks.dtype == kind else np.empty((0, 0), kind)
-        for kind in (np.uint16, np.int32)
-    )
-    scratch = _scratch(len(rows), n_labels, 8 * set_bytes, int(rules["max_features"][0]))
-    n_nodes, n_bytes = growing.grow_tree(
-        short, long, plan.features, plan.target, weights, rules, seed, rows, nodes, facts, value,
-        sets, np.empty(n_leaves, np.int64), np.arange(len(plan.features)), *scratch,
-    )  # fmt: skip
-    facts, value = facts[:n_nodes], value[:n_nodes]
-    if plan.n_classes and n_labels == 1:
-        value = np.hstack([1 - value, value][: plan.n_classes])
-    tree = {
-        "nodes": nodes[:n_nodes],
-        "value": value,
-        "gain": facts["gain"] * (plan.gain_factor / facts["cover"][0]),
-        **{name: facts[name] for name in ("cover", "size", "below", "above")},
-    }
-    if plan.ccp_alpha > 0:
-        tree = _prune(tree, plan.ccp_alpha)
-    return tree | {"sets": sets[:n_bytes], "starts": np.array([0, len(tree["nodes"])], np.uint32)}
-
-
-def _scratch(n_rows: int, n_labels: int, n_levels: int, n_drawn: int) -> tuple[NDArray[Any], ...]:
-    """The last arguments of `growing.grow_tree`."""
-    room = n_rows + ordering.PADDING
+    n_nodes, room = 2 * n_leaves * n_trees, n_rows + ordering.PADDING
     return (
+        np.empty(n_nodes, NODE),
+        np.empty(n_nodes, growing.FACTS),
+        np.empty((n_nodes, n_labels)),
+        np.zeros(1 + n_trees * n_leaves * set_bytes, np.uint8),
+        np.empty(room, np.uint32),
+        np.empty(n_leaves, np.int64),
+        np.empty(len(plan.features), np.int64),
         _entries(2 * room),
         np.zeros(2 * room, np.int32),
         np.empty(room, np.int32),
@@ -155,8 +153,8 @@ def _scratch(n_rows: int, n_labels: int, n_levels: int, n_drawn: int) -> tuple[N
         *np.empty((2, room), np.int64),
         np.zeros(ordering.N_COUNTERS, np.int32),
         np.empty(n_labels, splitting.CLASS),
-        np.empty(n_levels, splitting.LEVEL),
-        np.empty(n_levels + 1, np.int64),
+        np.empty(8 * set_bytes, splitting.LEVEL),
+        np.empty(8 * set_bytes + 1, np.int64),
         _entries(n_drawn * screening.N_SLOTS),
         np.empty(n_drawn, screening.SCREEN),
     )
@@ -169,14 +167,14 @@ def _entries(length: int) -> NDArray[Any]:
     return space[-space.ctypes.data % size :][: length * size].view(ordering.ENTRY)
 
 
-def _prune(tree: Grown, ccp_alpha: float) -> Grown:
+def _prune(grown: Grown, starts: list[int], ccp_alpha: float) -> tuple[Grown, list[int]]:
     """Breiman's cost-complexity pruning, on arrays with one entry a node."""
-    is_split = pruning.splits_worth_keeping(tree["nodes"], tree["gain"], ccp_alpha)
-    children = tree["nodes"]["left"][is_split]
-    kept = np.sort(np.concatenate([[0], children, children + 1]))
-    pruned, is_split = {name: array[kept] for name, array in tree.items()}, is_split[kept]
+    is_split = pruning.splits_worth_keeping(grown["nodes"], grown["gain"], ccp_alpha)
+    children = grown["nodes"]["left"][is_split]
+    kept = np.sort(np.concatenate([starts[:-1], children, children + 1]))
+    pruned, is_split = {name: array[kept] for name, array in grown.items()}, is_split[kept]
     nodes = pruned["nodes"]
     nodes[~is_split] = (np.inf, 0, 0, 0, True)
     nodes["left"] = np.where(is_split, np.searchsorted(kept, nodes["left"]), np.arange(len(kept)))
     pruned["gain"] *= is_split
-    return pruned
+    return pruned, np.searchsorted(kept, starts).tolist()

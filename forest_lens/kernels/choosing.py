@@ -56,28 +56,22 @@ def choose_split(
     n_rows, short, long = len(rows), search.short_ranks, search.long_ranks
     best, assured, offered, n_screened = -np.inf, 0.0, False, 0
     for n_drawn in range(len(search.shuffled)):
-        if offered and n_drawn >= max_features:
+        if offered and (n_drawn >= max_features or best >= parent.enough):
             break
         position = _draw_feature(search.shuffled, n_drawn, search.random_state)
-        missing, numeric = (
-            search.features[position].missing,
-            search.features[position].set_bytes == 0,
-        )
+        feature = search.features[position]
+        numeric = feature.set_bytes == 0
         least, most = ordering.gather_ranks(short, long, position, rows, lists.ranks)
         if least == most:
             continue
         offered |= numeric
         if numeric and screening.is_worthwhile(parent, most - least):
-            screen, buckets = (
-                search.screened[n_screened],
-                search.buckets[screening.N_SLOTS * n_screened :],
-            )
-            screen.feature, screen.has_missing = position, most == missing
+            screen = search.screened[n_screened]
+            buckets = search.buckets[screening.N_SLOTS * n_screened :]
+            screen.feature, screen.has_missing = position, most == feature.missing
             screening.fill_buckets(lists, n_rows, least, most, screen, buckets)
-            assured = best_cut(lists.keys, buckets, lists.labels, parent, search.classes, assured)[
-                0
-            ]
-            n_screened += 1
+            cut = best_cut(lists.keys, buckets, lists.labels, parent, search.classes, assured)
+            assured, n_screened = cut[0], n_screened + 1
             continue
         keys = lists.keys[: ordering.order_rows(lists, n_rows, least, most, parent.n_labels)]
         if numeric:

@@ -55,11 +55,13 @@ def _grow_tree(
     weights: Floats,
     settings: Rules,
     random_state: Out[Masks],
-    rows: Out[Indices],
+    root: int,
+    n_bytes: int,
     nodes: Out[Nodes],
     facts: Out[Facts],
     value: Out[Floats2],
     sets: Out[Bytes],
+    rows: Out[Indices],
     frontier: Out[Ints],
     shuffled: Out[Ints],
     entries: Out[Entries],
@@ -76,31 +78,30 @@ def _grow_tree(
     buckets: Out[Entries],
     screened: Out[Screens],
 ) -> tuple[int, int]:
-    """Grow a tree on `rows`, and return how much of `nodes` and of `sets` it fills.
+    """Grow a tree from node `root` and byte `n_bytes` of `sets`, and return where each ends.
 
     `target` and `weights` are (all rows), and a class is a whole number. `value` is (nodes,
     labels). `frontier` has room for every leaf. `Search` and `Lists` describe the rest.
     """
-    rules, lists = (
-        settings[0],
-        Lists(entries, labels, node_ranks, every, picked, keys, spare, counters),
-    )
+    rules = settings[0]
+    lists = Lists(entries, labels, node_ranks, every, picked, keys, spare, counters)
     search = Search(
         short_ranks, long_ranks, features, random_state, shuffled, classes, levels, level_keys,
         buckets, screened,
     )  # fmt: skip
-    facts[0].start, facts[0].size, facts[0].depth = 0, len(rows), 0
-    n_examined, n_nodes, n_bytes, n_waiting = 0, 1, 1, 0
+    top = facts[root]
+    top.start, top.size, top.depth = 0, _start(weights, rows, shuffled), 0
+    n_examined, n_nodes, n_waiting = root, root + 1, 0
     while True:
         for index in range(n_examined, n_nodes):
             node, fact = nodes[index], facts[index]
             own = rows[fact.start : fact.start + fact.size]
-            parent = _describe(own, target, weights, rules, facts, index, value, lists, classes)
+            parent = _describe(own, target, weights, rules, fact, top, value[index], lists, classes)
             if _may_split(parent, fact, rules):
                 choose_split(
                     own, parent, rules.max_features, search, lists, (node, fact, sets[n_bytes:])
                 )
-            if fact.gain >= rules.least_gain * facts[0].cover * (1 - 1e-12):
+            if fact.gain >= rules.least_gain * top.cover * (1 - 1e-12):
                 feature = features[node.feature]
                 node.level_set = n_bytes if feature.set_bytes else 0
                 gather_ranks(short_ranks, long_ranks, np.int64(node.feature), own, node_ranks)
@@ -110,7 +111,7 @@ def _grow_tree(
                 n_waiting += 1
             else:
                 _make_leaf(node, fact, index)
-        if n_waiting == 0 or n_nodes == 2 * rules.max_leaves - 1:
+        if n_waiting == 0 or n_nodes - root == 2 * rules.max_leaves - 1:
             break
         n_waiting -= 1
         _add_children(nodes, facts, frontier[n_waiting], n_nodes)
@@ -123,27 +124,40 @@ def _grow_tree(
 grow_tree = Kernel(_grow_tree, _nrt=False)
 
 
+@borrowing
+def _start(weights: Floats, rows: Indices, shuffled: Ints) -> int:
+    """Put the features in order, and list and count the rows that have any weight."""
+    for position in range(len(shuffled)):
+        shuffled[position] = position
+    n_rows = 0
+    for row in range(len(weights)):
+        rows[np.uint32(n_rows)] = row
+        n_rows += weights[row] > 0
+    return n_rows
+
+
 @pasted
 def _describe(
     rows: Indices,
     target: Floats,
     weights: Floats,
     rules: Any,
-    facts: Facts,
-    index: int,
-    value: Floats2,
+    fact: Any,
+    top: Any,
+    value: Floats,
     lists: Lists,
     classes: Classes,
 ) -> Parent:
     """Record a node's cover and value, and list its rows in `entries`. A pure node has no noise."""
     entries = lists.entries[: len(rows)]
-    weight, mean, noise = _list_rows(rows, target, weights, entries)
+    weight, mean, noise, impurity = _list_rows(rows, target, weights, entries)
     squares = 0.0
-    facts[index].cover, facts[index].gain, value[index, 0] = weight, -1.0, mean
+    fact.cover, fact.gain, value[0] = weight, -1.0, mean
     if rules.n_labels > 1:
         for position in range(len(rows)):
             lists.labels[position] = target[rows[position]]
-        squares, noise = _share_out(entries, lists.labels, weight, rules, classes, value[index])
+        squares, noise = _share_out(entries, lists.labels, weight, rules, classes, value)
+        impurity = weight * (1 - squares)
     return Parent(
         criterion=rules.criterion,
         n_labels=rules.n_labels,
@@ -152,9 +166,10 @@ def _describe(
         mean=mean,
         squares=squares,
         noise=noise / weight,
+        enough=impurity * (1 - 1e-12) if rules.criterion == splitting.SQUARES else np.inf,
         bound=splitting.bound(rules.criterion, weight, mean),
         least_count=rules.least_leaf,
-        least_weight=max(rules.least_weight * facts[0].cover, splitting.ROUNDING * weight),
+        least_weight=max(rules.least_weight * top.cover, splitting.ROUNDING * weight),
         least_amount=-np.inf if rules.allows_zero else splitting.ROUNDING * mean * weight,
     )
 
@@ -162,8 +177,8 @@ def _describe(
 @borrowing
 def _list_rows(
     rows: Indices, target: Floats, weights: Floats, entries: Entries
-) -> tuple[float, float, float]:
-    """Fill `entries`. Returns the weight, the mean, and `Parent.noise` times the weight."""
+) -> tuple[float, float, float, float]:
+    """Fill `entries`. Returns weight, mean, `Parent.noise` times weight, and sum of squares."""
     # Distances from one of the targets keep their digits under a large offset, and are exactly
     # zero in a pure node.
     first, weight, total = target[rows[0]], 0.0, 0.0
@@ -173,14 +188,15 @@ def _list_rows(
         entry.weight, entry.amount = own_weight, distance
         weight += own_weight
         total += own_weight * distance
-    shift, noise = total / weight, 0.0
+    shift, noise, squares = total / weight, 0.0, 0.0
     for position in range(len(rows)):
         entry = entries[position]
         distance = entry.amount - shift
         amount = entry.weight * distance
         entry.count, entry.amount, entry.squares = 1.0, amount, amount * distance
         noise += amount * amount
-    return weight, first + shift, noise
+        squares += amount * distance
+    return weight, first + shift, noise, squares
 
 
 @borrowing

@@ -3,7 +3,7 @@
 import numpy as np
 
 from forest_lens.kernels.compiler import inline, kernel
-from forest_lens.kernels.routing import LANES, child_for
+from forest_lens.kernels.routing import LANES, child_for, rows_together
 from forest_lens.kernels.types import Bytes, Floats, Floats2, Floats3, Indices, Nodes, Out
 
 
@@ -40,24 +40,23 @@ def path_contributions(
     roots: Indices,
     value: Floats2,
     first_output: Indices,
-    n_outputs: int,
     matrix: Floats2,
     plain: bool,
-) -> Floats3:
-    """The change in value at each split passed, summed by feature: (rows, features, outputs)."""
-    credit = np.zeros((len(matrix), matrix.shape[1], n_outputs))
+    credit: Out[Floats3],
+) -> None:
+    """Add the change in value at each split passed to `credit` (rows, features, outputs)."""
     lanes = np.empty(LANES, np.uint32)
-    width = value.shape[1]
-    for tree in range(len(roots)):
-        first = first_output[tree]
-        for start in range(0, len(matrix), LANES):
-            at, rows, out = lanes[: len(matrix) - start], matrix[start:], credit[start:]
-            at[:] = roots[tree]
-            if plain and width == 1:  # Constants let the compiler drop the inner loop.
-                _credit_steps(nodes, sets, value, 1, first, rows, True, at, out)
-            else:
-                _credit_steps(nodes, sets, value, width, first, rows, plain, at, out)
-    return credit
+    width, size = value.shape[1], rows_together(nodes, matrix)
+    for batch in range(0, len(matrix), size):
+        for tree in range(len(roots)):
+            first = first_output[tree]
+            for start in range(batch, min(batch + size, len(matrix)), LANES):
+                at, rows, out = lanes[: len(matrix) - start], matrix[start:], credit[start:]
+                at[:] = roots[tree]
+                if plain and width == 1:  # Constants let the compiler drop the inner loop.
+                    _credit_steps(nodes, sets, value, 1, first, rows, True, at, out)
+                else:
+                    _credit_steps(nodes, sets, value, width, first, rows, plain, at, out)
 
 
 @kernel

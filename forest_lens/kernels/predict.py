@@ -3,7 +3,7 @@
 import numpy as np
 
 from forest_lens.kernels.compiler import kernel
-from forest_lens.kernels.routing import find_leaves
+from forest_lens.kernels.routing import find_leaves, rows_together
 from forest_lens.kernels.types import Bytes, Counts2, Floats2, Indices, Indices2, Nodes
 
 
@@ -13,8 +13,11 @@ def reached_leaves(
 ) -> Indices2:
     """The leaf that each row reaches in each tree: (trees, rows)."""
     leaves = np.empty((len(roots), len(matrix)), np.uint32)
-    for tree in range(len(roots)):
-        find_leaves(nodes, sets, roots[tree], matrix, plain, leaves[tree])
+    size = rows_together(nodes, matrix)
+    for start in range(0, len(matrix), size):
+        batch = matrix[start : start + size]
+        for tree in range(len(roots)):
+            find_leaves(nodes, sets, roots[tree], batch, plain, leaves[tree][start : start + size])
     return leaves
 
 
@@ -35,16 +38,20 @@ def sum_leaves(
     `bags` is (trees, rows), and a tree skips the rows in its bag; or it is empty.
     """
     total = np.zeros((len(matrix), n_outputs))
-    leaves = np.empty(len(matrix), np.uint32)
-    for tree in range(len(roots)):
-        find_leaves(nodes, sets, roots[tree], matrix, plain, leaves)
-        first, width = first_output[tree], value.shape[1]
-        if width == 1 and len(bags) == 0:  # The commonest case, without its inner loop.
-            for row in range(len(matrix)):
-                total[row, first] += value[leaves[row], 0]
-            continue
-        for row in range(len(matrix)):
-            counted = len(bags) == 0 or bags[tree, row] == 0
-            for column in range(width):
-                total[row, np.uint32(first + column)] += counted * value[leaves[row], column]
+    size = rows_together(nodes, matrix)
+    reached = np.empty(min(size, len(matrix)), np.uint32)
+    for start in range(0, len(matrix), size):
+        batch, sums = matrix[start : start + size], total[start : start + size]
+        leaves = reached[: len(batch)]
+        for tree in range(len(roots)):
+            find_leaves(nodes, sets, roots[tree], batch, plain, leaves)
+            first, width = first_output[tree], value.shape[1]
+            if width == 1 and len(bags) == 0:  # The commonest case, without its inner loop.
+                for row in range(len(batch)):
+                    sums[row, first] += value[leaves[row], 0]
+                continue
+            for row in range(len(batch)):
+                counted = len(bags) == 0 or bags[tree, np.uint64(start + row)] == 0
+                for column in range(width):
+                    sums[row, np.uint32(first + column)] += counted * value[leaves[row], column]
     return total

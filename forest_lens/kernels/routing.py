@@ -53,6 +53,16 @@ def _advance(
             after += child
 
 
+@inline
+def rows_together(nodes: Nodes, matrix: Floats2) -> int:
+    """How many rows to take through all the trees before the next ones.
+
+    Either the rows are fetched again for each tree, or the trees for each batch. The two costs
+    are about even when a batch takes an eighth of the trees' memory.
+    """
+    return (3 * len(nodes) // (8 * LANES * matrix.shape[1]) + 1) * LANES
+
+
 @helper
 def find_leaves(
     nodes: Nodes, sets: Bytes, root: Any, matrix: Floats2, plain: bool, leaves: Out[Indices]

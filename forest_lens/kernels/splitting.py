@@ -37,6 +37,7 @@ class Parent(NamedTuple):
         n_labels: The number of classes, or 1 where the target is treated as a number.
         squares: The sum of the squared class shares, each times its scale.
         noise: What one degree of freedom adds to a sum of squares by chance.
+        enough: A gain that leaves no impurity, and so cannot be beaten.
         bound: What a cut's `spread / balance` must reach, for each unit of gain.
         least_amount: For Poisson deviance, the total that a child must exceed.
     """
@@ -48,6 +49,7 @@ class Parent(NamedTuple):
     mean: float
     squares: float
     noise: float
+    enough: float
     bound: float
     least_count: int
     least_weight: float
