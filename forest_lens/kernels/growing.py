@@ -217,6 +217,9 @@ def _share_out(
         own.scale = 1 / own.share if rules.criterion == splitting.ENTROPY and own.share > 0 else 1.0
         squares += own.scale * own.share * own.share
         purity += own.share * own.share
+    for position in range(len(entries)):
+        own = classes[np.uint32(labels[position])]
+        entries[position].amount = 2 * own.scale * own.share * entries[position].weight
     return squares, squared_weight * (1 - purity)
 
 

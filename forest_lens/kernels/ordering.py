@@ -18,6 +18,7 @@ from forest_lens.kernels.lanes import WORDS, add_record, count_smaller
 from forest_lens.kernels.types import Indices, Ints, Layout
 
 #: Sums over rows of 1, the weight w, w r and w r r, where r is the target less the node's mean.
+#: Among classes, r is twice the scaled share of the row's class.
 ENTRY = np.dtype([(name, "f8") for name in ("count", "weight", "amount", "squares")])
 Entries = Annotated[NDArray[Any], Layout(ENTRY, 1)]
 Words = Annotated[NDArray[np.int32], Layout(np.int32, 1)]

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.kernels.compiler import borrowing, pasted
+from forest_lens.kernels.compiler import borrowing, inline, pasted
 from forest_lens.kernels.ordering import LOW_HALF, MOST_RANKS, Entries, Lists, Words, sort_keys
 from forest_lens.kernels.types import Bytes, Ints, Layout
 
@@ -26,6 +26,8 @@ Levels = Annotated[NDArray[Any], Layout(LEVEL, 1)]
 
 #: Sums that should cancel leave about this share of the total.
 ROUNDING = 1e-13
+#: What lies left of a cut: rows, weight, amount, and the scaled squares of the class weights.
+_Sums = tuple[float, float, float, float]
 _POWER_STEPS = 4
 _CHANCE_DEVIATIONS = 2.0
 
@@ -64,37 +66,20 @@ def best_cut(
 
     That number is 0 if no cut gains more than `to_beat`.
     """
-    by_class = parent.n_labels > 1
     for label in range(parent.n_labels):
         classes[label].left = 0.0
     best, n_left, left_weight = to_beat, 0, 0.0
-    bar = best * parent.bound if best > 0 else -1.0
-    count = weight = amount = squares = cross = 0.0
-    position, least_count = 0, float(parent.least_count)
-    most_count = parent.size - least_count
+    bar, position, sums = best * parent.bound if best > 0 else -1.0, 0, (0.0, 0.0, 0.0, 0.0)
     while True:
-        # The inner loop calls nothing, which lets its sums stay in registers.
-        while True:
-            key = keys[np.uint32(position)]
-            entry = entries[key & LOW_HALF]
-            position += 1
-            count += entry.count
-            if count > most_count:
-                return best, n_left, left_weight
-            weight += entry.weight
-            if by_class:
-                own = classes[np.uint32(labels[key & LOW_HALF])]
-                squares += own.scale * entry.weight * (2 * own.left + entry.weight)
-                cross += own.scale * entry.weight * own.share
-                own.left += entry.weight
-                spread = squares - weight * (2 * cross - weight * parent.squares)
-            else:
-                amount += entry.amount
-                spread = amount * amount
-            balance = weight * (parent.weight - weight)
-            promising = count >= least_count and spread >= bar * balance
-            if promising and key >> 32 != keys[np.uint32(position)] >> 32:
-                break
+        if parent.n_labels > 1:  # Constants let the compiler drop the other case.
+            found = _next_cut(keys, entries, labels, parent, classes, True, bar, position, sums)
+        else:
+            found = _next_cut(keys, entries, labels, parent, classes, False, bar, position, sums)
+        position, sums, spread = found
+        if position < 0:
+            return best, n_left, left_weight
+        weight, amount = sums[1], sums[2]
+        balance = weight * (parent.weight - weight)
         if min(weight, parent.weight - weight) < parent.least_weight:
             continue
         gain = max(spread, 0.0) * parent.weight / balance
@@ -102,6 +87,45 @@ def best_cut(
             gain = _other_gain(parent, classes, weight, amount, gain)
         if gain > best:
             best, n_left, left_weight, bar = gain, position, weight, gain * parent.bound
+
+
+@inline
+def _next_cut(
+    keys: Ints,
+    entries: Entries,
+    labels: Words,
+    parent: Parent,
+    classes: Classes,
+    by_class: bool,
+    bar: float,
+    position: int,
+    sums: _Sums,
+) -> tuple[int, _Sums, float]:
+    """Scan on to a cut whose `spread / balance` reaches `bar`, or else to the position -1.
+
+    This loop calls nothing, which lets its sums stay in registers.
+    """
+    count, weight, amount, squares = sums
+    least_count, most_count = float(parent.least_count), float(parent.size - parent.least_count)
+    while True:
+        key = keys[np.uint32(position)]
+        entry = entries[key & LOW_HALF]
+        position += 1
+        count += entry.count
+        if count > most_count:
+            return -1, sums, 0.0
+        weight += entry.weight
+        amount += entry.amount
+        if by_class:
+            own = classes[np.uint32(labels[key & LOW_HALF])]
+            squares += own.scale * entry.weight * (2 * own.left + entry.weight)
+            own.left += entry.weight
+            spread = squares - weight * (amount - weight * parent.squares)
+        else:
+            spread = amount * amount
+        promising = spread >= bar * weight * (parent.weight - weight) and count >= least_count
+        if promising and key >> 32 != keys[np.uint32(position)] >> 32:
+            return position, (count, weight, amount, squares), spread
 
 
 @borrowing
