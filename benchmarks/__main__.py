@@ -8,7 +8,7 @@ import sys
 import warnings
 
 from benchmarks import races
-from benchmarks.timing import measure
+from benchmarks.timing import as_time, measure
 from benchmarks.workloads import SHAPES, load
 
 _HEADER = "Shape | Job | Ours | MB | Peer | Peer's time | MB | Ratio | Target | Answers"
@@ -37,7 +37,7 @@ def main():
 
 def _run(shape, race, alone):
     ours, seconds, memory = measure(race.ours, warm_up=True)
-    start = f"| {shape} | {race.job} | {_time(seconds)} | {memory:,.0f} |"
+    start = f"| {shape} | {race.job} | {as_time(seconds)} | {memory:,.0f} |"
     peers = [] if alone else race.peers()
     if not peers:
         print(start + " |" * 6, flush=True)
@@ -51,15 +51,11 @@ def _run(shape, race, alone):
         verdict = "" if not target else f"{target:g}x {'met' if ratio >= target else 'MISSED'}"
         same = peer.agrees is None or peer.agrees(ours, theirs)
         answers = "" if peer.agrees is None else "agree" if same else "DIFFER"
-        timed = _time(peer_seconds) + ("*" if peer.share != 1 else "")
+        timed = as_time(peer_seconds) + ("*" if peer.share != 1 else "")
         cells = [peer.name, timed, f"{peer_memory:,.0f}", f"{ratio:,.1f}x", verdict, answers]
         print(start, " | ".join(cells), "|", flush=True)
         agreed &= same
     return agreed
-
-
-def _time(seconds):
-    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:,.1f} s"
 
 
 if __name__ == "__main__":

@@ -63,6 +63,10 @@ def measure(call, warm_up):
     return answer, min([first, *times]), memory
 
 
+def as_time(seconds):
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:,.1f} s"
+
+
 def _timed(call):
     start = time.perf_counter()
     answer = call()

@@ -1,5 +1,6 @@
 """The fitted models and rows that races run on."""
 
+import copy
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,6 +57,13 @@ class Workload:
     def predict(self, X):
         """The model's own predictions, or probabilities."""
         return self.model.predict_proba(X) if is_classifier(self.model) else self.model.predict(X)
+
+
+def forgetting(lens):
+    """A copy of a lens that has done none of its one-off work."""
+    blank = copy.copy(lens)
+    blank._remembered = {}
+    return blank
 
 
 def load(shape):

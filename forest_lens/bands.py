@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forest_lens.kernels.types import Floats, Ints
+from forest_lens.kernels import grouping
+from forest_lens.kernels.types import Floats, Indices, Ints
 from forest_lens.limits import require_count
 from forest_lens.schema import Schema, as_numbers
 
@@ -15,6 +16,7 @@ TOP_SCORE = 999
 
 # Rounding in a running total must not decide the band of a row that lies on a boundary.
 _ROUNDING = 1e-10
+_BUCKET_BITS, _ROWS_A_BUCKET = 13, 4
 
 
 def sort_rows(values: Floats) -> tuple[Ints, Floats]:
@@ -70,11 +72,34 @@ def band_edges(values: Floats, weights: Floats, bins: Any) -> Floats:
     n_bands = require_count("bins", bins, most=MOST_BANDS)
     if (missing := np.isnan(values)).any():
         values, weights = values[~missing], weights[~missing]
+    if len(values) > _ROWS_A_BUCKET << _BUCKET_BITS:
+        values, weights = _merged_between_cuts(values, weights, n_bands)
     order, ordered = sort_rows(values)
     rises = ordered[1:] > ordered[:-1]
     if np.count_nonzero(rises) < n_bands:
         return np.compress(rises, ordered[1:])
     return ordered[np.unique(volume_cuts(ordered, weights.take(order).cumsum(), n_bands))[1:-1]]
+
+
+def _merged_between_cuts(values: Floats, weights: Floats, n_bands: int) -> tuple[Floats, Floats]:
+    """Fewer rows that have the same bands: a run of values that no cut falls in becomes one row."""
+    codes = grouping.bucket_codes(values, values.min(), values.max(), _BUCKET_BITS)
+    least, most, weight, _ = grouping.group_extents(codes, 1 << _BUCKET_BITS, weights, values).T
+    running, filled = weight.cumsum(), weight > 0
+    targets = running[-1] * np.arange(n_bands + 1) / n_bands
+    slack = 2 * _ROUNDING * running[-1]
+    has_cut = targets.searchsorted(running + slack) > targets.searchsorted(running - weight - slack)
+    # With so few buckets, every distinct value may be a band of its own.
+    opened = (has_cut | (filled.sum() <= n_bands)) & (least < most)
+    kept, merged = np.flatnonzero(opened.take(codes)), filled & ~opened
+    return np.r_[values[kept], least[merged]], np.r_[weights[kept], weight[merged]]
+
+
+def equal_groups(values: Floats, weights: Floats, most: int, least_rows: int) -> Indices:
+    """(rows) up to `most` ascending groups of about equal weight. Equal values share a group."""
+    values, counted = np.ascontiguousarray(values), weights > 0
+    n_groups = int(np.clip(np.count_nonzero(counted) // least_rows, 1, most))
+    return grouping.band_codes(values, band_edges(values[counted], weights[counted], n_groups))
 
 
 def bins_by_field(bins: Any, schema: Schema, default: int) -> list[Any]:

@@ -181,33 +181,43 @@ class Aligned:
         return frame
 
     def numbers(self, values: Any, what: str, n_columns: int = 1) -> Floats2:
-        """(rows, columns) of finite numbers."""
+        """A new (rows, columns) array of finite numbers."""
+        return np.column_stack(self._finite_columns(values, what, n_columns))
+
+    def column(self, values: Any, what: str) -> Floats:
+        """(rows) finite numbers, which may be the user's own array."""
+        return self._finite_columns(values, what, 1)[0]
+
+    def _finite_columns(self, values: Any, what: str, n_columns: int) -> list[Floats]:
         frame = self.frame(values, what)
         if frame.shape[1] != n_columns:
             raise ValueError(f"`{what}` must have {n_columns} column(s), not {frame.shape[1]}.")
-        return np.column_stack([_finite(column, what) for _, column in frame.items()])
+        return [_finite(column, what) for _, column in frame.items()]
 
     def volumes(self, weights: Any, exposure: Any) -> tuple[Floats, Floats | None, str]:
-        """Weights times exposure, the exposure itself, and a description of the first."""
-        volume, parts = np.ones(self.n_rows), []
+        """New arrays of weights times exposure and of the exposure, and a name for the first."""
         if weights is not None:
-            volume = self.numbers(weights, "weights")[:, 0]
-            parts.append("weights")
-            if volume.min() < 0 or volume.max() == 0:
+            weights = self.column(weights, "weights").copy()
+            if weights.min() < 0 or weights.max() == 0:
                 raise ValueError(
                     "`weights` must not be negative, and must not all be zero. Give 0 to the rows "
                     "to leave out, and positive weights to the rest."
                 )
-        if exposure is not None:
-            exposure = self.numbers(exposure, "exposure")[:, 0]
-            parts.append("exposure")
-            if exposure.min() <= 0:
-                raise ValueError(
-                    f"`exposure` is zero or negative in {(exposure <= 0).sum():,} row(s), which "
-                    "therefore have no rate. Drop those rows."
-                )
-            volume = volume * exposure
-        return volume, exposure, " x ".join(parts) or "none"
+        if exposure is None:
+            return (
+                (np.ones(self.n_rows), None, "none")
+                if weights is None
+                else (weights, None, "weights")
+            )
+        exposure = self.column(exposure, "exposure").copy()
+        if exposure.min() <= 0:
+            raise ValueError(
+                f"`exposure` is zero or negative in {(exposure <= 0).sum():,} row(s), which "
+                "therefore have no rate. Drop those rows."
+            )
+        if weights is None:
+            return exposure, exposure, "exposure"
+        return weights * exposure, exposure, "weights x exposure"
 
 
 def as_columns(values: Any, what: str) -> pd.DataFrame:
@@ -252,7 +262,7 @@ def _read_targets(frame: pd.DataFrame, targets: Sequence[Target]) -> Floats2:
 
 def _finite(column: pd.Series, what: str) -> Floats:
     numbers = as_numbers(column, f"`{what}`")
-    if n_bad := np.count_nonzero(~np.isfinite(numbers)):
+    if n_bad := len(numbers) - np.count_nonzero(np.isfinite(numbers)):
         raise ValueError(
             f"`{what}` is missing (NaN) or infinite in {n_bad:,} row(s). Drop those rows."
         )

@@ -379,7 +379,8 @@ def as_numbers(column: pd.Series, what: str) -> Floats:
                     "for example with pd.to_numeric."
                 )
         column = column.astype(object).where(column.notna(), np.nan)
-    numbers: Floats = column.to_numpy(np.float64, na_value=np.nan)
+    blank = {} if isinstance(column.dtype, np.dtype) else {"na_value": np.nan}
+    numbers: Floats = column.to_numpy(np.float64, **blank)
     return numbers
 
 

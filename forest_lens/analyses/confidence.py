@@ -23,7 +23,7 @@ from forest_lens.results import About, Drawn, Result
 _METHODS = {"infinitesimal": "infinitesimal jackknife", "jackknife": "jackknife after bootstrap"}
 # The trees suffice for a row when the noise is at most this share of its variance.
 _TOLERABLE_NOISE = 0.5
-_CELLS_AT_ONCE = 2_000_000
+_UNITS_AT_ONCE = 1000
 
 
 class ConfidenceIntervals(Result):
@@ -147,14 +147,13 @@ def _influence(study: Study, method: str) -> _Influence:
     if method == "infinitesimal":  # Drawing without replacement damps each row's influence.
         factor = factor / (1 - bags.mean()) ** 2 if bags.max() == 1 > bags.min() else 1.0
     if squared := n_units > n_trees:
-        step = max(_CELLS_AT_ONCE // n_trees, 1)
         gram = np.zeros((n_trees, n_trees))
-        for start in progress(range(0, n_units, step), None, "Reading the bags"):
-            design = _design(bags[:, start : start + step], method)
+        for start in progress(range(0, n_units, _UNITS_AT_ONCE), None, "Reading the bags"):
+            design = _design(bags[:, start : start + _UNITS_AT_ONCE], method)
             gram += design @ design.T
-        matrix = gram = gram * factor
+        matrix = gram = _centred(_centred(gram).T) * factor
     else:
-        matrix = _design(bags, method) * np.sqrt(factor)
+        matrix = _centred(_design(bags, method)) * np.sqrt(factor)
         gram = matrix.T @ matrix
     bias = float(np.trace(gram)) / (n_trees - 1)
     scatter = max(np.square(gram).sum() - bias**2 * (n_trees - 1), 0.0)
@@ -163,12 +162,15 @@ def _influence(study: Study, method: str) -> _Influence:
 
 
 def _design(bags: Counts2, method: str) -> Floats2:
-    """(trees, units) each column sums to zero."""
+    """(trees, units) before its columns are centred."""
     if method == "infinitesimal":
-        design = bags / len(bags)
-    else:
-        design = (bags == 0) / np.maximum(np.count_nonzero(bags == 0, axis=0), 1)
-    centred: Floats2 = design - design.mean(axis=0)
+        return bags / len(bags)
+    design: Floats2 = (bags == 0) / np.maximum(np.count_nonzero(bags == 0, axis=0), 1)
+    return design
+
+
+def _centred(columns: Floats2) -> Floats2:
+    centred: Floats2 = columns - columns.mean(axis=0)
     return centred
 
 

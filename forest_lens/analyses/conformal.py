@@ -108,7 +108,7 @@ def coverage_table(
     output: Hashable,
     covered: Flags,
     weights: Floats,
-    groups: NDArray[np.intp],
+    groups: NDArray[Any],
     name_group: Callable[[int], Any],
     **means: NDArray[Any],
 ) -> pd.DataFrame:

@@ -122,9 +122,9 @@ def double_lift(
     edges = band_edges(ratio, volume, bins)
     binned = grouping.band_codes(ratio, edges), len(edges) + 1
     groups = Groups(*binned, volume, experience.observed)
-    start, end, _ = grouping.group_extents(*binned, volume, ratio).T
+    start, end = grouping.group_extents(*binned, volume, ratio).T[:2]
 
-    amounts = [grouping.group_extents(*binned, volume, each)[:, 2] for each in experience.modelled]
+    amounts = [grouping.group_extents(*binned, volume, each)[:, 3] for each in experience.modelled]
     sums = np.stack([groups.weight, groups.amount, *amounts])[:, None]
     terms = [volume, *(volume * each for each in (experience.observed, *experience.modelled))]
     rng = np.random.default_rng(random_state)

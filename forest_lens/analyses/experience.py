@@ -65,13 +65,14 @@ def given_experience(
     given = (y, *predictions.values(), weights, exposure, *others)
     index = next((each.index for each in given if isinstance(each, pd.Series | pd.DataFrame)), None)
     aligned = Aligned(len(columns), index)
-    observed = aligned.numbers(y, "y")[:, 0]
-    modelled = [aligned.numbers(values, what)[:, 0] for what, values in predictions.items()]
+    observed = aligned.column(y, "y")
+    modelled = [aligned.column(values, what) for what, values in predictions.items()]
     volume, exposure, weighting = aligned.volumes(weights, exposure)
     if exposure is not None:
-        observed /= exposure
+        observed = observed / exposure
     name = columns.columns[0] if isinstance(columns.columns[0], str) else "y"
-    facts = {"rows": "given", "n_rows": len(volume), "weights": weighting, "scale": "response"}
+    scale = "response" if exposure is None else "per unit of exposure"
+    facts = {"rows": "given", "n_rows": len(volume), "weights": weighting, "scale": scale}
     return _weighed(observed, volume, modelled, facts | {"output": name}), aligned
 
 

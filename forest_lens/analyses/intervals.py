@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.analyses import conformal
-from forest_lens.analyses.metrics import equal_groups
 from forest_lens.analyses.panels import chosen_kinds, chosen_output
 from forest_lens.analyses.quantile_bounds import quantile_bounds
 from forest_lens.analyses.residual_bounds import Bounds, Calibration, calibrate
 from forest_lens.analyses.study import Study, about, remembered, scoring_rows, unseen_choices
+from forest_lens.bands import equal_groups
 from forest_lens.data import Rows
 from forest_lens.limits import require_choice, require_fraction
 from forest_lens.results import About, Drawn, Result

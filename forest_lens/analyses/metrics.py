@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from forest_lens.bands import equal_groups
 from forest_lens.kernels.types import Floats, Floats2
 from forest_lens.losses import LOSSES, Loss
 from forest_lens.results import long_table
@@ -42,11 +43,10 @@ def for_numbers(scored: Scored, family: Loss, index: pd.Index) -> dict[str, pd.D
         "r2": 1 - squared_error / variance if varies else np.nan,
         "deviance": deviance,
     }
-    groups = equal_groups(predicted, weights, _GROUPS, _LEAST_ROWS_IN_GROUP)
     residuals = {"prediction": predicted, "observed": observed, "residual": observed - predicted}
     return {
         "table": _score_table(scores),
-        "calibration": pd.DataFrame({"class": None} | _calibration(scored, 0, groups)),
+        "calibration": pd.DataFrame({"class": None} | _calibration(scored, 0)),
         "residuals": pd.DataFrame(residuals | {"weight": weights}, index=index),
     }
 
@@ -78,8 +78,7 @@ def for_classes(scored: Scored, classes: Sequence[Hashable]) -> dict[str, pd.Dat
         "auc": means["auc"],
     }
     curves = [
-        pd.DataFrame({"class": classes[j]} | _calibration(scored, j, _tenths(scored, j)))
-        for j in shown
+        pd.DataFrame({"class": classes[j]} | _calibration(scored, j, n_classes)) for j in shown
     ]
     return {
         "table": _score_table(scores),
@@ -89,17 +88,8 @@ def for_classes(scored: Scored, classes: Sequence[Hashable]) -> dict[str, pd.Dat
     }
 
 
-def equal_groups(values: Floats, weights: Floats, most: int, least_rows: int) -> NDArray[np.intp]:
-    """(rows) ascending groups of about equal weight. Equal values share a group."""
-    n_groups = int(np.clip(len(values) // least_rows, 1, most))
-    order = np.argsort(values)
-    running = np.cumsum(weights[order])
-    cuts = np.searchsorted(running, running[-1] * np.arange(1, n_groups) / n_groups)
-    return np.searchsorted(values[order[cuts]], values)
-
-
 def group_means(
-    groups: NDArray[np.intp], values: NDArray[Any], weights: Floats
+    groups: NDArray[Any], values: NDArray[Any], weights: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """The weighted mean, its standard error and the weight of each group that has any."""
     total = np.bincount(groups, weights)
@@ -112,11 +102,14 @@ def _score_table(scores: dict[str, Any]) -> pd.DataFrame:
     return pd.DataFrame({"metric": list(scores), "value": list(scores.values())})
 
 
-def _tenths(scored: Scored, column: int) -> NDArray[np.intp]:
-    return np.clip(scored.predicted[:, column] * _GROUPS, 0, _GROUPS - 1).astype(np.intp)
-
-
-def _calibration(scored: Scored, column: int, groups: NDArray[np.intp]) -> dict[str, Floats]:
+def _calibration(scored: Scored, column: int, n_classes: int = 1) -> dict[str, Floats]:
+    own, volume = scored.predicted[:, column], scored.weights
+    if n_classes > 2:
+        # Most rows are nowhere near any one class. Sharing out its expected rows too keeps groups
+        # for those that are.
+        volume = volume * (1 + divide(own, np.average(own, weights=volume) or 1.0))
+    least_rows = _LEAST_ROWS_IN_GROUP * (1 if n_classes == 1 else max(n_classes, 3))
+    groups = equal_groups(own, volume, _GROUPS, least_rows)
     predicted, _, weight = group_means(groups, scored.predicted[:, column], scored.weights)
     observed, error, _ = group_means(groups, scored.observed[:, column], scored.weights)
     return {"predicted": predicted, "observed": observed, "std_error": error, "weight": weight}

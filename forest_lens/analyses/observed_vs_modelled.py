@@ -207,9 +207,9 @@ def _group_field(
         edges = band_edges(values, weights, bins)
     codes, n_groups = grouping.band_codes(values, edges), len(edges) + 2
     groups = Groups(codes, n_groups, weights, experience.observed)
-    start, end, total = grouping.group_extents(codes, n_groups, weights, values).T
+    start, end, _, total = grouping.group_extents(codes, n_groups, weights, values).T
     start[-1] = end[-1] = np.nan
-    amount = grouping.group_extents(codes, n_groups, weights, experience.modelled[0])[:, 2]
+    amount = grouping.group_extents(codes, n_groups, weights, experience.modelled[0])[:, 3]
     lower, upper = groups.interval(experience, level)
     no_band = np.full(n_groups, np.nan)
     part = {

@@ -61,7 +61,8 @@ def replay_training(forest: Forest, train: Rows, n_jobs: int | None) -> InBag:
         )
     if forest.trees.size is None:
         return InBag(counts, train.weights)
-    counted = np.column_stack([np.ones(len(train)), train.weights > 0])
+    ways = [np.ones(len(train))] + [train.weights > 0] * (not train.weights.all())
+    counted = np.column_stack(ways)
     parts = map_trees(_misplaced, forest, train, counts, counted, n_jobs=n_jobs, label="Replaying")
     # Rows of zero weight are counted by some libraries and dropped by others.
     misplaced = np.sum(list(parts), axis=0).min() / forest.trees.size[forest.trees.roots].sum()
@@ -83,7 +84,7 @@ def _misplaced(
     assert trees.size is not None
     arrived = sum_at_nodes(forest, train, counts, IN_BAG, counted, run)
     return np.array(
-        [np.abs(way - trees.size[span]).sum(where=~trees.is_split[span]) for way in arrived.T]
+        [(abs(way - trees.size[span]) * ~trees.is_split[span]).sum() for way in arrived.T]
     )
 
 

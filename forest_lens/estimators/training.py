@@ -85,7 +85,7 @@ def as_rates(model: Any, X: Any, y: Any, sample_weight: Any, exposure: Any) -> t
         raise ValueError("A classifier predicts no rate. Pass `sample_weight`, not `exposure`.")
     aligned = _aligned_with(checked_table(X), X)
     weights, exposure, _ = aligned.volumes(sample_weight, exposure)
-    rates = aligned.numbers(y, "y")[:, 0] / exposure
+    rates = aligned.column(y, "y") / exposure
     return pd.Series(rates, aligned.index, name=aligned.frame(y, "y").columns[0]), weights
 
 

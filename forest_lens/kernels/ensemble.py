@@ -3,7 +3,7 @@
 import numpy as np
 
 from forest_lens.kernels.compiler import kernel
-from forest_lens.kernels.routing import find_leaves
+from forest_lens.kernels.routing import find_leaves, pick_rows
 from forest_lens.kernels.types import (
     Bytes,
     Counts2,
@@ -110,17 +110,16 @@ def pool_in_leaves(
     """
     first = starts[0]
     pooled = np.zeros((starts[-1] - first, amounts.shape[1]))
-    leaves = np.empty(len(matrix), np.uint32)
+    picked, reached = np.empty((2, len(matrix)), np.uint32)
     for tree in range(len(starts) - 1):
-        find_leaves(nodes, sets, starts[tree], matrix, plain, leaves)
+        rows = pick_rows(bags, tree, False, 0, len(matrix), picked)
+        leaves = find_leaves(nodes, sets, starts[tree], matrix, plain, rows, reached)
         for column in range(amounts.shape[1]):
-            for row in range(len(matrix)):
-                counted = len(bags) == 0 or bags[tree, row] == 0
-                pooled[leaves[row] - first, column] += counted * amounts[row, column]
-            for row in range(len(matrix)):
-                counted = len(bags) == 0 or bags[tree, row] == 0
-                others = pooled[leaves[row] - first, column] - amounts[row, column]
-                of_others[row, column] += counted * others
+            for place, row in enumerate(rows):
+                pooled[leaves[place] - first, column] += amounts[row, column]
+            for place, row in enumerate(rows):
+                others = pooled[leaves[place] - first, column] - amounts[row, column]
+                of_others[row, column] += others
     return pooled
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from forest_lens.kernels.compiler import helper, inline, kernel
-from forest_lens.kernels.routing import find_leaves
+from forest_lens.kernels.routing import find_leaves, pick_rows
 from forest_lens.kernels.types import Bytes, Counts2, Floats, Floats2, Indices, Nodes, Out
 
 #: How a row counts in a tree: once if it was not drawn, once if it was, or once for each draw.
@@ -17,11 +17,8 @@ OUT_OF_BAG, IN_BAG, DRAWS = 0, 1, 2
 
 
 @inline
-def _times(bags: Counts2, tree: int, row: int, counting: int) -> Any:
-    if len(bags) == 0:
-        return 1
-    drawn = np.int64(bags[tree, row])
-    return drawn if counting == DRAWS else np.int64((drawn > 0) == (counting == IN_BAG))
+def _draws(bags: Counts2, tree: int, row: Any) -> Any:
+    return np.int64(bags[tree, row]) if len(bags) else 1
 
 
 @helper
@@ -47,15 +44,16 @@ def sum_at_nodes(
 ) -> Floats2:
     """(nodes, columns) the sum of `columns` (rows, columns) over the rows that reach each node."""
     sums = np.zeros((starts[-1] - starts[0], columns.shape[1]))
-    leaves = np.empty(len(matrix), np.uint32)
+    picked, reached = np.empty((2, len(matrix)), np.uint32)
     for tree in range(len(starts) - 1):
         root = starts[tree]
         own = sums[root - starts[0] : starts[tree + 1] - starts[0]]
-        find_leaves(nodes, sets, root, matrix, plain, leaves)
-        for row in range(len(matrix)):
-            times = _times(bags, tree, row, counting)
+        rows = pick_rows(bags, tree, counting != OUT_OF_BAG, 0, len(matrix), picked)
+        leaves = find_leaves(nodes, sets, root, matrix, plain, rows, reached)
+        for place, row in enumerate(rows):
+            times = _draws(bags, tree, row) if counting == DRAWS else 1
             for column in range(columns.shape[1]):
-                own[leaves[row] - root, column] += times * columns[row, column]
+                own[leaves[place] - root, column] += times * columns[row, column]
         _sum_upwards(nodes, np.int64(root), own)
     return sums
 
@@ -76,13 +74,14 @@ def nearest_to_cuts(
     where no value is present.
     """
     nearest = np.full(starts[-1] - starts[0], -np.inf)
-    leaves, order = np.empty(len(matrix), np.uint32), np.empty(len(matrix) + 1, np.uint32)
+    picked, reached, order = np.empty((3, len(matrix) + 1), np.uint32)
     for tree in range(len(starts) - 1):
         root, n_nodes = np.int64(starts[tree]), np.int64(starts[tree + 1] - starts[tree])
-        find_leaves(nodes, sets, starts[tree], matrix, plain, leaves)
+        rows = pick_rows(bags, tree, True, 0, len(matrix), picked)
+        leaves = find_leaves(nodes, sets, starts[tree], matrix, plain, rows, reached)
         size = np.zeros((n_nodes, 1))
-        for row in range(len(matrix)):
-            size[leaves[row] - root, 0] += _times(bags, tree, row, IN_BAG) * (weights[row] > 0)
+        for place, row in enumerate(rows):
+            size[leaves[place] - root, 0] += weights[row] > 0
         _sum_upwards(nodes, root, size)
         # Put the rows in the order of their leaves, so that each node's rows are together.
         first = np.zeros(n_nodes, np.uint32)
@@ -91,10 +90,10 @@ def nearest_to_cuts(
             if left != index:
                 first[left], first[left + 1] = first[index], first[index] + size[left, 0]
         end = first.copy()
-        for row in range(len(matrix)):
-            leaf, drawn = leaves[row] - root, _times(bags, tree, row, IN_BAG) * (weights[row] > 0)
-            order[end[leaf] if drawn else len(matrix)] = row
-            end[leaf] += drawn
+        for place, row in enumerate(rows):
+            leaf, counted = leaves[place] - root, weights[row] > 0
+            order[end[leaf] if counted else len(matrix)] = row
+            end[leaf] += counted
         for index in range(n_nodes):
             node = nodes[root + index]
             for child in range(np.int64(node.left), node.left + 2 * (node.left != root + index)):
@@ -128,13 +127,14 @@ def isolation_credits(
     side away from the node's mean.
     """
     credits = np.empty(((len(starts) - 1) * len(matrix), 3))
-    leaves, count = np.empty(len(matrix), np.uint32), 0
+    (picked, reached), count = np.empty((2, len(matrix)), np.uint32), 0
     for tree in range(len(starts) - 1):
         root, n_nodes = np.int64(starts[tree]), np.int64(starts[tree + 1] - starts[tree])
-        find_leaves(nodes, sets, starts[tree], matrix, plain, leaves)
+        rows = pick_rows(bags, tree, True, 0, len(matrix), picked)
+        leaves = find_leaves(nodes, sets, starts[tree], matrix, plain, rows, reached)
         sums = np.zeros((n_nodes, 2 + target.shape[1]))  # Rows, weight, then weighted targets.
-        for row in range(len(matrix)):
-            weight, leaf = weights[row] * _times(bags, tree, row, DRAWS), leaves[row] - root
+        for place, row in enumerate(rows):
+            weight, leaf = weights[row] * _draws(bags, tree, row), leaves[place] - root
             sums[leaf, 0] += weight > 0
             sums[leaf, 1] += weight
             for column in range(target.shape[1]):
@@ -142,9 +142,9 @@ def isolation_credits(
         _sum_upwards(nodes, root, sums)
         split_of, side_of = _first_small_cuts(nodes, root, sums, few, least_ratio)
         first, pulls = count, np.zeros(n_nodes)
-        for row in range(len(matrix)):
-            split, side = split_of[leaves[row] - root], side_of[leaves[row] - root]
-            weight = weights[row] * _times(bags, tree, row, DRAWS)
+        for place, row in enumerate(rows):
+            split, side = split_of[leaves[place] - root], side_of[leaves[place] - root]
+            weight = weights[row] * _draws(bags, tree, row)
             if split < 0 or weight == 0:
                 continue
             pull = 0.0

@@ -14,7 +14,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from forest_lens.kernels.compiler import helper, inline, kernel
-from forest_lens.kernels.routing import LANES, child_for, goes_right
+from forest_lens.kernels.routing import LANES, child_for, goes_right, pick_rows
 from forest_lens.kernels.types import (
     Bytes,
     Counts2,
@@ -162,14 +162,11 @@ def changes(
     n_rows, n_repeats, n_groups = change.shape[:3]
     queue = np.empty(LANES * n_groups * n_repeats + 1, _DEPARTURE)
     moving, own_leaf = np.empty(len(queue), np.uint32), np.empty(n_rows, np.uint32)
-    departed, scored = np.zeros(n_groups, np.uint64), np.empty(n_rows, np.uint32)
+    departed, picked = np.zeros(n_groups, np.uint64), np.empty(n_rows, np.uint32)
     for tree in range(len(roots)):
-        n_scored = 0
-        for row in range(n_rows):
-            scored[n_scored] = row
-            n_scored += len(bags) == 0 or bags[tree, row] == 0
-        for start in range(0, n_scored, LANES):
-            rows = scored[start : min(start + LANES, n_scored)]
+        scored = pick_rows(bags, tree, False, 0, n_rows, picked)
+        for start in range(0, len(scored), LANES):
+            rows = scored[start : start + LANES]
             count = _reroute(
                 nodes, sets, roots[tree], versions, group_of, plain, rows, own_leaf, departed,
                 queue, moving,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from forest_lens.kernels.compiler import kernel
-from forest_lens.kernels.routing import find_leaves, rows_together
+from forest_lens.kernels.routing import find_leaves, pick_rows, rows_together
 from forest_lens.kernels.types import Bytes, Counts2, Floats2, Indices, Indices2, Nodes
 
 
@@ -15,9 +15,9 @@ def reached_leaves(
     leaves = np.empty((len(roots), len(matrix)), np.uint32)
     size = rows_together(nodes, matrix)
     for start in range(0, len(matrix), size):
-        batch = matrix[start : start + size]
+        rows = np.arange(start, min(start + size, len(matrix))).astype(np.uint32)
         for tree in range(len(roots)):
-            find_leaves(nodes, sets, roots[tree], batch, plain, leaves[tree][start : start + size])
+            find_leaves(nodes, sets, roots[tree], matrix, plain, rows, leaves[tree][start:])
     return leaves
 
 
@@ -38,20 +38,18 @@ def sum_leaves(
     `bags` is (trees, rows), and a tree skips the rows in its bag; or it is empty.
     """
     total = np.zeros((len(matrix), n_outputs))
-    size = rows_together(nodes, matrix)
-    reached = np.empty(min(size, len(matrix)), np.uint32)
+    size = min(rows_together(nodes, matrix), len(matrix))
+    picked, reached = np.empty(size, np.uint32), np.empty(size, np.uint32)
     for start in range(0, len(matrix), size):
-        batch, sums = matrix[start : start + size], total[start : start + size]
-        leaves = reached[: len(batch)]
         for tree in range(len(roots)):
-            find_leaves(nodes, sets, roots[tree], batch, plain, leaves)
+            rows = pick_rows(bags, tree, False, start, min(start + size, len(matrix)), picked)
+            leaves = find_leaves(nodes, sets, roots[tree], matrix, plain, rows, reached)
             first, width = first_output[tree], value.shape[1]
-            if width == 1 and len(bags) == 0:  # The commonest case, without its inner loop.
-                for row in range(len(batch)):
-                    sums[row, first] += value[leaves[row], 0]
+            if width == 1:  # The commonest case, without its inner loop.
+                for place in range(len(rows)):
+                    total[rows[place], first] += value[leaves[place], 0]
                 continue
-            for row in range(len(batch)):
-                counted = len(bags) == 0 or bags[tree, np.uint64(start + row)] == 0
+            for place in range(len(rows)):
                 for column in range(width):
-                    sums[row, np.uint32(first + column)] += counted * value[leaves[row], column]
+                    total[rows[place], np.uint32(first + column)] += value[leaves[place], column]
     return total

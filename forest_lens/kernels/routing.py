@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from forest_lens.kernels.compiler import helper, inline
-from forest_lens.kernels.types import Bytes, Floats2, Indices, Nodes, Out
+from forest_lens.kernels.types import Bytes, Counts2, Floats2, Indices, Nodes, Out
 
 #: Rows that advance together, so that their memory reads overlap.
 LANES = 16
@@ -39,17 +39,17 @@ def child_for(node: Any, x: float, sets: Bytes, plain: bool) -> Any:
 
 @inline
 def _advance(
-    nodes: Nodes, sets: Bytes, matrix: Floats2, plain: bool, n_rows: int, at: Out[Indices]
+    nodes: Nodes, sets: Bytes, matrix: Floats2, plain: bool, count: int, rows: Indices, at: Indices
 ) -> None:
-    """Move each of the first `n_rows` rows of `matrix` down from node `at[row]` to a leaf."""
+    """Move each of the first `count` of `rows` down from its node in `at` to a leaf."""
     # Children come after their parents, so the sum of the positions grows until all are leaves.
     before, after = np.uint64(1), np.uint64(0)
     while after != before:
         before, after = after, np.uint64(0)
-        for row in range(n_rows):
-            node = nodes[at[row]]
-            child = child_for(node, matrix[row, node.feature], sets, plain)
-            at[row] = child
+        for lane in range(count):
+            node = nodes[at[lane]]
+            child = child_for(node, matrix[rows[lane], node.feature], sets, plain)
+            at[lane] = child
             after += child
 
 
@@ -64,19 +64,37 @@ def rows_together(nodes: Nodes, matrix: Floats2) -> int:
 
 
 @helper
+def pick_rows(
+    bags: Counts2, tree: int, drawn: bool, start: int, stop: int, room: Out[Indices]
+) -> Indices:
+    """The rows from `start` to `stop` that a tree has `drawn`, or has not; all, without `bags`."""
+    if len(bags) == 0:
+        for place in range(stop - start):
+            room[place] = start + place
+        return room[: stop - start]
+    count = np.uint64(0)
+    for row in range(np.uint64(start), np.uint64(stop)):
+        room[count] = row
+        count += np.uint64((bags[tree, row] > 0) == drawn)
+    return room[:count]
+
+
+@helper
 def find_leaves(
-    nodes: Nodes, sets: Bytes, root: Any, matrix: Floats2, plain: bool, leaves: Out[Indices]
-) -> None:
-    """Fill `leaves` (rows) with the leaf that each row of `matrix` reaches from `root`."""
+    nodes: Nodes, sets: Bytes, root: Any, matrix: Floats2, plain: bool, rows: Indices, room: Indices
+) -> Indices:
+    """The leaf that each of `rows` reaches from `root`, written at the start of `room`."""
+    leaves = room[: len(rows)]
     leaves[:] = root
-    for start in range(0, len(matrix), LANES):
-        rows, at = matrix[start:], leaves[start:]
+    for start in range(0, len(rows), LANES):
+        own, at = rows[start:], leaves[start:]
         # Constants let the compiler unroll the lanes, and drop the parts of the rule not needed.
-        if len(rows) < LANES:
-            _advance(nodes, sets, rows, False, len(rows), at)
+        if len(own) < LANES:
+            _advance(nodes, sets, matrix, False, len(own), own, at)
         elif plain:
-            _advance(nodes, sets, rows, True, LANES, at)
+            _advance(nodes, sets, matrix, True, LANES, own, at)
         elif len(sets) == 1:
-            _advance(nodes, sets[:1], rows, False, LANES, at)
+            _advance(nodes, sets[:1], matrix, False, LANES, own, at)
         else:
-            _advance(nodes, sets, rows, False, LANES, at)
+            _advance(nodes, sets, matrix, False, LANES, own, at)
+    return leaves
