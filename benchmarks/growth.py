@@ -17,7 +17,7 @@ from benchmarks.timing import as_time, measure
 from benchmarks.workloads import THREADS, forgetting
 
 SIZES = (100_000, 1_000_000)
-N_TREES = 10
+N_TREES = 5
 
 
 def main():
@@ -80,7 +80,7 @@ def _calls(n_rows):
         "fl.double_lift": lambda: fl.double_lift(y_new, {"a": rates, "b": np.sqrt(rates)}),
         "fl.observed_vs_modelled": lambda: fl.observed_vs_modelled(y_new, rates, X_new),
         "fl.tune": lambda: fl.tune(model, X, y, **grid),
-        "fl.thin": lambda: fl.thin(model, X, y, n_trees=5),
+        "fl.thin": lambda: fl.thin(model, X, y, n_trees=3),
         "fl.impute": lambda: fl.impute(holed, n_estimators=N_TREES),
         **{
             f"fl.{kind.__name__}": of_claims(kind)

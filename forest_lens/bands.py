@@ -9,7 +9,8 @@ import pandas as pd
 from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Floats, Indices, Ints
 from forest_lens.limits import require_count
-from forest_lens.schema import Schema, as_numbers
+from forest_lens.schema import Schema
+from forest_lens.tables import as_numbers
 
 MOST_BANDS = 1000
 TOP_SCORE = 999

@@ -1,17 +1,17 @@
 """Rows with their targets and weights: as users pass them, and as analyses read them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from forest_lens.kernels.types import Counts2, Floats, Floats2
-from forest_lens.schema import Schema, as_array, as_numbers, as_table, listed
+from forest_lens.schema import Schema
+from forest_lens.tables import as_columns, as_numbers, as_one_row, listed
 
 #: What kernels take for `bags` when every tree scores every row.
 NO_BAGS: Counts2 = np.empty((0, 0), np.uint16)
@@ -22,7 +22,8 @@ class Data:
     """Rows together with what is known about them. Accepted wherever rows are.
 
     Attributes:
-        X: A NumPy array, a pandas, polars or Arrow table, or a SciPy sparse matrix.
+        X: A NumPy array, a pandas, polars or Arrow table, or a SciPy sparse matrix. One row may
+            be a dictionary or a Series.
         y: The targets or class labels, with a column for each if there are several.
         weights: A non-negative weight for each row, which applies in every analysis.
         exposure: A positive exposure for each row. `y` is then a total, such as a claim count,
@@ -112,6 +113,10 @@ class Rows:
         """The start of a result's `.about`."""
         return {"rows": self.name, "n_rows": len(self), "weights": self.weighting}
 
+    def counted(self) -> Self:
+        """The rows that have any weight."""
+        return self if self.weights.all() else self[self.weights > 0]
+
     def sample(self, n_rows: int, random_state: int | None) -> Self:
         """At most `n_rows` rows, drawn without replacement, under a name that says so."""
         if len(self) <= n_rows:
@@ -137,6 +142,8 @@ def read_rows(
 ) -> Rows:
     """Check the user's rows against a model's schema, targets and number of raw outputs."""
     data = as_data(given)
+    if _is_one_row(data.X, schema):
+        data = replace(data, X=as_one_row(data.X))
     matrix, index = schema.encode(data.X)
     aligned = Aligned(len(matrix), index if isinstance(data.X, pd.DataFrame) else None)
     weights, exposure, weighting = aligned.volumes(data.weights, data.exposure)
@@ -156,6 +163,13 @@ def read_rows(
         exposure=exposure,
         offset=offset,
     )
+
+
+def _is_one_row(X: Any, schema: Schema) -> bool:
+    """Whether `X` gives single values under the names of features, and so is not a column."""
+    if isinstance(X, Mapping):
+        return all(np.ndim(value) == 0 for value in X.values())
+    return isinstance(X, pd.Series) and schema.named and bool(schema.names.isin(X.index).all())
 
 
 @dataclass(frozen=True)
@@ -218,21 +232,6 @@ class Aligned:
         if weights is None:
             return exposure, exposure, "exposure"
         return weights * exposure, exposure, "weights x exposure"
-
-
-def as_columns(values: Any, what: str) -> pd.DataFrame:
-    """One column or several, from any library. Columns without a name are numbered."""
-    if isinstance(values, pd.Series | pd.DataFrame):
-        return pd.DataFrame(values)
-    wrapped = nw.from_native(values, pass_through=True, allow_series=True)
-    if isinstance(wrapped, nw.Series):
-        return pd.DataFrame({wrapped.name or 0: as_array(wrapped)})
-    if isinstance(wrapped, nw.DataFrame):
-        return as_table(values)
-    array = np.asarray(values, object if isinstance(values, list) else None)
-    if array.ndim not in (1, 2):
-        raise ValueError(f"`{what}` must hold a value for each row, not {values!r:.60}.")
-    return pd.DataFrame(array, copy=False).infer_objects()
 
 
 def name_targets(targets: Sequence[Target], y: Any) -> tuple[Target, ...]:

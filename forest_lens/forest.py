@@ -11,7 +11,7 @@ import pandas as pd
 from forest_lens.data import Rows, Target, read_rows
 from forest_lens.kernels import layout, predict
 from forest_lens.kernels.types import Counts2, Floats, Floats2, Floats3, Indices, Indices2
-from forest_lens.losses import IDENTITY, Columns, Link, Loss
+from forest_lens.losses import CRITERION_LOSSES, IDENTITY, Columns, Link, Loss
 from forest_lens.parallel import PIECES, join_blocks, map_blocks, n_workers, spans
 from forest_lens.schema import Schema
 from forest_lens.trees import Trees
@@ -240,3 +240,20 @@ class Forest:
             return response[:, 0] if len(self.targets) == 1 else response
         parts = [response[:, columns] for columns in self.target_columns]
         return parts[0] if len(parts) == 1 else parts
+
+
+def bagged_forest(trees: Trees, criterion: str, **more: Any) -> Forest:
+    """A forest of equal CART trees, whose values are already divided by their number."""
+    n_trees = len(trees)
+    return Forest(
+        trees=trees,
+        base=np.zeros(trees.value.shape[1]),
+        loss=CRITERION_LOSSES[criterion],
+        averaged=True,
+        tree_weights=np.full(n_trees, 1 / n_trees),
+        first_output=np.zeros(n_trees, np.uint32),
+        rounds=np.arange(n_trees, dtype=np.uint32),
+        cover_means="weighted in-bag rows",
+        gain_means=f"fall in {criterion.replace('_', ' ')} impurity",
+        **more,
+    )

@@ -158,4 +158,5 @@ CRITERION_LOSSES = {
     "gini": LOSSES["brier"],
     "entropy": LOSSES["log_loss"],
     "log_loss": LOSSES["log_loss"],
+    "error": LOSSES["error_rate"],
 }

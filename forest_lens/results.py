@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forest_lens.limits import require_count
 from forest_lens.losses import SOFTMAX
-from forest_lens.schema import FeatureKeys, listed
 
 #: Which rows, how many, what scale, what weights and what seed a result rests on.
 About = dict[str, Any]
@@ -66,10 +64,16 @@ class Result:
 def describe(about: About, without: Collection[str] = ()) -> str:
     """`.about` on one line."""
     return "; ".join(
-        f"{key.replace('_', ' ')}: {number(value) if isinstance(value, float) else value}"
+        f"{key.replace('_', ' ')}: {_shown(key, value)}"
         for key, value in about.items()
         if key not in without
     )
+
+
+def _shown(key: str, value: Any) -> Any:
+    if isinstance(value, float):
+        return number(value)
+    return f"{value:,}" if key.endswith("_rows") and isinstance(value, int) else value
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -110,12 +114,9 @@ def choose_output(
     return 0 if prediction is None else int(prediction.argmax())
 
 
-def chosen_features(ranked: Iterable[Hashable], wanted: FeatureKeys, top: int) -> list[Hashable]:
-    """The features that a plot draws: those `wanted`, by name, or else the `top` of `ranked`."""
-    names = list(dict.fromkeys(ranked))
-    if wanted is None:
-        return names[: require_count("top", top)]
-    chosen = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else [*wanted]
-    if not chosen or any(name not in names for name in chosen):
-        raise ValueError(f"Choose among this result's features, {listed(names)}; not {wanted!r}.")
-    return chosen
+def per_row_table(index: pd.Index, outputs: pd.Index, **columns: NDArray[Any]) -> pd.DataFrame:
+    """`row, output` and `columns` (rows, outputs), under the rows' own index."""
+    labels = index if len(outputs) == 1 else index.repeat(len(outputs))
+    output = outputs.take(np.tile(np.arange(len(outputs)), len(index)))
+    flat = {name: column.ravel() for name, column in columns.items()}
+    return pd.DataFrame({"row": labels.to_flat_index(), "output": output, **flat}, index=labels)

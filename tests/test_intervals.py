@@ -56,7 +56,7 @@ def test_plain_intervals_take_the_conformal_rank_of_the_out_of_bag_errors():
 @pytest.mark.parametrize("name", ["weighted", "two targets", "extra trees"])
 def test_quantile_bounds_are_the_weighted_quantiles_of_the_neighbours(name):
     case, (X, _) = forests.case(name), forests.fresh_rows(name, 15)
-    table = case.lens.prediction_intervals(X, 0.83, "quantile").table
+    table = case.lens.prediction_intervals(X, 0.83, method="quantile").table
     weights = case.lens.neighbours(X, k=None).matrix.toarray()
     targets = np.asarray(case.y).reshape(150, -1).T
     expected = [
@@ -208,8 +208,8 @@ def test_every_family_is_assessed_and_gets_intervals_or_sets(name):
     lens = family.lens
     check_answers(lens, family.test, family.response(family.test.X))
     loss, metric = ("brier",) * 2 if lens.forest.is_classifier else ("absolute_error", "mae")
-    scores = lens.performance("test").table
-    last = lens.error_curve("test", loss).table["loss"].iloc[-1]
+    scores = lens.performance(on="test").table
+    last = lens.error_curve(on="test", loss=loss).table["loss"].iloc[-1]
     assert last == pytest.approx(scores["value"][scores["metric"] == metric].mean())
 
 

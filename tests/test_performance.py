@@ -29,7 +29,7 @@ def test_weighted_regression_scores_are_scikit_learns(seed):
     weights = np.random.default_rng(seed).integers(0, 4, 80)
     model, X, y, lens = with_test_rows("poisson", weights)
     given = {"y_true": y, "y_pred": model.predict(X), "sample_weight": weights}
-    assert scores(lens.performance("test"), "test") == pytest.approx(
+    assert scores(lens.performance(on="test"), "test") == pytest.approx(
         {
             "rmse": metrics.root_mean_squared_error(**given),
             "mae": metrics.mean_absolute_error(**given),

@@ -30,8 +30,10 @@ def races(work):
 
     calibrating = lens if forest.bags is None else without_test
     if len(X) > 1:
-        yield Race("performance", lambda: fresh().performance("test"), lambda: _scores(work))
-        yield Race("error_curve", lambda: fresh().error_curve("test"), lambda: _curve(work, bare))
+        yield Race("performance", lambda: fresh().performance(on="test"), lambda: _scores(work))
+        yield Race(
+            "error_curve", lambda: fresh().error_curve(on="test"), lambda: _curve(work, bare)
+        )
     if forest.is_classifier:
         yield Race("prediction_sets", lambda: fresh(calibrating).prediction_sets(X))
     else:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from forest_lens.data import Target
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Flags2, Floats2
-from forest_lens.losses import IDENTITY, LOG, LOSSES, SOFTMAX, Link, Loss, logit
+from forest_lens.losses import IDENTITY, LOG, LOSSES, SOFTMAX, Link, Loss, logit, separate_logits
 from forest_lens.schema import Schema
 from forest_lens.trees import Trees
 
@@ -35,8 +35,11 @@ POISSON = Objective(LOG, LOSSES["poisson"])
 GAMMA = Objective(LOG, LOSSES["gamma"])
 BINARY = Objective(logit(), LOSSES["log_loss"])
 MULTICLASS = Objective(SOFTMAX, LOSSES["log_loss"])
+#: Outputs that are each a share, or the probability of a label of its own.
+SHARES = Objective(separate_logits(), LOSSES["squared_error"], own_loss=False)
 #: Huber's loss, ranking and the like, whose output is the raw sum.
 OTHER = Objective(IDENTITY, LOSSES["squared_error"], own_loss=False)
+NEWTON_GAIN = "second-order estimate of twice the fall in the training loss"
 
 
 def boosted_forest(

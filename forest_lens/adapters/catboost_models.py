@@ -29,7 +29,6 @@ from forest_lens.losses import IDENTITY, LOG, LOSSES, deviance, pinball, separat
 from forest_lens.schema import Feature, Schema, default_names
 from forest_lens.trees import LevelSets, Trees
 
-_SEPARATE = Objective(separate_logits(), LOSSES["squared_error"], own_loss=False)
 _OBJECTIVES = {
     "RMSE": boosting.SQUARED,
     "MultiRMSE": boosting.SQUARED,
@@ -40,8 +39,8 @@ _OBJECTIVES = {
     "CrossEntropy": boosting.BINARY,
     "MultiClass": boosting.MULTICLASS,
     "MultiClassOneVsAll": Objective(separate_logits(), LOSSES["brier"], own_loss=False),
-    "MultiLogloss": _SEPARATE,
-    "MultiCrossEntropy": _SEPARATE,
+    "MultiLogloss": boosting.SHARES,
+    "MultiCrossEntropy": boosting.SHARES,
     **dict.fromkeys(
         ["Huber", "LogCosh", "Expectile", "Lq", "MAPE", "MultiQuantile", "YetiRank", "PairLogit"],
         boosting.OTHER,

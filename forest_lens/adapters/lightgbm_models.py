@@ -19,6 +19,7 @@ from forest_lens.adapters.source import (
     given_frame,
     numeric_schema,
     require_fitted,
+    require_known,
     response,
 )
 from forest_lens.kernels.types import Flags2, Floats, Floats2
@@ -103,7 +104,7 @@ def read(model: Any, given: Given) -> Imported:
         tree_weights=weights,
         **by_output(len(members), n_outputs),
         cover_means="unweighted rows that the tree saw",
-        gain_means="second-order estimate of twice the fall in the training loss",
+        gain_means=boosting.NEWTON_GAIN,
         averaged=averaged,
     )
     labelled = [j for j, f in enumerate(schema.features) if f.levels is not None and not f.to_code]
@@ -134,11 +135,7 @@ def _require_plain_trees(model: Any, members: list[dict[str, str]]) -> None:
             f"This {type(model).__name__} has linear trees, whose leaves hold a regression and not "
             "a value. Fit it with linear_tree=False."
         )
-    if unknown := set().union(*members) - _FIELDS:
-        raise TypeError(
-            f"This LightGBM stores tree fields that are new to forest_lens: {sorted(unknown)}. "
-            "Upgrade forest_lens, or fit the model with an earlier LightGBM."
-        )
+    require_known("LightGBM", "tree fields", set().union(*members), _FIELDS)
 
 
 def _objective(model: Any, saved: str, settings: dict[str, str]) -> Objective:

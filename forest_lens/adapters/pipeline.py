@@ -30,7 +30,8 @@ from forest_lens.adapters.pipeline_splits import Splits
 from forest_lens.adapters.pipeline_steps import Effect
 from forest_lens.adapters.source import Given, Imported, fitted_names, numeric_schema
 from forest_lens.forest import Forest
-from forest_lens.schema import NONE, Feature, Schema, listed
+from forest_lens.schema import NONE, Feature, Schema
+from forest_lens.tables import listed
 
 #: A dropped column of text keeps this many of its commonest labels, as levels.
 _MOST_DROPPED_LEVELS = 30

@@ -9,7 +9,8 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from forest_lens.schema import Schema, as_table, holds_numbers, listed
+from forest_lens.schema import Schema
+from forest_lens.tables import as_table, holds_numbers, listed
 
 #: Things with a `transform` method, to be applied in turn.
 Feed = tuple[Any, ...]

@@ -17,6 +17,7 @@ from forest_lens.adapters.source import (
     fitted_names,
     present_levels,
     require_fitted,
+    require_known,
 )
 from forest_lens.forest import Forest
 from forest_lens.losses import IDENTITY, LOSSES, logit, pinball, softmax
@@ -130,11 +131,7 @@ def _read_adaboost(model: Any) -> Forest:
 
 def _read_histogram(model: Any) -> Forest:
     members = [member for round_ in model._predictors for member in round_]
-    if unknown := set(members[0].nodes.dtype.names) - _HISTOGRAM_FIELDS:
-        raise TypeError(
-            f"This scikit-learn stores node fields that are new to forest_lens: {sorted(unknown)}. "
-            "Upgrade forest_lens, or fit the model with an earlier scikit-learn."
-        )
+    require_known("scikit-learn", "node fields", members[0].nodes.dtype.names, _HISTOGRAM_FIELDS)
     names, named = fitted_names(model)
     levels, order = {}, np.arange(len(names))
     if model.is_categorical_ is not None:
@@ -167,7 +164,7 @@ def _read_histogram(model: Any) -> Forest:
         tree_weights=model.learning_rate,
         **by_output(len(members), model.n_trees_per_iteration_),
         cover_means="unweighted rows that the tree saw",
-        gain_means="second-order estimate of twice the fall in the training loss",
+        gain_means=boosting.NEWTON_GAIN,
     )
 
 

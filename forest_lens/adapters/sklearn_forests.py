@@ -18,7 +18,7 @@ from forest_lens.adapters.source import (
     require_fitted,
 )
 from forest_lens.data import Target
-from forest_lens.forest import Forest
+from forest_lens.forest import bagged_forest
 from forest_lens.kernels.types import Counts2, Floats2
 from forest_lens.losses import CRITERION_LOSSES
 from forest_lens.schema import Feature, Schema
@@ -68,19 +68,12 @@ def read(model: Any, with_bags: bool) -> Imported:
     trees = read_trees(
         members, lambda j: _values(model, members[j], targets), schema, finish, columns
     )
-    forest = Forest(
+    forest = bagged_forest(
+        trees,
+        criterion,
         source=source,
-        trees=trees,
         schema=schema,
         targets=targets,
-        base=np.zeros(trees.value.shape[1]),
-        loss=CRITERION_LOSSES[criterion],
-        averaged=True,
-        tree_weights=np.full(len(members), 1 / len(members)),
-        first_output=np.zeros(len(members), np.uint32),
-        rounds=np.arange(len(members), dtype=np.uint32),
-        cover_means="weighted in-bag rows",
-        gain_means=f"fall in {criterion.replace('_', ' ')} impurity",
         leaves_are_means=means,
         bags=bags,
         size_tolerance=_size_tolerance(trees),

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forest_lens.adapters.boosting import in_bit_set
-from forest_lens.adapters.source import before_float32
+from forest_lens.adapters.source import before_float32, require_known
 from forest_lens.kernels.types import Flags2, Floats2
 from forest_lens.schema import Schema
 from forest_lens.trees import LevelSets, Trees
@@ -70,11 +70,7 @@ def _read_batch(
     members: Sequence[Any], value: Floats2, schema: Schema, columns: Sequence[NDArray[Any]] | None
 ) -> Trees:
     records = [member.tree_.__getstate__()["nodes"] for member in members]
-    if unknown := set(records[0].dtype.names) - _FIELDS:
-        raise TypeError(
-            f"This scikit-learn stores node fields that are new to forest_lens: {sorted(unknown)}. "
-            "Upgrade forest_lens, or fit the model with an earlier scikit-learn."
-        )
+    require_known("scikit-learn", "node fields", records[0].dtype.names, _FIELDS)
 
     def joined(name: str) -> NDArray[Any]:
         return np.concatenate([record[name] for record in records])
@@ -114,11 +110,7 @@ def _level_sets(
     missing_left: NDArray[Any],
     schema: Schema,
 ) -> LevelSets:
-    if kind.max() > _HASH:
-        raise TypeError(
-            f"This scikit-learn uses a kind of split that is new to forest_lens ({kind.max()}). "
-            "Upgrade forest_lens, or fit the model with an earlier scikit-learn."
-        )
+    require_known("scikit-learn", "kinds of split", [int(kind.max())], (_BIT_SET, _HASH))
     level_sets = LevelSets(len(kind))
     for position, column in enumerate(schema.features):
         if column.levels is None:

@@ -1,6 +1,6 @@
 """What an adapter hands back, and the conversions that several adapters share."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,8 @@ from sklearn.base import is_classifier
 
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Floats2
-from forest_lens.schema import Feature, Schema, as_table, default_names
+from forest_lens.schema import Feature, Schema, default_names
+from forest_lens.tables import as_table
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -58,6 +59,15 @@ class Imported:
 def require_fitted(model: Any, is_fitted: bool) -> None:
     if not is_fitted:
         raise ValueError(f"This {type(model).__name__} is not fitted. Call its `fit` method first.")
+
+
+def require_known(library: str, what: str, found: Iterable[Any], known: Iterable[Any]) -> None:
+    """Refuse what a later version may store, as it could change what the rest means."""
+    if unknown := set(found) - set(known):
+        raise TypeError(
+            f"This {library} stores {what} that are new to forest_lens: {sorted(unknown)}. "
+            f"Upgrade forest_lens, or fit the model with an earlier {library}."
+        )
 
 
 def fitted_names(model: Any) -> tuple[list[Hashable], bool]:

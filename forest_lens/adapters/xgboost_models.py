@@ -23,21 +23,22 @@ from forest_lens.adapters.source import (
     given_frame,
     numeric_schema,
     require_fitted,
+    require_known,
     response,
 )
 from forest_lens.kernels.types import Floats, Floats2
-from forest_lens.losses import IDENTITY, LOG, LOSSES, deviance, pinball, separate_logits
-from forest_lens.schema import Feature, Schema, as_numbers, default_names
+from forest_lens.losses import IDENTITY, LOG, LOSSES, deviance, pinball
+from forest_lens.schema import Feature, Schema, default_names
+from forest_lens.tables import as_numbers
 from forest_lens.trees import LevelSets, Trees
 
-_SHARES = Objective(separate_logits(), LOSSES["squared_error"], own_loss=False)
 _SURVIVAL = Objective(LOG, LOSSES["squared_error"], own_loss=False)
 _OBJECTIVES = {
     "reg:squarederror": boosting.SQUARED,
     "reg:absoluteerror": boosting.ABSOLUTE,
     "reg:squaredlogerror": boosting.OTHER,
     "reg:pseudohubererror": boosting.OTHER,
-    "reg:logistic": _SHARES,
+    "reg:logistic": boosting.SHARES,
     "reg:gamma": boosting.GAMMA,
     "count:poisson": boosting.POISSON,
     "binary:logistic": boosting.BINARY,
@@ -93,7 +94,7 @@ def read(model: Any, given: Given) -> Imported:
         first_output=outputs,
         rounds=rounds,
         cover_means="sum of hessians",
-        gain_means="second-order estimate of twice the fall in the training loss",
+        gain_means=boosting.NEWTON_GAIN,
         averaged=averaged,
         names=names,
     )
@@ -142,11 +143,7 @@ def _members(model: Any, learner: Any, wrapped: bool) -> tuple[list[Any], Any, A
         firsts = firsts[: int(learner["attributes"]["best_iteration"]) + 2]
     members = inner["trees"][: firsts[-1]]
     require_fitted(model, bool(members))
-    if unknown := set(members[0]) - _FIELDS:
-        raise TypeError(
-            f"This XGBoost stores tree fields that are new to forest_lens: {sorted(unknown)}. "
-            "Upgrade forest_lens, or fit the model with an earlier XGBoost."
-        )
+    require_known("XGBoost", "tree fields", members[0], _FIELDS)
     drop_weights = outer.get("weight_drop") or inner.get("weight_drop") or [1.0] * len(members)
     outputs = np.array(inner["tree_info"][: len(members)])
     rounds = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
@@ -173,7 +170,7 @@ def _objective(model: Any, saved: Any, n_outputs: int) -> tuple[Objective, list[
         boosting.refuse_objective(model, name)
     if name in ("binary:logistic", "binary:logitraw", "reg:logistic"):
         two_classes = is_classifier(model) if hasattr(model, "fit") else name != "reg:logistic"
-        return boosting.BINARY if two_classes and n_outputs == 1 else _SHARES, None
+        return boosting.BINARY if two_classes and n_outputs == 1 else boosting.SHARES, None
     return _OBJECTIVES[name], None
 
 

@@ -9,13 +9,14 @@ import pandas as pd
 
 from forest_lens.analyses.correlation import Associations, associations, order_levels
 from forest_lens.analyses.distribution import distribution, grid_for, points_table
+from forest_lens.analyses.panels import chosen_features, curve_ranges, curves_shown
 from forest_lens.analyses.shuffling import versions
 from forest_lens.analyses.study import Study, about, background_rows
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels import permutation
 from forest_lens.kernels.types import Flags2, Floats, Floats2, Floats3, Ints, Ints2
-from forest_lens.results import About, Drawn, Result, choose_output, chosen_features
+from forest_lens.results import About, Drawn, Result
 from forest_lens.schema import FeatureKeys
 
 
@@ -40,9 +41,7 @@ class AccumulatedEffects(Result):
 
     def summary(self) -> pd.DataFrame:
         """The lowest and highest point of each curve, widest first."""
-        grouped = self.table.groupby(["feature", "output"], sort=False)["effect"]
-        ends = grouped.agg(lowest="min", highest="max", range=np.ptp).reset_index()
-        return ends.sort_values("range", ascending=False, kind="stable")
+        return curve_ranges(self.table, "effect")
 
     def plot(
         self,
@@ -62,11 +61,9 @@ class AccumulatedEffects(Result):
         """
         from forest_lens.plots import effects, style
 
-        table, scale, what = self.table, self.about["scale"], "probability"
-        outputs = pd.Index(table["output"].unique())
-        if output is not None or len(outputs) <= 2 or scale != "probability":
-            shown = outputs[choose_output(outputs, output, self.about)]
-            table, what = table[table["output"] == shown], style.quantity(shown, scale)
+        table = curves_shown(self.table, output, scale := self.about["scale"])
+        outputs = table["output"].unique()
+        what = "probability" if len(outputs) > 1 else style.quantity(outputs[0], scale)
         names = chosen_features(self.summary()["feature"], features, top)
         label = f"Effect on predicted {what}"
         return effects.effect_panels(table, "effect", self.distribution, names, label, ax)
@@ -169,8 +166,7 @@ def accumulated_effects(
         (['feature', 'value', 'level', 'output', 'effect'], 5)
     """
     forest, schema = study.forest, study.forest.schema
-    rows = background_rows(study, X)
-    rows = rows if rows.weights.all() else rows[rows.weights > 0]
+    rows = background_rows(study, X).counted()
     alike = associations(schema, rows, random_state)
     ladders = {j: _ladder(alike, j, rows, grid) for j in schema.positions(features)}
     width, rises = len(forest.responses), _rises_by_spot(study, rows, ladders)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from forest_lens.analyses.study import Study, about
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
-from forest_lens.kernels.types import Floats, Floats2, Floats3
+from forest_lens.kernels.types import Floats2, Floats3
 from forest_lens.limits import require_choice, require_memory
 from forest_lens.results import About, Drawn, Result, choose_output, long_table
 from forest_lens.schema import Schema
@@ -54,11 +54,20 @@ class Attributions(Result):
         return self._schema.decode(self._rows.matrix).set_axis(self._rows.index)
 
     def summary(self) -> pd.DataFrame:
-        """The weighted mean absolute contribution of each feature, largest first."""
-        size = np.average(np.abs(self.values), axis=0, weights=self._rows.weights)
-        axes = {"feature": self._schema.names, "output": self.outputs}
-        table = long_table(axes.items(), mean_absolute_contribution=size)
-        return table.sort_values("mean_absolute_contribution", ascending=False, kind="stable")
+        """Each feature's weighted mean absolute contribution, or one row's own; largest first.
+
+        Of two classes only the second is shown, as the first mirrors it.
+        """
+        values, outputs = np.atleast_3d(self.values), self.outputs
+        if len(outputs) == 2 and self.about["scale"] == "probability":
+            values, outputs = values[..., 1:], outputs[1:]
+        name, shown = "contribution", values[0]
+        if len(values) > 1:
+            name = "mean_absolute_contribution"
+            shown = np.average(np.abs(values), axis=0, weights=self._rows.weights)
+        axes = {"feature": self._schema.names, "output": outputs}
+        table = long_table(axes.items(), **{name: shown})
+        return table.sort_values(name, ascending=False, kind="stable", key=np.abs)
 
     def plot(
         self,
@@ -139,19 +148,22 @@ def require_room(forest: Forest, rows: Rows) -> None:
     require_memory(size, f"Contributions for {len(rows):,} rows", "Explain fewer rows at a time")
 
 
+def parts_and_sum(rows: Rows, values: NDArray[np.float64], baseline: Floats2) -> dict[str, Any]:
+    """A result's `values`, `baseline` and `prediction`, with no axis for a single output."""
+    baseline = baseline[0] if rows.offset is None else baseline
+    prediction = baseline + np.einsum("rfo->ro", values.reshape(len(rows), -1, values.shape[-1]))
+    kept = 0 if values.shape[-1] == 1 else slice(None)
+    parts = {"values": values, "baseline": baseline, "prediction": prediction}
+    return {name: array[..., kept][()] for name, array in parts.items()}
+
+
 def attributions(
-    study: Study, rows: Rows, values: Floats3, baseline: Floats | Floats2, **more: Any
+    study: Study, rows: Rows, values: Floats3, baseline: Floats2, **more: Any
 ) -> Attributions:
-    """Wrap `values` (rows, features, outputs) and `baseline` ([rows,] outputs) as a result."""
+    """Wrap `values` (rows, features, outputs) and `baseline` (rows or 1, outputs) as a result."""
     forest = study.forest
-    if baseline.ndim == 2 and rows.offset is None and len(baseline) == 1:
-        baseline = baseline[0]
-    prediction = baseline + np.einsum("rfo->ro", values)
-    single = forest.n_outputs == 1
     return Attributions(
-        values=values[..., 0] if single else values,
-        baseline=baseline[..., 0][()] if single else baseline,
-        prediction=prediction[:, 0] if single else prediction,
+        **parts_and_sum(rows, values, baseline),
         outputs=forest.outputs,
         about=about(study, rows, forest.raw_scale, **more),
         _rows=rows,

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from forest_lens.analyses.conformal import per_row_table
 from forest_lens.analyses.error_scale import drawn_by_group, on_response_scale
 from forest_lens.analyses.panels import chosen_output
 from forest_lens.analyses.study import Study, about, in_bag, remembered
@@ -18,7 +17,7 @@ from forest_lens.forest import Forest
 from forest_lens.kernels.types import Counts2, Floats2, Floats3
 from forest_lens.limits import require_choice, require_fraction, require_memory
 from forest_lens.parallel import join_blocks, progress
-from forest_lens.results import About, Drawn, Result
+from forest_lens.results import About, Drawn, Result, per_row_table
 
 _METHODS = {"infinitesimal": "infinitesimal jackknife", "jackknife": "jackknife after bootstrap"}
 # The trees suffice for a row when the noise is at most this share of its variance.
@@ -54,7 +53,7 @@ class ConfidenceIntervals(Result):
 
 
 def confidence_intervals(
-    study: Study, X: Any, level: float = 0.9, method: str = "infinitesimal"
+    study: Study, X: Any, level: float = 0.9, *, method: str = "infinitesimal"
 ) -> ConfidenceIntervals:
     """Normal intervals for the forest's expected prediction, or for each class's probability.
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from forest_lens.analyses.arithmetic import effective_rows, group_means
 from forest_lens.analyses.assessed import choice_of_rows
-from forest_lens.analyses.metrics import group_means
 from forest_lens.analyses.study import Study, remembered, scoring_rows
 from forest_lens.data import Rows
 from forest_lens.kernels.types import Flags, Floats, Masks
@@ -23,12 +23,6 @@ def calibration_rows(study: Study, on: str | None) -> tuple[str, Rows]:
     """The rows to calibrate on. Out-of-bag rows come first, to leave the test rows as a check."""
     on = require_choice("on", choice_of_rows(study, on, prefer="oob"), ("oob", "test"))
     return on, remembered(study, ("rows", on), lambda: scoring_rows(study, on))
-
-
-def effective_rows(weights: Floats) -> float:
-    """How many rows of equal weight would give as steady a mean."""
-    scaled = weights / weights.max()
-    return float(scaled.sum() ** 2 / np.square(scaled).sum())
 
 
 def is_enough(weights: Floats, level: float) -> bool:
@@ -128,14 +122,6 @@ def overall(table: pd.DataFrame) -> float:
     if table.empty:
         return np.nan
     return float(table["coverage"].to_numpy()[table["group"].to_numpy() == "all"].mean())
-
-
-def per_row_table(index: pd.Index, outputs: pd.Index, **columns: NDArray[Any]) -> pd.DataFrame:
-    """`row, output` and `columns` (rows, outputs), under the rows' own index."""
-    labels = index if len(outputs) == 1 else index.repeat(len(outputs))
-    output = outputs.take(np.tile(np.arange(len(outputs)), len(index)))
-    flat = {name: column.ravel() for name, column in columns.items()}
-    return pd.DataFrame({"row": labels.to_flat_index(), "output": output, **flat}, index=labels)
 
 
 def _known_fingerprints(study: Study, name: str, rows: Rows) -> Masks:

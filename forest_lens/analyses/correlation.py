@@ -1,4 +1,4 @@
-"""How features go together: clusters of them, cells of rows alike in them, and alike levels."""
+"""How features go together: clusters of them, and an order of alike levels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,22 +10,19 @@ from numpy.typing import NDArray
 from scipy import special
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
-from sklearn.tree import DecisionTreeRegressor
 
+from forest_lens.analyses.arithmetic import effective_rows
 from forest_lens.data import Rows
-from forest_lens.kernels.types import Floats, Floats2, Indices2, Ints
+from forest_lens.kernels.types import Floats, Floats2, Ints
 from forest_lens.limits import require_memory
-from forest_lens.parallel import join_blocks, spans
 from forest_lens.schema import Feature, Schema
 
 #: Associations are estimated on a sample of at most this size, and applied to every row.
 MOST_ROWS = 20_000
 _MOST_LEVELS = 64
 _MOST_CONDITIONS = 8
-_LEAST_CELL = 5
-#: The chance of conditioning on an unrelated feature, and of making a needless cut in a cell.
+#: The chance of conditioning on an unrelated feature.
 _FALSE_CONDITION = 0.01
-_FALSE_CUT = 0.002
 
 Coded = NDArray[np.float32]
 
@@ -83,10 +80,9 @@ class Associations:
         shares: Floats = self.sample.weights / self.sample.weights.sum()
         return shares
 
-    @property
+    @cached_property
     def n_effective(self) -> float:
-        """Kish's effective number of rows."""
-        return float(1 / (self.shares @ self.shares))
+        return effective_rows(self.sample.weights)
 
     @cached_property
     def codings(self) -> list[_Coding]:
@@ -140,8 +136,7 @@ class Associations:
 def associations(
     schema: Schema, rows: Rows, random_state: int | None, curved: bool = False
 ) -> Associations:
-    rows = rows if rows.weights.all() else rows[rows.weights > 0]
-    return Associations(schema, rows.sample(MOST_ROWS, random_state), curved)
+    return Associations(schema, rows.counted().sample(MOST_ROWS, random_state), curved)
 
 
 def clusters(found: Associations, least: float) -> list[list[int]]:
@@ -152,55 +147,6 @@ def clusters(found: Associations, least: float) -> list[list[int]]:
     labels = hierarchy.fcluster(hierarchy.average(distances), 1 - least, "distance")
     members = (np.flatnonzero(labels == label).tolist() for label in dict.fromkeys(labels))
     return [cluster for cluster in members if len(cluster) > 1]
-
-
-def cells(
-    found: Associations, group: Sequence[int], conditions: Sequence[int], rows: Rows
-) -> NDArray[np.intp]:
-    """(rows) a label for each cell, within which `conditions` say little more about `group`.
-
-    Cells are the leaves of a tree that predicts the group from the conditions (Molnar, König,
-    Bischl and Casalicchio), cut back to the splits that chance does not explain.
-    """
-    target, inputs = (np.hstack([found.coded[j] for j in side]) for side in (group, conditions))
-    model = DecisionTreeRegressor(min_samples_leaf=_LEAST_CELL, random_state=0)
-    tree = model.fit(inputs, target, sample_weight=found.shares).tree_
-    left, right, weight = tree.children_left, tree.children_right, tree.weighted_n_node_samples
-    scatter = tree.impurity * weight
-    explained = 1 - (scatter[left] + scatter[right]) / np.maximum(scatter, 1e-300)
-    # By chance, rows x the share explained is about chi-squared over its degrees of freedom.
-    covariance = np.atleast_2d(np.cov(target.T, aweights=found.shares, bias=True))
-    freedom = np.trace(covariance) ** 2 / np.square(covariance).sum()
-    needed = special.chdtri(freedom, _FALSE_CUT / inputs.shape[1]) / freedom
-    n_rows = tree.n_node_samples * found.n_effective / len(inputs)
-    is_cut = n_rows * explained > needed
-    cell = np.arange(tree.node_count)
-    for node in np.flatnonzero(left >= 0).tolist():
-        if cell[node] != node or not is_cut[node]:
-            cell[left[node]] = cell[right[node]] = cell[node]
-    blocks = spans(len(rows), 0, 16.0 * inputs.shape[1])
-    leaves = (model.apply(found.code(conditions, rows.matrix[block])) for block in blocks)
-    return np.asarray(cell[join_blocks(leaves, len(rows))])
-
-
-def shuffle_within(
-    cell: NDArray[np.intp], weights: Floats, n_repeats: int, rng: np.random.Generator
-) -> Indices2:
-    """(rows, repeats) the row of the same cell that gives its values to each row.
-
-    Rows give in proportion to their weight, so equal weights make each repeat a permutation.
-    """
-    order = np.argsort(cell, kind="stable")
-    _, firsts, label, sizes = np.unique(cell[order], True, True, True)
-    first, last, ends = firsts[label], (firsts + sizes - 1)[label], np.cumsum(weights[order])
-    start = np.r_[0.0, ends][first]
-    spacing, place = (ends[last] - start) / sizes[label], np.arange(len(cell)) - first
-    donors = np.empty((len(cell), n_repeats), np.uint32)
-    for repeat in range(n_repeats):
-        drawn = np.searchsorted(ends, start + (place + rng.uniform(0.01, 0.99)) * spacing)
-        mixed = np.argsort(label + rng.uniform(0, 0.5, len(cell)))
-        donors[order, repeat] = order[drawn.clip(first, last)[mixed]]
-    return donors
 
 
 def order_levels(found: Associations, position: int, codes: Floats) -> NDArray[np.intp]:

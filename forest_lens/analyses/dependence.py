@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.analyses.distribution import distribution, grid_for, points_table
+from forest_lens.analyses.panels import chosen_features, chosen_output, curve_ranges, curves_shown
 from forest_lens.analyses.study import Study, about, background_rows
 from forest_lens.analyses.sweep import sweep_each, sweep_pair
 from forest_lens.kernels.types import Floats3
 from forest_lens.limits import require_count, require_memory
-from forest_lens.results import About, Drawn, Result, choose_output, chosen_features
+from forest_lens.results import About, Drawn, Result, choose_output
 from forest_lens.schema import FeatureKeys
 
 _MOST_CELLS = 1_000_000
@@ -58,10 +59,7 @@ class PartialDependence(Result):
 
     def summary(self) -> pd.DataFrame:
         """The lowest and highest point of each curve, widest first."""
-        grouped = self.table.groupby(["feature", "output"], sort=False)["prediction"]
-        ends = grouped.agg(lowest="min", highest="max").reset_index()
-        ends["range"] = ends["highest"] - ends["lowest"]
-        return ends.sort_values("range", ascending=False, kind="stable")
+        return curve_ranges(self.table, "prediction")
 
     def plot(
         self,
@@ -84,17 +82,12 @@ class PartialDependence(Result):
         """
         from forest_lens.plots import effects
 
-        outputs = pd.Index(self.table["output"].unique())
+        outputs, scale = pd.Index(self.table["output"].unique()), self.about["scale"]
         column = choose_output(outputs, output, self.about)
-        together = len(outputs) > 2 and self.about["scale"] == "probability"
-        table = self.table
-        if output is not None or self.curves or not together:
-            table = table[table["output"] == outputs[column]]
+        table = curves_shown(self.table, outputs[column] if self.curves else output, scale)
         names = chosen_features(self.summary()["feature"], features, top)
         curves = {name: self.curves[name][:, :, column] for name in names if self.curves}
-        return effects.dependence(
-            table, self.distribution, names, curves, self.about["scale"], centred, ax
-        )
+        return effects.dependence(table, self.distribution, names, curves, scale, centred, ax)
 
 
 class PairDependence(Result):
@@ -120,8 +113,7 @@ class PairDependence(Result):
         """Draw a heat map for one class or target: by default the first, or the second of two."""
         from forest_lens.plots import effects
 
-        outputs = pd.Index(self.table["output"].unique())
-        shown = self.table["output"] == outputs[choose_output(outputs, output, self.about)]
+        shown = self.table["output"] == chosen_output(self.table, output, self.about["scale"])
         return effects.surface(
             self.table[shown], self.features, self.distribution, self.about["scale"], ax
         )

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.arithmetic import divide
 from forest_lens.analyses.experience import (
     Groups,
     bootstrap_band,
     given_experience,
     resampled_sums,
 )
-from forest_lens.analyses.metrics import divide
 from forest_lens.bands import MOST_BANDS, band_edges
 from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Floats, Floats2, Floats3
 from forest_lens.limits import require_count, require_fraction
 from forest_lens.results import About, Drawn, Result
-from forest_lens.schema import as_table
+from forest_lens.tables import as_table
 
 _COLUMNS = ("bin", "start", "end", "n_rows", "weight", "observed", "lower", "upper")
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.arithmetic import divide
 from forest_lens.analyses.assessed import assessed_about, assessed_rows
-from forest_lens.analyses.metrics import divide
 from forest_lens.analyses.scoring import resolve_loss
 from forest_lens.analyses.study import Study
 from forest_lens.data import Rows
@@ -35,8 +35,8 @@ class ErrorCurve(Result):
 
     title = "Error against the number of trees"
     guide = (
-        "Where the curve has flattened, more trees add nothing. Out-of-bag error falls more "
-        "slowly, because only about a third of the trees predict each row."
+        "Where the curve has flattened, more trees add nothing; where a booster's rises again, it "
+        "overfits. Any out-of-bag curve falls more slowly, as fewer trees predict each row."
     )
 
     def summary(self) -> pd.DataFrame:
@@ -53,7 +53,7 @@ class ErrorCurve(Result):
 
 
 def error_curve(
-    study: Study, on: str | None = None, loss: str | Callable[..., Any] | None = None
+    study: Study, *, on: str | None = None, loss: str | Callable[..., Any] | None = None
 ) -> ErrorCurve:
     """The weighted mean loss of the first tree, the first two, and so on, in one pass.
 

@@ -16,12 +16,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forest_lens.analyses.tree_passes import map_trees, starts_of
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels import ensemble
 from forest_lens.kernels.types import Floats, Floats2, Floats3, Indices2
 from forest_lens.losses import IDENTITY
-from forest_lens.parallel import join_blocks, map_blocks, spans
+from forest_lens.parallel import join_blocks
 
 # A row's leaves count as holding this many rows of average error, besides their own.
 _PRIOR_ROWS = 0.15
@@ -172,7 +173,7 @@ def _moments_block(forest: Forest, rows: Rows) -> Floats3:
 def _estimate_block(forest: Forest, model: ErrorScale, rows: Rows) -> Floats3:
     leaves = forest.leaves(rows)
     moments = _moments(forest, rows, leaves)
-    nearby = ensemble.sum_over_trees(leaves, model.pooled) / len(leaves)
+    nearby = ensemble.sum_at_leaves(leaves, model.pooled) / len(leaves)
     return np.stack([moments[:, 0], model.scale(*model.terms(rows, moments, nearby))], axis=1)
 
 
@@ -181,10 +182,9 @@ def _pool(
 ) -> tuple[Floats2, Floats2]:
     """`amounts` summed in each leaf, and what other rows bring to a row's leaf on average."""
     n_trees = len(forest.trees)
-    blocks = spans(n_trees, len(rows) * forest.trees.steps / n_trees)
     pooled, nearby = [], np.zeros_like(amounts)
-    for in_leaves, of_others in map_blocks(
-        _pool_block, (forest, rows, amounts), blocks, n_jobs=n_jobs, label="Pooling errors"
+    for in_leaves, of_others in map_trees(
+        _pool_run, forest, rows, amounts, n_jobs=n_jobs, label="Pooling errors"
     ):
         pooled.append(in_leaves)
         nearby += of_others
@@ -192,12 +192,10 @@ def _pool(
     return np.concatenate(pooled), nearby / votes
 
 
-def _pool_block(
-    forest: Forest, rows: Rows, amounts: Floats2, block: slice
-) -> tuple[Floats2, Floats2]:
+def _pool_run(forest: Forest, rows: Rows, amounts: Floats2, run: slice) -> tuple[Floats2, Floats2]:
     trees, of_others = forest.trees, np.zeros_like(amounts)
     pooled = ensemble.pool_in_leaves(
-        trees.nodes, trees.sets, trees.starts[block.start : block.stop + 1], rows.matrix,
-        forest.is_plain(rows), rows.bags[block], amounts, of_others,
+        trees.nodes, trees.sets, starts_of(forest, run), rows.matrix,
+        forest.is_plain(rows), rows.bags[run], amounts, of_others,
     )  # fmt: skip
     return pooled, of_others

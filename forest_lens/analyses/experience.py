@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from forest_lens.analyses.metrics import divide
+from forest_lens.analyses.arithmetic import divide
 from forest_lens.analyses.study import Study, about, scoring_rows
-from forest_lens.data import Aligned, Rows, as_columns
+from forest_lens.data import Aligned, Rows
 from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Floats, Floats2, Floats3, Indices
 from forest_lens.limits import require_count
 from forest_lens.results import About, choose_output
+from forest_lens.tables import as_columns
 
 _HANDS = 1000
 _MOST_RESAMPLES = 10_000

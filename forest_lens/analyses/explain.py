@@ -17,6 +17,7 @@ from forest_lens.forest import Forest
 from forest_lens.kernels import paths
 from forest_lens.kernels.types import Flags, Floats, Ints
 from forest_lens.results import About, Drawn, Result, choose_output
+from forest_lens.tables import as_one_row
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +86,8 @@ class Explanation(Result):
         `contribution` is the change from the parent; it is zero at a root.
         """
         passed, turns = self._paths, self._paths.turns
-        feature, rule = (
-            np.full(len(passed.node), None),
-            np.full(len(passed.node), "all rows", object),
-        )
+        feature = np.full(len(passed.node), None)
+        rule = np.full(len(passed.node), "all rows", object)
         feature[~passed.is_root] = [turns.features[j].name for j in turns.feature]
         missing = np.isnan(self._row)
         rule[~passed.is_root] = [
@@ -160,12 +159,8 @@ def _one_row(study: Study, row: Any) -> Rows:
             )
         return next(rows for rows in held if len(rows))
     data = as_data(row)
-    if isinstance(data.X, Mapping):
-        data = replace(data, X=pd.DataFrame([dict(data.X)]))
-    elif isinstance(data.X, pd.Series):
-        name = 0 if data.X.name is None else data.X.name
-        frame = pd.DataFrame(data.X.to_numpy()[None], [name], data.X.index)
-        data = replace(data, X=frame.infer_objects() if data.X.dtype == object else frame)
+    if isinstance(data.X, Mapping | pd.Series):
+        data = replace(data, X=as_one_row(data.X))
     elif isinstance(data.X, list | np.ndarray) and np.ndim(data.X) == 1:
         data = replace(data, X=[data.X])
     rows = study.forest.read(data)

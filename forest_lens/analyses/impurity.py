@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.arithmetic import share_of
 from forest_lens.analyses.study import Study, about, remembered
 from forest_lens.analyses.unseen_gain import rows_to_rescore, unseen_gains
 from forest_lens.data import Rows
@@ -57,7 +58,12 @@ def impurity_importance(study: Study, *, on: str | None = None) -> ImpurityImpor
     forest, rows = study.forest, rows_to_rescore(study, on)
     gain, count = remembered(study, "gain", lambda: feature_gains(forest))
     table = pd.DataFrame(
-        {"feature": forest.schema.names, "gain": gain, "share": shares(gain), "count": count}
+        {
+            "feature": forest.schema.names,
+            "gain": gain,
+            "share": share_of(gain, gain.sum()),
+            "count": count,
+        }
     )
     if rows is not None:
         table["unseen_gain"] = remembered(
@@ -83,12 +89,6 @@ def _unseen(study: Study, rows: Rows) -> Floats:
         total += np.bincount(trees.nodes["feature"][start : start + len(gains)], gains, len(total))
         start += len(gains)
     return total / len(trees)
-
-
-def shares(parts: Any, total: Any = None) -> Any:
-    """Parts of a total, by default their sum; zeros where the total is zero."""
-    total = parts.sum() if total is None else total
-    return parts / np.where(total != 0, total, np.inf)
 
 
 def ranked(table: pd.DataFrame) -> pd.DataFrame:

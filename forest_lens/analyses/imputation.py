@@ -11,7 +11,7 @@ from forest_lens.data import Aligned
 from forest_lens.estimators.random_forest import ForestClassifier, ForestRegressor
 from forest_lens.limits import require_count, require_memory
 from forest_lens.parallel import progress
-from forest_lens.schema import as_table, listed
+from forest_lens.tables import as_table, listed
 
 
 def impute(

@@ -109,7 +109,7 @@ def interactions(
     """
     forest, names = study.forest, study.forest.schema.names
     asked, rows = forest.schema.positions(features), background_rows(study, X)
-    rows = replace(rows if rows.weights.all() else rows[rows.weights > 0], offset=None)
+    rows = replace(rows.counted(), offset=None)
     if max_rows is not None or X is None:
         size = _DEFAULT_ROWS if max_rows is None else require_count("max_rows", max_rows, least=2)
         rows = rows.sample(size, random_state)

@@ -15,7 +15,7 @@ from forest_lens.analyses.study import Study, about, remembered, scoring_rows, u
 from forest_lens.bands import equal_groups
 from forest_lens.data import Rows
 from forest_lens.limits import require_choice, require_fraction
-from forest_lens.results import About, Drawn, Result
+from forest_lens.results import About, Drawn, Result, per_row_table
 
 _WIDTH_GROUPS = 5
 _LEAST_ROWS_IN_GROUP = 30
@@ -70,7 +70,12 @@ class PredictionIntervals(Result):
 
 
 def prediction_intervals(
-    study: Study, X: Any = None, level: float = 0.9, method: str = "scaled", on: str | None = None
+    study: Study,
+    X: Any = None,
+    level: float = 0.9,
+    *,
+    method: str = "scaled",
+    on: str | None = None,
 ) -> PredictionIntervals:
     """Bounds that hold a new observation with probability `level`, with no refit.
 
@@ -119,7 +124,7 @@ def prediction_intervals(
     columns = bounds._asdict() | ({} if rows.target is None else {"observed": rows.target})
     more = {"level": level, "method": method, **rule.described(rows), "checked_on": checked_on}
     return PredictionIntervals(
-        table=conformal.per_row_table(rows.index, forest.responses, **columns),
+        table=per_row_table(rows.index, forest.responses, **columns),
         by_width=by_width.copy(),
         about=about(study, rows, "response", **more, coverage=conformal.overall(by_width)),
         _own_rows=given is None,

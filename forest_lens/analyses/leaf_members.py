@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 
 from forest_lens.analyses.replay import InBag
 from forest_lens.analyses.study import Study, in_bag, remembered, training_rows
+from forest_lens.analyses.tree_passes import map_trees
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels import neighbours, predict
@@ -71,21 +73,18 @@ def list_members(forest: Forest, rows: Rows, bags: InBag | None, n_jobs: int | N
     n_trees = len(forest.trees)
     what = f"The leaves of {len(rows):,} rows in {n_trees:,} trees"
     require_memory(12.0 * n_trees * len(rows), what, "Use fewer trees or fewer rows")
-    blocks = spans(n_trees, 2 * len(rows) * forest.trees.steps / n_trees)
-    parts = map_blocks(
-        _list_block, (forest, rows, bags), blocks, n_jobs=n_jobs, label="Listing leaves"
-    )
+    runs = map_trees(_list_run, forest, rows, bags, n_jobs=n_jobs, label="Listing leaves")
     firsts = np.zeros(len(forest.trees.nodes) + 1, np.int64)
     # Pages that are never written take no memory, so the spare room costs nothing.
     members = np.empty(n_trees * len(rows), np.uint32)
     shares, end = np.empty(0 if bags is None else len(members)), 0
-    for block, trees in zip(blocks, parts, strict=True):
-        for root, (sizes, own, own_shares) in zip(forest.trees.roots[block], trees, strict=True):
-            firsts[root + 1 : root + 1 + len(sizes)] = end + np.cumsum(sizes)
-            members[end : end + len(own)] = own
-            if bags is not None:
-                shares[end : end + len(own)] = own_shares
-            end += len(own)
+    each = zip(forest.trees.roots, chain.from_iterable(runs), strict=True)
+    for root, (sizes, own, own_shares) in each:
+        firsts[root + 1 : root + 1 + len(sizes)] = end + np.cumsum(sizes)
+        members[end : end + len(own)] = own
+        if bags is not None:
+            shares[end : end + len(own)] = own_shares
+        end += len(own)
     return LeafMembers(firsts, members[:end], shares[:end], len(rows))
 
 
@@ -152,14 +151,14 @@ def _nearest_block(
     return sparse.csr_array((*arrays, starts), shape=(len(rows), members.n_rows)), closeness
 
 
-def _list_block(
-    forest: Forest, rows: Rows, bags: InBag | None, block: slice
+def _list_run(
+    forest: Forest, rows: Rows, bags: InBag | None, run: slice
 ) -> list[tuple[Ints, Indices, Floats]]:
     trees, listed = forest.trees, []
     reached = predict.reached_leaves(
-        trees.nodes, trees.sets, trees.roots[block], rows.matrix, forest.is_plain(rows)
+        trees.nodes, trees.sets, trees.roots[run], rows.matrix, forest.is_plain(rows)
     )
-    for tree, leaves in enumerate(reached, block.start):
+    for tree, leaves in enumerate(reached, run.start):
         weights = rows.weights if bags is None else bags.weights(forest, rows, tree)
         root, count = int(trees.starts[tree]), np.count_nonzero(weights > 0)
         sizes = np.zeros(trees.starts[tree + 1] - root, np.int64)

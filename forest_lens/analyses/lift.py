@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.arithmetic import divide
 from forest_lens.analyses.experience import (
     Experience,
     Groups,
@@ -14,7 +15,6 @@ from forest_lens.analyses.experience import (
     resampled_sums,
     unseen_experience,
 )
-from forest_lens.analyses.metrics import divide
 from forest_lens.analyses.panels import chosen_kinds
 from forest_lens.analyses.study import Study
 from forest_lens.bands import MOST_BANDS, sort_rows, volume_cuts

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from forest_lens.analyses.arithmetic import divide, group_means
 from forest_lens.bands import equal_groups
 from forest_lens.kernels.types import Floats, Floats2
 from forest_lens.losses import LOSSES, Loss
@@ -88,16 +88,6 @@ def for_classes(scored: Scored, classes: Sequence[Hashable]) -> dict[str, pd.Dat
     }
 
 
-def group_means(
-    groups: NDArray[Any], values: NDArray[Any], weights: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """The weighted mean, its standard error and the weight of each group that has any."""
-    total = np.bincount(groups, weights)
-    mean = divide(np.bincount(groups, weights * values), total)
-    error = divide(np.sqrt(np.bincount(groups, (weights * (values - mean[groups])) ** 2)), total)
-    return mean[total > 0], error[total > 0], total[total > 0].astype(np.float64)
-
-
 def _score_table(scores: dict[str, Any]) -> pd.DataFrame:
     return pd.DataFrame({"metric": list(scores), "value": list(scores.values())})
 
@@ -123,9 +113,3 @@ def _auc(scored: Scored, column: int) -> float:
     outside = np.bincount(rank, scored.weights * (1 - scored.observed[:, column]))
     pairs = inside.sum() * outside.sum()
     return float(inside @ (np.cumsum(outside) - outside / 2) / pairs) if pairs else np.nan
-
-
-def divide(top: Any, bottom: Any) -> Any:
-    """A ratio that is infinite or NaN, without a warning, where `bottom` is zero."""
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return np.divide(top, bottom)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.arithmetic import divide
 from forest_lens.analyses.distribution import points_table
 from forest_lens.analyses.experience import (
     Experience,
@@ -14,7 +15,7 @@ from forest_lens.analyses.experience import (
     given_experience,
     unseen_experience,
 )
-from forest_lens.analyses.metrics import divide
+from forest_lens.analyses.panels import chosen_features
 from forest_lens.analyses.study import Study
 from forest_lens.analyses.sweep import sweep_each
 from forest_lens.bands import band_edges, bins_by_field
@@ -24,7 +25,7 @@ from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Floats
 from forest_lens.limits import require_fraction
 from forest_lens.parallel import map_blocks, spans
-from forest_lens.results import About, Drawn, Result, chosen_features
+from forest_lens.results import About, Drawn, Result
 from forest_lens.schema import Feature, FeatureKeys, Schema
 
 _BANDS = 20

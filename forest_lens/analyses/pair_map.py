@@ -40,8 +40,9 @@ class PairMap(Result):
     title = "Pair map"
     guide = (
         "Each line is a cut on one feature, drawn across the part of the other where it applies; "
-        "darker means more gain. Lines that cross the whole panel, a plaid, are independent "
-        "effects. Lines that stop at one another, an L or a T, are an interaction."
+        "a stronger line gains more, and the dots are rows. Lines that cross the whole panel, a "
+        "plaid, are independent effects. Lines that stop at one another, an L or a T, are an "
+        "interaction."
     )
 
     def summary(self) -> pd.DataFrame:

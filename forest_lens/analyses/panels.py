@@ -1,12 +1,14 @@
 """Which panels a result's `plot` draws, and for which output."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
-from forest_lens.limits import require_choice
+from forest_lens.limits import require_choice, require_count
 from forest_lens.results import choose_output
+from forest_lens.schema import FeatureKeys
+from forest_lens.tables import listed
 
 
 def chosen_kinds(kinds: Sequence[str], kind: str | None, ax: Any) -> list[str]:
@@ -21,3 +23,29 @@ def chosen_output(table: pd.DataFrame, output: Hashable, scale: str = "response"
     outputs = pd.Index(table["output"].unique())
     chosen: Hashable = outputs[choose_output(outputs, output, {"scale": scale})]
     return chosen
+
+
+def chosen_features(ranked: Iterable[Hashable], wanted: FeatureKeys, top: int) -> list[Hashable]:
+    """The features that a plot draws: those `wanted`, by name, or else the `top` of `ranked`."""
+    names = list(dict.fromkeys(ranked))
+    if wanted is None:
+        return names[: require_count("top", top)]
+    chosen = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else [*wanted]
+    if not chosen or any(name not in names for name in chosen):
+        raise ValueError(f"Choose among this result's features, {listed(names)}; not {wanted!r}.")
+    return chosen
+
+
+def curve_ranges(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    """The lowest and highest point of each feature's curves, widest first."""
+    grouped = table.groupby(["feature", "output"], sort=False)[column]
+    ends = grouped.agg(lowest="min", highest="max").reset_index()
+    ends["range"] = ends["highest"] - ends["lowest"]
+    return ends.sort_values("range", ascending=False, kind="stable")
+
+
+def curves_shown(table: pd.DataFrame, output: Hashable, scale: str) -> pd.DataFrame:
+    """The curves of the chosen output; by default those of every class, if there are over two."""
+    if output is None and scale == "probability" and table["output"].nunique() > 2:
+        return table
+    return table[table["output"] == chosen_output(table, output, scale)]

@@ -22,7 +22,7 @@ class Performance(Result):
     Attributes:
         table: `on, output, metric, value`, where `output` is the target's name.
         calibration: `on, output, class, predicted, observed, std_error, weight`, in up to ten
-            groups by prediction: of equal weight for a number, of equal width for a probability.
+            groups by prediction.
         residuals: `on, output, prediction, observed, residual, weight` for each row; empty for a
             classifier.
         by_class: `on, output, class, weight, precision, recall, auc`; empty for regression.
@@ -66,7 +66,7 @@ class Performance(Result):
         return performance.panels(shown, target, self.about, ax)
 
 
-def performance(study: Study, on: str | None = None) -> Performance:
+def performance(study: Study, *, on: str | None = None) -> Performance:
     """Weighted scores on the test rows and the out-of-bag rows, side by side.
 
     Regression gives `rmse`, `mae`, `r2` and the mean `deviance`: that of the model's own family,

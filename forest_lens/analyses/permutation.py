@@ -7,19 +7,15 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.analyses import correlation
+from forest_lens.analyses.conditional import conditional_donors
 from forest_lens.analyses.scoring import resolve_loss
-from forest_lens.analyses.shuffling import Donors, mean_rise, shuffle
+from forest_lens.analyses.shuffling import Groups, mean_rise, shuffle
 from forest_lens.analyses.study import Study, about, any_rows, scoring_rows
-from forest_lens.data import Rows
-from forest_lens.limits import require_count, require_fraction, require_memory
-from forest_lens.parallel import map_blocks
+from forest_lens.limits import require_count, require_fraction
 from forest_lens.results import About, Drawn, Result
 from forest_lens.schema import Schema
 
 _MOST_REPEATS = 1000
-
-#: The positions of the features in each group, by the group's name.
-Groups = Mapping[Hashable, Sequence[int]]
 
 
 class PermutationImportance(Result):
@@ -112,7 +108,7 @@ def permutation_importance(
         groups = [forest.schema.names[cluster] for cluster in correlation.clusters(found, least)]
         details["groups"] = f"correlation of {least:g} or more in rows: {found.sample.name}"
     members = _resolve_groups(forest.schema, groups)
-    rows = rows if rows.weights.all() else rows[rows.weights > 0]
+    rows = rows.counted()
     scored = resolve_loss(forest, loss, rows)
     rng = np.random.default_rng(random_state)
     donors = shuffle(rows.weights, n_repeats, rng)[:, :, None]
@@ -120,7 +116,7 @@ def permutation_importance(
     if conditional:
         found = correlation.associations(forest.schema, rows, random_state, curved=True)
         conditions = {name: found.conditions(group) for name, group in members.items()}
-        donors = _conditional_donors(study, found, rows, members, conditions, donors, rng)
+        donors = conditional_donors(found, rows, members, conditions, donors, rng, study.n_jobs)
         details["conditional"] = f"within cells learned from rows: {found.sample.name}"
     importance, std_error = mean_rise(
         forest, rows, list(members.values()), donors, scored, per_tree, study.n_jobs
@@ -138,47 +134,6 @@ def permutation_importance(
 
 def _named(schema: Schema, groups: Groups) -> dict[Hashable, list[Hashable]]:
     return {name: [schema.features[j].name for j in group] for name, group in groups.items()}
-
-
-def _conditional_donors(
-    study: Study,
-    found: correlation.Associations,
-    rows: Rows,
-    members: Groups,
-    conditions: Groups,
-    donors: Donors,
-    rng: np.random.Generator,
-) -> Donors:
-    """`donors`, with a shuffle within cells for each group that has conditions."""
-    jobs = [(members[name], conditions[name]) for name in members]
-    tied = [group for group, (_, given) in enumerate(jobs) if given]
-    if not tied:
-        return donors
-    require_memory(4.0 * donors.size * len(jobs), "The shuffles", "Use fewer repeats")
-    seeds = rng.spawn(len(jobs))
-    shuffles = map_blocks(
-        _shuffle_in_cells,
-        (found, rows, donors.shape[1]),
-        [slice(group, group + 1) for group in tied],
-        cut=lambda block: (*jobs[block.start], seeds[block.start]),
-        n_jobs=study.n_jobs,
-        label="Finding alike rows",
-    )
-    donors = donors.repeat(len(jobs), axis=2)
-    for group, shuffled in zip(tied, shuffles, strict=True):
-        donors[:, :, group] = shuffled
-    return donors
-
-
-def _shuffle_in_cells(
-    found: correlation.Associations,
-    rows: Rows,
-    n_repeats: int,
-    job: tuple[Sequence[int], Sequence[int], np.random.Generator],
-) -> Donors:
-    group, conditions, rng = job
-    cell = correlation.cells(found, group, conditions, rows)
-    return correlation.shuffle_within(cell, rows.weights, n_repeats, rng)
 
 
 def _resolve_groups(schema: Schema, groups: Any) -> Groups:

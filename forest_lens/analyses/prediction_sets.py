@@ -16,7 +16,7 @@ from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Flags2, Floats, Floats2
 from forest_lens.limits import require_fraction
-from forest_lens.results import About, Drawn, Result
+from forest_lens.results import About, Drawn, Result, per_row_table
 
 
 class PredictionSets(Result):
@@ -49,8 +49,12 @@ class PredictionSets(Result):
         return conformal.overall(self.by_size)
 
     def summary(self) -> pd.DataFrame:
-        """The sets of the rows that were passed, or else the coverage."""
-        return self.by_size if self._own_rows else self.table
+        """The sets of the rows that were passed, or else the coverage by size and by class."""
+        if not self._own_rows:
+            return self.table
+        classes = self.by_class[self.by_class["output"].duplicated()]
+        named = classes.assign(group="class " + classes["group"].astype(str))
+        return pd.concat([self.by_size, named], ignore_index=True)
 
     def plot(self, kind: str | None = None, *, output: Hashable = None, ax: Any = None) -> Drawn:
         """Draw the coverage by set size, beside the coverage by class.
@@ -73,6 +77,7 @@ def prediction_sets(
     study: Study,
     X: Any = None,
     level: float = 0.9,
+    *,
     on: str | None = None,
     per_class: bool = False,
     allow_empty: bool = False,
@@ -208,7 +213,7 @@ def _table(forest: Forest, rows: Rows, probability: Floats2, inside: Flags2) -> 
         targets.append(own)
     joined = {name: np.column_stack([own[name] for own in targets]) for name in targets[0]}
     names = pd.Index([target.name for target in forest.targets], tupleize_cols=False)
-    return conformal.per_row_table(rows.index, names, **joined)
+    return per_row_table(rows.index, names, **joined)
 
 
 def _as_tuples(inside: Flags2, labels: NDArray[Any]) -> NDArray[Any]:

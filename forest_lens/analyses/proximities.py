@@ -75,8 +75,7 @@ def proximities(study: Study, X: Any = None, k: int | None = 20) -> Proximities:
         (1500, 3)
     """
     forest, k = study.forest, None if k is None else require_count("k", k)
-    rows = background_rows(study, X)
-    rows = rows if rows.weights.all() else rows[rows.weights > 0]
+    rows = background_rows(study, X).counted()
     if len(rows) < _LEAST_ROWS:
         raise ValueError(
             f"Proximities compare rows with one another, and need {_LEAST_ROWS} or more. For the "

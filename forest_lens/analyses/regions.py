@@ -42,7 +42,8 @@ def levels_reaching(forest: Forest, nodes: Ints, position: int) -> Flags2:
 def smaller_sides(forest: Forest, splits: Ints, position: int) -> tuple[Ints, Floats, Floats]:
     """Share each split on a categorical feature among the levels on its smaller side.
 
-    That is the side with fewer of the levels that can reach it, or on a tie the lighter one.
+    That is the side with fewer of the levels that can reach it, or on a tie the lighter one. A
+    feature of two levels has only one cut, which they share.
     Returns, for each share, the position in `splits`, the level's code and the fraction. The code
     is NaN where a split parts missing values from all the levels.
     """
@@ -56,9 +57,10 @@ def smaller_sides(forest: Forest, splits: Ints, position: int) -> tuple[Ints, Fl
         n_right = np.count_nonzero(reaching, axis=1) - n_left
         left = trees.nodes["left"][nodes]
         lighter = trees.cover[left] <= trees.cover[left + 1]
-        side = reaching & (
-            goes_left == np.where(n_left == n_right, lighter, n_left < n_right)[:, None]
-        )
+        side = goes_left == np.where(n_left == n_right, lighter, n_left < n_right)[:, None]
+        if n_codes - 1 == 2:
+            side |= (n_left == n_right)[:, None]
+        side &= reaching
         split, code = np.nonzero(np.column_stack([side, ~side.any(axis=1)]))
         found.append(np.array([split + block.start, code]))
     split, code = np.hstack(found)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forest_lens.analyses.conformal import Ranking, effective_rows, folds
+from forest_lens.analyses.arithmetic import effective_rows
+from forest_lens.analyses.conformal import Ranking, folds
 from forest_lens.analyses.error_scale import ErrorScale, Estimate, fit_error_scale
 from forest_lens.data import Rows
 from forest_lens.forest import Forest

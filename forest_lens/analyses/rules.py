@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from forest_lens.forest import Forest
-from forest_lens.kernels.types import Flags, Flags2, Floats, Floats2, Ints
+from forest_lens.kernels.types import Flags, Flags2, Floats2, Ints
 from forest_lens.schema import Feature
 
 _MOST_LEVELS = 8
+#: A threshold as users see it, and as it routes.
+_Cut = tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,34 +64,42 @@ class Turns:
         With `or_missing`, the rule says so if missing values take all those turns too. Bounds
         get enough digits to leave `value` on its own side of them.
         """
-        feature, turns = self.features[position], np.asarray(turns)
+        feature, own = self.features[position], [self._each[turn] for turn in turns]
         if position in self.level_sets:
-            own, sets = self.level_sets[position]
-            rule = _among(feature, sets[np.searchsorted(own, turns)].all(axis=0))
+            listed, sets = self.level_sets[position]
+            rule = _among(feature, sets[np.searchsorted(listed, turns)].all(axis=0))
         else:
-            thresholds, left = self.thresholds[:, turns], self.left[turns]
-            low = thresholds[:, ~left].max(axis=1, initial=-np.inf)
-            high = thresholds[:, left].min(axis=1, initial=np.inf)
+            low = max((cut for cut, left, _ in own if not left), default=(-np.inf, -np.inf))
+            high = min((cut for cut, left, _ in own if left), default=(np.inf, np.inf))
             rule = _between(feature, low, high, value)
-        also = or_missing and self.takes_missing[turns].all() and not rule.endswith("is missing")
+        also = or_missing and all(takes for *_, takes in own) and not rule.endswith("is missing")
         return f"{rule} or missing" if also else rule
 
+    @cached_property
+    def _each(self) -> list[tuple[_Cut, bool, bool]]:
+        """Plain numbers, which are read one at a time several times faster than arrays."""
+        cuts = zip(*self.thresholds.tolist(), strict=True)
+        return list(zip(cuts, self.left.tolist(), self.takes_missing.tolist(), strict=True))
 
-def _between(feature: Feature, low: Floats, high: Floats, value: float) -> str:
+
+def _between(feature: Feature, low: _Cut, high: _Cut, value: float) -> str:
     if low[0] == np.inf or high[0] == -np.inf:
         return f"{feature.name} is missing"
     if low[0] == -np.inf and high[0] == np.inf:
         return f"{feature.name} is present"
-    (lower, from_it), (upper, below_it) = _bound(low, value), _bound(high, value)
-    if high[0] == np.inf:
-        return f"{feature.name} {'>=' if from_it else '>'} {lower}"
-    start = "" if low[0] == -np.inf else f"{lower} {'<=' if from_it else '<'} "
+    start = ""
+    if low[0] > -np.inf:
+        lower, from_it = _bound(low, value)
+        if high[0] == np.inf:
+            return f"{feature.name} {'>=' if from_it else '>'} {lower}"
+        start = f"{lower} {'<=' if from_it else '<'} "
+    upper, below_it = _bound(high, value)
     return f"{start}{feature.name} {'<' if below_it else '<='} {upper}"
 
 
-def _bound(thresholds: Floats, value: float) -> tuple[str, bool]:
+def _bound(cut: _Cut, value: float) -> tuple[str, bool]:
     """A threshold in few digits, and whether a value equal to it goes right."""
-    shown, routing = thresholds.tolist()
+    shown, routing = cut
     for digits in range(max(4, len(f"{abs(shown):.0f}") + 1), 18):
         rounded = float(f"{shown:.{digits}g}")
         # A rounded threshold keeps the usual sign, unless rounding only removed float32 noise.

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from forest_lens.analyses.attributions import parts_and_sum
 from forest_lens.analyses.quadrature import expected_output, path_dependent
 from forest_lens.analyses.study import Study, about
 from forest_lens.kernels.types import Floats, Floats3
@@ -133,12 +134,8 @@ def shap_interactions(study: Study, X: Any) -> ShapInteractions:
         "Explain fewer rows at a time",
     )
     values, baseline = path_dependent(study, rows, pairs=True), expected_output(study, rows)
-    baseline = baseline[0] if rows.offset is None else baseline
-    kept = 0 if forest.n_outputs == 1 else slice(None)
     return ShapInteractions(
-        values=values[..., kept],
-        baseline=baseline[..., kept][()],
-        prediction=(baseline + np.einsum("rabo->ro", values))[:, kept],
+        **parts_and_sum(rows, values, baseline),
         features=forest.schema.names,
         outputs=forest.outputs,
         about=about(

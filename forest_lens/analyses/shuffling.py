@@ -1,6 +1,6 @@
 """The rise in loss when rows take some of their values from other rows."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,8 @@ from forest_lens.parallel import map_blocks, spans
 #: (rows, repeats, groups) the row that gives each row its values. One entry on the last axis
 #: serves all the groups.
 Donors = NDArray[np.uint32]
+#: The positions of the features in each group, by the group's name.
+Groups = Mapping[Hashable, Sequence[int]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.arithmetic import share_of
 from forest_lens.analyses.distribution import distribution, points_table
-from forest_lens.analyses.impurity import about_gain, feature_gains, ranked, shares
+from forest_lens.analyses.impurity import about_gain, feature_gains, ranked
+from forest_lens.analyses.panels import chosen_features
 from forest_lens.analyses.regions import smaller_sides, splits_on
 from forest_lens.analyses.splits import beside_cuts
 from forest_lens.analyses.study import Study, any_rows
@@ -16,7 +18,7 @@ from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Floats2, Ints
 from forest_lens.limits import require_count, require_memory
 from forest_lens.parallel import join_blocks
-from forest_lens.results import About, Drawn, Result, chosen_features
+from forest_lens.results import About, Drawn, Result
 from forest_lens.schema import FeatureKeys
 
 _NODES_FOR_PLOTS = 4_000_000
@@ -125,7 +127,9 @@ def split_map(
         j: _cuts(study, j, nodes, unseen, beside)
         for j, nodes in zip(positions, splits_on(forest, positions, n_trees), strict=True)
     }
-    totals = pd.DataFrame({"feature": schema.names, "gain": gain, "share": shares(gain)})
+    totals = pd.DataFrame(
+        {"feature": schema.names, "gain": gain, "share": share_of(gain, gain.sum())}
+    )
     totals = totals.iloc[positions].assign(position=positions)
     if rows is not None:
         totals["unseen_gain"] = [cuts[j].sums[:, 1].sum() / n_trees for j in positions]
@@ -137,8 +141,8 @@ def split_map(
         schema,
         {j: own.points for j, own in cuts.items()},
         gain=sums[:, 0],
-        share=shares(sums[:, 0], gain.sum()),
-        feature_share=shares(sums[:, 0], feature_gain),
+        share=share_of(sums[:, 0], gain.sum()),
+        feature_share=share_of(sums[:, 0], feature_gain),
         count=np.concatenate([own.count for own in cuts.values()]),
     )
     if rows is not None:

@@ -12,7 +12,7 @@ from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats3
 from forest_lens.limits import require_fraction
 from forest_lens.parallel import join_blocks
-from forest_lens.results import About, Drawn, Result, choose_output, long_table
+from forest_lens.results import About, Drawn, Result, choose_output, per_row_table
 
 
 class Spread(Result):
@@ -76,7 +76,7 @@ def spread(study: Study, X: Any, level: float = 0.9) -> Spread:
     figures = np.moveaxis(join_blocks(blocks, len(rows)), -1, 0)
     columns = dict(zip(("prediction", "std", "lower", "upper"), figures, strict=True))
     return Spread(
-        table=long_table({"row": rows.index, "output": forest.responses}.items(), **columns),
+        table=per_row_table(rows.index, forest.responses, **columns),
         about=about(study, rows, forest.response_scale, level=level),
     )
 

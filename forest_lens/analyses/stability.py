@@ -18,7 +18,8 @@ from forest_lens.data import Rows, as_data
 from forest_lens.kernels.types import Floats
 from forest_lens.limits import require_choice
 from forest_lens.results import About, Drawn, Result, choose_output
-from forest_lens.schema import Feature, Schema, as_numbers, as_table
+from forest_lens.schema import Feature, Schema
+from forest_lens.tables import as_numbers, as_table
 
 _BANDS_EACH_SIDE = 6
 _BULK = 0.98

@@ -107,5 +107,5 @@ def _out_of_bag_rows(study: Study) -> Rows:
 
 def _why_no_out_of_bag(study: Study) -> str:
     if study.forest.averaged and (study.train is None or study.train.target is None):
-        return "Out-of-bag scores need a bootstrapped forest and Lens(model, train=(X, y))."
+        return "If the forest was bootstrapped, train=(X, y) gives out-of-bag scores."
     return f"The model has no out-of-bag rows, because {study.forest.why_no_bags}."

@@ -132,8 +132,8 @@ def _surface(forest: Forest, masks: _Masks, a: int, b: int, rows: Rows) -> Float
     steps = np.zeros((1 if pooled else len(rows), *shape))
     dependence.surface_steps(
         trees.nodes, trees.sets, trees.roots, trees.value, forest.first_output, masks.left_points,
-        masks.all_points, a, b, trees.max_depth, rows.matrix, forest.is_plain(rows), rows.weights,
-        steps,
+        masks.all_points, a, b, trees.max_depth, np.ascontiguousarray(rows.matrix.T),
+        forest.is_plain(rows), rows.weights, steps,
     )  # fmt: skip
     summed = steps[:, :-1, :-1].cumsum(axis=1).cumsum(axis=2)
     start = np.broadcast_to(forest.start(rows), (len(rows), forest.n_outputs))

@@ -62,7 +62,7 @@ class TreeView(Result):
 
     def _table(self, depth: int | None) -> pd.DataFrame:
         nodes, turns = np.array(self._down_to(depth)), self._turns
-        pairs = zip(turns.feature[nodes[1:] - 1], nodes[1:] - 1, strict=True)
+        pairs = zip(turns.feature[nodes[1:] - 1].tolist(), (nodes[1:] - 1).tolist(), strict=True)
         rules = ["all rows", *(turns.rule(j, [turn], self._has_missing[j]) for j, turn in pairs)]
         each = nodes.repeat(len(self.outputs))
         return pd.DataFrame(

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from forest_lens.analyses.arithmetic import share_of
 from forest_lens.analyses.study import Study, in_bag, scoring_rows, unseen_choices
 from forest_lens.analyses.tree_passes import map_trees, nodes_of, starts_of, sum_at_nodes
 from forest_lens.data import NO_BAGS, Rows
@@ -134,16 +135,16 @@ def _rescore(forest: Forest, run: slice, seen: Floats2 | None, unseen: Floats2) 
     if seen is None:
         value, cover = trees.value[span], trees.cover[span, None]
         step = (value[left] - value[left + 1]) / forest.tree_weights[tree, None]
-        balance = _divide(cover[left] * cover[left + 1], cover[splits])
+        balance = share_of(cover[left] * cover[left + 1], cover[splits])
     else:
         step, balance = _step_and_balance(seen, left)
     own = np.einsum("sc,sc->s", balance * step, step)
     cross = np.einsum("sc,sc->s", balance * step, _step_and_balance(unseen, left)[0])
     gain = trees.gain[span][splits]
-    factor = _divide(gain, own)
+    factor = share_of(gain, own)
     if not forest.leaves_are_means:
         # The gain may then have been earned by some other step, and a tiny one would blow it up.
-        usual = _divide(np.bincount(tree, gain), np.bincount(tree, own))
+        usual = share_of(np.bincount(tree, gain), np.bincount(tree, own))
         factor = np.minimum(factor, _MOST_FACTOR * usual[tree])
     rescored = np.zeros(span.stop - span.start)
     rescored[splits] = factor * cross
@@ -155,9 +156,5 @@ def _step_and_balance(sums: Floats2, left: np.ndarray) -> tuple[Floats2, Floats2
     weight_left, total_left = np.hsplit(sums.take(left, axis=0), 2)
     weight_right, total_right = np.hsplit(sums.take(left + 1, axis=0), 2)
     product = weight_left * weight_right
-    step = _divide(total_left * weight_right - total_right * weight_left, product)
-    return step, _divide(product, weight_left + weight_right)
-
-
-def _divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return np.asarray(top / np.where(bottom > 0, bottom, np.inf))
+    step = share_of(total_left * weight_right - total_right * weight_left, product)
+    return step, share_of(product, weight_left + weight_right)

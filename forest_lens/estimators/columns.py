@@ -11,7 +11,8 @@ from forest_lens.kernels.choosing import FEATURE, Features
 from forest_lens.kernels.ordering import MOST_RANKS
 from forest_lens.kernels.types import Floats, Indices
 from forest_lens.parallel import join_blocks, map_blocks, spans
-from forest_lens.schema import Feature, Schema, default_names, select_columns
+from forest_lens.schema import Feature, Schema, default_names
+from forest_lens.tables import select_columns
 
 _LARGEST = float(np.finfo(np.float64).max)
 _SORT_STEPS = 20

@@ -14,7 +14,8 @@ from forest_lens.estimators import storage
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Floats2, Ints2
 from forest_lens.parallel import join_blocks
-from forest_lens.schema import Schema, as_table
+from forest_lens.schema import Schema
+from forest_lens.tables import as_table
 
 
 class Stored(BaseEstimator):  # type: ignore[misc]

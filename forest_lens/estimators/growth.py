@@ -129,7 +129,7 @@ def _room(plan: Plan, n_trees: int) -> tuple[NDArray[Any], ...]:
 
     Pages that stay untouched take no memory.
     """
-    n_rows = np.count_nonzero(plan.weights)
+    n_rows = int(np.count_nonzero(plan.weights))
     n_leaves = max(n_rows // int(plan.rules["least_leaf"][0]), 1)
     n_labels, n_drawn = int(plan.rules["n_labels"][0]), int(plan.rules["max_features"][0])
     set_bytes = int(plan.features["set_bytes"].max())

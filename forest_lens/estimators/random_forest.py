@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
-from forest_lens.estimators import out_of_bag, settings
+from forest_lens.estimators import credibility, settings
 from forest_lens.estimators.fitted import HoldsForest
 from forest_lens.estimators.gathering import Grown
 from forest_lens.estimators.growth import Plan, balancing, grow
+from forest_lens.estimators.settling import grow_until_settled
 from forest_lens.estimators.training import Training, as_rates
-from forest_lens.forest import Forest
+from forest_lens.forest import Forest, bagged_forest
 from forest_lens.kernels.types import Floats, Floats2
 from forest_lens.limits import require_choice
-from forest_lens.losses import CRITERION_LOSSES, LOSSES
-from forest_lens.schema import listed
+from forest_lens.tables import listed
 from forest_lens.trees import Trees
 
 _PILOT_TREES = 25
@@ -54,9 +54,7 @@ class _RandomForest(HoldsForest):
         training = Training.read(X, y, sample_weight, classify=is_classifier(self))
         plan = self._plan(training, groups)
         if self.n_estimators == "auto":
-            grown = out_of_bag.grow_until_settled(
-                plan, training.columns, training.rows, self.n_jobs
-            )
+            grown = grow_until_settled(plan, training.columns, training.rows, self.n_jobs)
         else:
             grown = grow(plan, training.columns, int(self.n_estimators), self.n_jobs)
         fitted, means = self._set_values(grown, plan, training)
@@ -91,21 +89,13 @@ class _RandomForest(HoldsForest):
     def _as_forest(
         self, grown: Grown, training: Training, leaves_are_means: bool, grouped: bool
     ) -> Forest:
-        n_trees = len(grown["starts"]) - 1
-        grown["value"] /= n_trees
-        return Forest(
+        grown["value"] /= len(grown["starts"]) - 1
+        return bagged_forest(
+            Trees(**{name: array for name, array in grown.items() if name != "bags"}),
+            self.criterion,
             source=type(self).__name__,
-            trees=Trees(**{name: array for name, array in grown.items() if name != "bags"}),
             schema=training.columns.schema,
             targets=(training.target,),
-            base=np.zeros(training.target.width),
-            loss=CRITERION_LOSSES.get(self.criterion, LOSSES["error_rate"]),
-            averaged=True,
-            tree_weights=np.full(n_trees, 1 / n_trees),
-            first_output=np.zeros(n_trees, np.uint32),
-            rounds=np.arange(n_trees, dtype=np.uint32),
-            cover_means="weighted in-bag rows",
-            gain_means=f"fall in {self.criterion.replace('_', ' ')} impurity",
             leaves_are_means=leaves_are_means,
             bags=grown.get("bags"),
             why_no_bags="every tree saw every training row (no bootstrap)",
@@ -235,8 +225,8 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
                 judged = grow(
                     replace(plan, bootstrap=bootstrap), training.columns, n_trees, self.n_jobs
                 )
-            k = out_of_bag.choose_credibility(judged, training.rows, overall, self.n_jobs)
-        balance = out_of_bag.apply_credibility(grown, overall, float(k)) if k > 0 else 1.0
+            k = credibility.choose(judged, training.rows, overall, self.n_jobs)
+        balance = credibility.apply(grown, overall, float(k)) if k > 0 else 1.0
         return {"credibility_": float(k), "balance_": balance}, bool(k == 0)
 
     def _out_of_bag(self, response: Floats2, training: Training, weighted: bool) -> dict[str, Any]:

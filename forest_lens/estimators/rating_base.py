@@ -11,13 +11,14 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from forest_lens.data import Aligned, as_columns
+from forest_lens.data import Aligned
 from forest_lens.estimators.columns import refuse_infinite
 from forest_lens.estimators.families import Family, family_of
 from forest_lens.estimators.fitted import Stored, table_for
 from forest_lens.estimators.training import Training
 from forest_lens.kernels.types import Floats, Floats2
-from forest_lens.schema import Feature, FeatureKeys, Schema, listed, select_columns
+from forest_lens.schema import Feature, FeatureKeys, Schema
+from forest_lens.tables import as_columns, listed, select_columns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,7 +11,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from forest_lens.kernels.compiler import inline, kernel
-from forest_lens.kernels.routing import LANES, child_for, goes_right
+from forest_lens.kernels.routing import LANES, child_for, each_goes_right, goes_right
 from forest_lens.kernels.types import (
     Bytes,
     Floats,
@@ -44,7 +44,7 @@ def points_going_left(nodes: Nodes, sets: Bytes, slot: Ints, points: Floats2, pl
         elif slot[node.feature] >= 0:
             grid, mask = points[slot[node.feature]], _NONE
             for point in range(len(grid)):
-                left = not goes_right(node, grid[point], sets, plain)
+                left = not each_goes_right(node, grid[point], sets, plain)
                 mask |= np.uint64(left) << np.uint64(point)
             masks[index] = mask
     return masks
@@ -165,17 +165,9 @@ def curve_steps(
     for tree in range(len(roots)):
         for start in range(0, len(matrix), LANES):
             rows = range(start, min(start + LANES, len(matrix)))
+            root = roots[tree]
             count = _branch_off(
-                nodes,
-                sets,
-                roots[tree],
-                left_points,
-                on_path,
-                matrix,
-                plain,
-                rows,
-                own_leaf,
-                branches,
+                nodes, sets, root, left_points, on_path, matrix, plain, rows, own_leaf, branches
             )
             if plain:  # A constant lets the compiler drop the general rule.
                 count = _descend(nodes, sets, left_points, matrix, True, branches, count, moving)
@@ -187,10 +179,8 @@ def curve_steps(
                     branch = branches[position]
                     change = value[branch.node, column] - value[own_leaf[branch.row], column]
                     change *= weights[branch.row] if pooled else 1.0
-                    row, curve = (
-                        np.uint32(0 if pooled else branch.row),
-                        np.uint32(slot[branch.feature]),
-                    )
+                    row = np.uint32(0 if pooled else branch.row)
+                    curve = np.uint32(slot[branch.feature])
                     edges = _run_edges(branch.points)
                     while edges:
                         steps[row, curve, trailing_zeros(edges), output] += change
@@ -201,14 +191,14 @@ def curve_steps(
 
 @inline
 def _partition(
-    nodes: Nodes, index: int, sets: Bytes, matrix: Floats2, plain: bool, rows: Out[Indices]
+    nodes: Nodes, index: int, sets: Bytes, columns: Floats2, plain: bool, rows: Out[Indices]
 ) -> int:
     """Move the `rows` that go left to the front, and count them."""
     node, n_left = nodes[index], 0
     for position in range(len(rows)):
         row = rows[position]
         rows[position], rows[np.uint32(n_left)] = rows[np.uint32(n_left)], row
-        n_left += not goes_right(node, matrix[row, node.feature], sets, plain)
+        n_left += not each_goes_right(node, columns[node.feature, row], sets, plain)
     return n_left
 
 
@@ -237,22 +227,22 @@ def surface_steps(
     a: int,
     b: int,
     max_depth: int,
-    matrix: Floats2,
+    columns: Floats2,
     plain: bool,
     weights: Floats,
     steps: Out[Floats4],
 ) -> None:
     """The sum of the trees for each row, as features `a` and `b` move over their grids.
 
-    `steps` is (rows, points of a + 1, points of b + 1, outputs), or has one row for the weighted
-    sum, and is to be summed cumulatively over both grids. The rows go down each tree together:
-    a split on `a` or `b` divides the grid, and any other divides the rows.
+    `columns` is (features, rows). `steps` is (rows, points of a + 1, points of b + 1, outputs), or
+    has one row for the weighted sum, and is to be summed cumulatively over both grids. The rows go
+    down each tree together: a split on `a` or `b` divides the grid, and any other divides the rows.
     """
-    pooled = len(steps) < len(matrix)
-    order = np.arange(len(matrix)).astype(np.uint32)
+    pooled = len(steps) < len(weights)
+    order = np.arange(len(weights)).astype(np.uint32)
     places, masks = np.empty((max_depth + 2, 3), np.int64), np.empty((max_depth + 2, 2), np.uint64)
     for tree in range(len(roots)):
-        places[0, 0], places[0, 1], places[0, 2] = roots[tree], 0, len(matrix)
+        places[0, 0], places[0, 1], places[0, 2] = roots[tree], 0, len(weights)
         masks[0, 0], masks[0, 1], top = all_points[a], all_points[b], 1
         while top:
             top -= 1
@@ -273,8 +263,8 @@ def surface_steps(
             on_a, on_b = node.feature == a, node.feature == b
             left_stop, right_start = stop, start
             if not (on_a or on_b):
-                left_stop = start + _partition(nodes, index, sets, matrix, plain, order[start:stop])
-                right_start = left_stop
+                n_left = _partition(nodes, index, sets, columns, plain, order[start:stop])
+                left_stop = right_start = start + n_left
             for side in range(2):
                 kept = ~left_points[index] if side else left_points[index]
                 first, last = (right_start, stop) if side else (start, left_stop)

@@ -124,7 +124,7 @@ def pool_in_leaves(
 
 
 @kernel
-def sum_over_trees(leaves: Indices2, amounts: Floats2) -> Floats2:
+def sum_at_leaves(leaves: Indices2, amounts: Floats2) -> Floats2:
     """(rows, columns) the sum of `amounts` (nodes, columns) over `leaves` (trees, rows)."""
     total = np.zeros((leaves.shape[1], amounts.shape[1]))
     for tree in range(len(leaves)):

@@ -19,7 +19,7 @@ import numpy as np
 
 from forest_lens.kernels.compiler import inline, kernel
 from forest_lens.kernels.lanes import WIDTH, load, spread, store, total
-from forest_lens.kernels.routing import goes_right
+from forest_lens.kernels.routing import each_goes_right
 from forest_lens.kernels.tour import Stops
 from forest_lens.kernels.types import (
     Bytes,
@@ -82,7 +82,7 @@ def _mark_failures(
     before, left = path.failed[stop.earlier], path.failed[2 * stop.depth + 1]
     right = path.failed[2 * stop.depth + 2]
     for row in range(len(values)):
-        fails_left, failed = goes_right(node, values[row], sets, plain), before[row]
+        fails_left, failed = each_goes_right(node, values[row], sets, plain), before[row]
         left[row], right[row] = 1.0 if fails_left else failed, failed if fails_left else 1.0
 
 

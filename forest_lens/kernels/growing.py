@@ -13,7 +13,7 @@ from forest_lens.kernels import splitting
 from forest_lens.kernels.choosing import Features, Search, choose_split
 from forest_lens.kernels.compiler import Kernel, borrowing, pasted
 from forest_lens.kernels.ordering import Entries, Lists, Shorts2, Words, Words2, gather_ranks
-from forest_lens.kernels.routing import goes_right
+from forest_lens.kernels.routing import each_goes_right
 from forest_lens.kernels.screening import Screens
 from forest_lens.kernels.splitting import Classes, Levels, Parent
 from forest_lens.kernels.types import (
@@ -242,9 +242,9 @@ def _partition(
     for position in range(len(rows)):
         row, rank = rows[position], ranks[position]
         if plain:
-            right = goes_right(node, float(rank), sets, True)
+            right = each_goes_right(node, float(rank), sets, True)
         else:
-            right = goes_right(node, np.nan if rank == missing else float(rank), sets, False)
+            right = each_goes_right(node, np.nan if rank == missing else float(rank), sets, False)
         spare[position] = np.int64(row) << 1 | right
         below = row if rank == threshold else below
         above = row if rank == next_rank else above

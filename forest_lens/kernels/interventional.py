@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from forest_lens.kernels.compiler import inline, kernel
 from forest_lens.kernels.lanes import WIDTH, count_bits, spread, store, where
-from forest_lens.kernels.routing import goes_right
+from forest_lens.kernels.routing import each_goes_right
 from forest_lens.kernels.tour import WORD, Stops
 from forest_lens.kernels.types import (
     Bytes,
@@ -77,16 +77,13 @@ def _new_side(columns: Floats2, n_slots: int, n_words: int) -> _Side:
 def _extend_word(
     side: _Side, stop: Any, node: Any, sets: Bytes, plain: bool, whole: bool, word: int
 ) -> None:
-    slot, left_slot, bit = (
-        stop.slot,
-        np.uint32(2 * stop.depth + 1),
-        _ONE << np.uint64(stop.rank % WORD),
-    )
+    slot, left_slot = stop.slot, np.uint32(2 * stop.depth + 1)
+    bit = _ONE << np.uint64(stop.rank % WORD)
     values, members = side.columns[stop.feature], side.members[side.list_of[slot]]
     above, common_left, common_right = side.patterns[slot, word], _ALL, _ALL
     left, right = side.patterns[left_slot, word], side.patterns[left_slot + 1, word]
     for place in range(side.n_members[slot]):
-        fails_left = goes_right(node, values[place if whole else members[place]], sets, plain)
+        fails_left = each_goes_right(node, values[place if whole else members[place]], sets, plain)
         pattern, failure = above[place], bit if fails_left else _NONE
         left[place], right[place] = pattern | failure, pattern | (failure ^ bit)
         common_left &= pattern | failure
@@ -99,10 +96,8 @@ def _extend(side: _Side, stop: Any, node: Any, sets: Bytes, plain: bool, n_words
     """Give both children of a split their members' patterns."""
     own_word = stop.rank // WORD
     for child in range(2 * stop.depth + 1, 2 * stop.depth + 3):
-        side.n_members[child], side.list_of[child] = (
-            side.n_members[stop.slot],
-            side.list_of[stop.slot],
-        )
+        side.n_members[child] = side.n_members[stop.slot]
+        side.list_of[child] = side.list_of[stop.slot]
         for word in range(n_words):
             for place in range(side.n_members[child] * (word != own_word)):
                 side.patterns[child, word, place] = side.patterns[stop.slot, word, place]

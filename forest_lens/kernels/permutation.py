@@ -14,7 +14,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from forest_lens.kernels.compiler import helper, inline, kernel
-from forest_lens.kernels.routing import LANES, child_for, goes_right, pick_rows
+from forest_lens.kernels.routing import LANES, child_for, each_goes_right, goes_right, pick_rows
 from forest_lens.kernels.types import (
     Bytes,
     Counts2,
@@ -57,7 +57,7 @@ def _depart(
             group, start = group_of[node.feature], width + node.feature * _REPEATS
             right, sides = goes_right(node, versions[row, node.feature], sets, plain), np.uint64(0)
             for repeat in range(_REPEATS):
-                side = goes_right(node, versions[row, start + repeat], sets, plain)
+                side = each_goes_right(node, versions[row, start + repeat], sets, plain)
                 sides |= np.uint64(side) << repeat
             leaving = (sides ^ np.uint64(255 * right)) & ~departed[group]
             departed[group] |= leaving

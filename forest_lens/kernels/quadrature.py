@@ -238,11 +238,8 @@ def integrate(
     routes = np.empty(starts[-1] - starts[0], np.uint64)
     groups_in_batch = 1 if alone else WORD // WIDTH
     for tree in range(len(starts) - 1):
-        tour, size, first = (
-            stops[starts[tree] : starts[tree + 1]],
-            n_points[tree],
-            first_output[tree],
-        )
+        tour = stops[starts[tree] : starts[tree + 1]]
+        size, first = n_points[tree], first_output[tree]
         n_turns = -(-size // WIDTH) if alone else size
         for point in range(0, size, WIDTH):
             store(path.rule, (0, point), load(rules, (size, 0, point)))
@@ -260,16 +257,6 @@ def integrate(
                 _walk(path, tour, routes, shift, value, first, size, 1, True, pairs, group, credit)
             else:
                 _walk(
-                    path,
-                    tour,
-                    routes,
-                    shift,
-                    value,
-                    first,
-                    size,
-                    n_turns,
-                    alone,
-                    pairs,
-                    group,
+                    path, tour, routes, shift, value, first, size, n_turns, alone, pairs, group,
                     credit,
-                )
+                )  # fmt: skip

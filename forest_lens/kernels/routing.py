@@ -21,7 +21,7 @@ def goes_right(node: Any, x: float, sets: Bytes, plain: bool) -> Any:
     if plain:
         return x > node.threshold
     if len(sets) == 1:  # Only the empty set: no split is categorical.
-        return (x > node.threshold) | ((x != x) & (not node.missing_left))
+        return _by_number(node, x)
     # Adding 2**52 leaves a level in the low bits, sooner than a conversion would; NaN leaves 0.
     start, bits = np.uint64(node.level_set), np.float64(x + 2.0**52).view(np.uint64)
     level = np.uint64(np.uint32(bits)) if start else np.uint64(0)
@@ -29,6 +29,19 @@ def goes_right(node: Any, x: float, sets: Bytes, plain: bool) -> Any:
     # Numeric nodes point at the empty set, and categorical ones have a NaN threshold.
     right = (not x <= node.threshold) & (in_set == 0)
     return not node.missing_left if x != x else right
+
+
+@inline
+def each_goes_right(node: Any, x: float, sets: Bytes, plain: bool) -> Any:
+    """`goes_right` in a loop over many values at one node, whose kind is worth a branch."""
+    if not plain and node.level_set == 0:
+        return _by_number(node, x)
+    return goes_right(node, x, sets, plain)
+
+
+@inline
+def _by_number(node: Any, x: float) -> Any:
+    return (x > node.threshold) | ((x != x) & (not node.missing_left))
 
 
 @inline
@@ -60,7 +73,7 @@ def rows_together(nodes: Nodes, matrix: Floats2) -> int:
     Either the rows are fetched again for each tree, or the trees for each batch. The two costs
     are about even when a batch takes an eighth of the trees' memory.
     """
-    return (3 * len(nodes) // (8 * LANES * matrix.shape[1]) + 1) * LANES
+    return int(3 * len(nodes) // (8 * LANES * matrix.shape[1]) + 1) * LANES
 
 
 @helper

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forest_lens.kernels.compiler import inline, kernel
-from forest_lens.kernels.routing import goes_right
+from forest_lens.kernels.routing import each_goes_right
 from forest_lens.kernels.types import Bytes, Floats, Indices, Ints, Layout, Nodes, Out
 
 STOP = np.dtype(
@@ -45,10 +45,10 @@ def going_right(node: Any, values: Floats, sets: Bytes, plain: bool) -> np.uint6
     right = np.uint64(0)
     if plain:  # A constant lets the compiler compare several values at once.
         for row in range(len(values)):
-            right |= np.uint64(goes_right(node, values[row], sets, True)) << np.uint64(row)
+            right |= np.uint64(each_goes_right(node, values[row], sets, True)) << np.uint64(row)
     else:
         for row in range(len(values)):
-            right |= np.uint64(goes_right(node, values[row], sets, False)) << np.uint64(row)
+            right |= np.uint64(each_goes_right(node, values[row], sets, False)) << np.uint64(row)
     return right
 
 

@@ -12,7 +12,7 @@ from forest_lens.parallel import progress
 from forest_lens.report.document import Report, Section
 from forest_lens.report.evidence import Evidence
 from forest_lens.report.sections import SECTIONS
-from forest_lens.schema import listed
+from forest_lens.tables import listed
 
 _LIBRARIES = (
     "forest_lens",

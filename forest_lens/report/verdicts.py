@@ -13,7 +13,7 @@ from forest_lens.analyses.performance import Performance
 from forest_lens.analyses.prediction_sets import PredictionSets
 from forest_lens.report.document import Point
 from forest_lens.results import number
-from forest_lens.schema import listed
+from forest_lens.tables import listed
 
 ROW_SETS = {"test": "test rows", "oob": "out-of-bag rows"}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from forest_lens.kernels.types import Ints
-from forest_lens.schema import listed
+from forest_lens.tables import listed
 
 
 @dataclass(frozen=True, eq=False)

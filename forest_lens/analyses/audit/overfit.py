@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.arithmetic import effective_rows
 from forest_lens.analyses.audit.finding import Finding, percent
 from forest_lens.analyses.study import Study
 from forest_lens.data import Rows
@@ -16,19 +17,19 @@ def find_overfit(study: Study, importance: pd.DataFrame, rows: Rows) -> list[Fin
     gain, share, unseen = (importance[name].to_numpy() for name in ("gain", "share", "unseen_gain"))
     # Noise's unseen gain is a covariance of two unrelated things over the rows: the feature's part
     # of the prediction, whose variance is at most its gain, and the target.
-    n_rows = rows.weights.sum() ** 2 / (rows.weights**2).sum()
-    chance = np.sqrt(np.abs(gain * gain.sum()) / n_rows)
+    chance = np.sqrt(np.abs(gain * gain.sum()) / effective_rows(rows.weights))
     real = (unseen > chance) | (unseen > _MOST_KEPT * gain)
     outranks_real = gain > gain[real & (unseen > chance)].min(initial=np.inf)
     prominent = (share >= _LEAST_SHARE) & ((share >= 1 / len(share)) | outranks_real)
     findings = []
     for position in np.flatnonzero(prominent & ~real).tolist():
         name, kept = study.forest.schema.names[position], unseen[position] / gain[position]
-        holds = f"only {percent(kept)}" if kept >= 0.001 else "none"
+        holds = f"of that holds on the {rows.name} rows"
+        little = f"only {percent(kept)} {holds}, no more than noise would show"
         message = (
             f"{name} ranks {1 + (gain > gain[position]).sum()} of {len(gain)} on the fitted rows, "
-            f"with {percent(share[position])} of the gain, but {holds} of that holds on the "
-            f"{rows.name} rows: no more than noise would show. {_advice(study, position)}"
+            f"with {percent(share[position])} of the gain, but "
+            f"{little if kept >= 0.001 else 'none ' + holds}. {_advice(study, position)}"
         )
         findings.append(Finding("overfit", position, gain[position], share[position], message))
     return findings

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from forest_lens.analyses.arithmetic import share_of
 from forest_lens.analyses.audit.finding import Finding
 from forest_lens.analyses.audit.influence import isolation_gain
 from forest_lens.analyses.audit.outliers import find_outliers
 from forest_lens.analyses.audit.overfit import find_overfit
 from forest_lens.analyses.audit.sentinels import find_sentinels
 from forest_lens.analyses.audit.thresholds import find_remote_cuts
-from forest_lens.analyses.impurity import impurity_importance, shares
+from forest_lens.analyses.impurity import impurity_importance
 from forest_lens.analyses.split_map import SplitMap, split_map, trees_for_plots
-from forest_lens.analyses.study import Study, about
+from forest_lens.analyses.study import Study, about, remembered
 from forest_lens.analyses.unseen_gain import rows_to_rescore
 from forest_lens.data import Rows
 from forest_lens.kernels.types import Floats
@@ -103,11 +104,8 @@ def audit(study: Study, *, on: str | None = None) -> Audit:
     importance = (
         impurity_importance(study, on=on).table.set_index("feature").loc[forest.schema.names]
     )
-    gains, credit = importance["gain"].to_numpy(), None
-    faults = find_remote_cuts(forest, gains) if train is None else find_sentinels(study, gains)
-    if train is not None and train.target is not None:
-        credit = isolation_gain(study)
-        faults += find_outliers(study, credit, gains, faults)
+    gains = importance["gain"].to_numpy()
+    faults, influence = remembered(study, "faults", lambda: _faults(study, gains))
     overfit = [] if unseen is None else find_overfit(study, importance, unseen)
     # An outlier's gain never holds on unseen rows, which needs no second finding.
     explained = {fault.feature for fault in faults if fault.share > 0.25}
@@ -116,10 +114,23 @@ def audit(study: Study, *, on: str | None = None) -> Audit:
     names = forest.schema.names[mapped[: _MOST_PANELS - 1]]
     return Audit(
         table=_table(study, findings),
-        influence=_influence(study, credit, gains),
+        influence=influence.copy(),
         maps=split_map(study, names, on=on, n_trees=trees_for_plots(forest)) if mapped else None,
         about=about(study, train, f"{forest.gain_means}, per tree", **_scope(train, unseen)),
     )
+
+
+def _faults(study: Study, gains: Floats) -> tuple[list[Finding], pd.DataFrame]:
+    """The faults in the training data, and the influence of each row."""
+    train, credit = study.train, None
+    if train is None:
+        faults = find_remote_cuts(study.forest, gains, study.test)
+    else:
+        faults = find_sentinels(study, gains)
+    if train is not None and train.target is not None:
+        credit = isolation_gain(study)
+        faults += find_outliers(study, credit, gains, faults)
+    return faults, _influence(study, credit, gains)
 
 
 def _by_gain(findings: list[Finding]) -> list[Finding]:
@@ -152,7 +163,7 @@ def _influence(study: Study, credit: NDArray[np.float32] | None, gains: Floats) 
         {
             "row": study.train.index.to_flat_index().take(order),
             "gain": gain[order],
-            "share": shares(gain[order], gains.sum()),
+            "share": share_of(gain[order], gains.sum()),
             "feature": feature.where(gain[order] > 0),
         }
     )

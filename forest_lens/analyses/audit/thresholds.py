@@ -5,6 +5,7 @@ import numpy as np
 from forest_lens.analyses.audit.finding import Finding, figure, percent
 from forest_lens.analyses.audit.influence import few_rows
 from forest_lens.analyses.regions import splits_on
+from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Ints
 
@@ -15,15 +16,17 @@ _FEW_ROWS_GAP, _MANY_ROWS_GAP = 0.4, 3.0
 _LEAST_SHARE, _LEAST_OF_ALL = 0.3, 0.005
 
 
-def find_remote_cuts(forest: Forest, gains: Floats) -> list[Finding]:
+def find_remote_cuts(forest: Forest, gains: Floats, test: Rows | None) -> list[Finding]:
     numeric = [j for j, feature in enumerate(forest.schema.features) if feature.levels is None]
     pairs = zip(numeric, splits_on(forest, numeric), strict=True)
-    found = (_remote_cuts(forest, j, nodes, gains, sign) for j, nodes in pairs for sign in (1, -1))
+    found = (
+        _remote_cuts(forest, j, nodes, gains, sign, test) for j, nodes in pairs for sign in (1, -1)
+    )
     return [finding for finding in found if finding is not None]
 
 
 def _remote_cuts(
-    forest: Forest, position: int, nodes: Ints, gains: Floats, sign: int
+    forest: Forest, position: int, nodes: Ints, gains: Floats, sign: int, test: Rows | None
 ) -> Finding | None:
     """The cuts beyond the widest gap on the high side of a feature, or with -1 on the low side."""
     trees, cuts = forest.trees, sign * forest.trees.shown_threshold(nodes)
@@ -38,10 +41,8 @@ def _remote_cuts(
     gain = trees.gain[nodes[remote]]
     outer = trees.nodes["left"][nodes[remote]] + (sign > 0)
     size = (trees.cover if trees.size is None else trees.size)[outer[gain.argmax()]]
-    few, share = (
-        size <= min(few_rows(forest, None), _MOST_FEW),
-        gain.sum() / len(trees) / feature_gain,
-    )
+    few = size <= min(few_rows(forest, None), _MOST_FEW)
+    share = gain.sum() / len(trees) / feature_gain
     earns = share > _LEAST_SHARE and share * feature_gain > _LEAST_OF_ALL * gains.sum()
     if not (earns and widths.max() > _FEW_ROWS_GAP if few else widths.max() > _MANY_ROWS_GAP):
         return None
@@ -49,12 +50,22 @@ def _remote_cuts(
     cut, centre = cuts[remote].max(), np.median(cuts[~remote])
     value = sign * float(f"{2 * cut - edge if forest.averaged else max(cut, centre):.3g}")
     low, high = sorted([sign * distinct[0], sign * edge])
-    message = (
-        f"{percent(share)} of the gain of {forest.schema.names[position]} comes from cuts near "
-        f"{figure(sign * cut)}, far beyond its other cuts ({figure(low)} to {figure(high)}). That "
-        f"suggests {'an outlying row' if few else 'a code for unknown'} at roughly "
+    reading = (
+        f"That suggests {'an outlying row' if few else 'a code for unknown'} at roughly "
         f"{figure(value)}. Pass Lens(model, train=(X, y)) to name the rows and the value."
     )
+    column = np.empty(0) if test is None or few else test.matrix[:, position]
+    beyond, counts = np.unique(column[sign * column > cuts[remote].min()], return_counts=True)
+    if counts.max(initial=0) > max(counts.sum() / 2, 1):
+        value, count = float(beyond[counts.argmax()]), counts.max()
+        reading = (
+            f"It is {figure(value)} in {count:,} test rows ({percent(count / len(column))}). If "
+            "this is a code for unknown, replace it with NaN and refit."
+        )
+    message = (
+        f"{percent(share)} of the gain of {forest.schema.names[position]} comes from cuts near "
+        f"{figure(sign * cut)}, far beyond its other cuts ({figure(low)} to {figure(high)}). "
+    ) + reading
     return Finding(
         "outlier" if few else "sentinel", position, share * feature_gain, share, message, value
     )
