@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import make_friedman1
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
@@ -132,6 +133,27 @@ def test_an_identifier_that_outranks_a_real_feature_is_overfit():
     assert "identifier" in top.message
 
 
+@pytest.mark.parametrize("n_rows", [2, 10, 50, 100])
+def test_a_small_test_set_does_not_make_real_features_overfit(n_rows):
+    X, y = make_friedman1(500, noise=1, random_state=0)
+    model = fl.ForestClassifier(50).fit(X, y > 14)
+    for seed in range(1, 16):
+        X, y = make_friedman1(n_rows, noise=1, random_state=seed)
+        result = fl.Lens(model, test=(X, y > 14)).audit()
+        assert result.table.empty
+        assert f"The test rows ({n_rows}) are too few" in result.about["not_checked"]
+
+
+def test_test_rows_of_one_class_cannot_show_overfitting():
+    X, y = fl.datasets.additive(2000)
+    model = fl.ForestClassifier(20).fit(X[:1000], y[:1000] > 0)
+    high = y[1000:][y[1000:] > 0]
+    result = fl.Lens(model, test=(X.loc[high.index], high > 0)).audit()
+    assert result.table.empty
+    assert "overfitted" not in result.about["checked"]
+    assert "too alike" in result.about["not_checked"]
+
+
 @pytest.mark.parametrize("response", ["continuous", "logistic"])
 def test_the_clean_simulation_has_no_findings(response):
     model = RandomForestClassifier(50) if response == "logistic" else None
@@ -171,6 +193,24 @@ def test_without_rows_the_audit_reports_remote_cuts_and_says_what_to_pass():
     assert_allclose(found["value"][["C", "B"]], [12, -999], rtol=0.1)
     assert "train=(X, y)" in result.about["not_checked"]
     assert fl.Lens(RandomForestRegressor(50).fit(*fl.datasets.additive())).audit().table.empty
+
+
+def test_without_training_rows_the_test_rows_name_a_code():
+    X, y = fl.datasets.additive()
+    X.loc[::20, "B"] = -987
+    (top,) = faults(fl.Lens(fl.ForestRegressor(30).fit(X, y), test=X[:200]).audit()).itertuples()
+    assert (top.kind, top.feature, top.value) == ("sentinel", "B", -987)
+    assert "in 10 test rows" in top.message
+
+
+def test_changing_one_audit_does_not_change_the_next():
+    X, y = fl.datasets.with_outlier()
+    lens = fl.Lens(fl.ForestRegressor(30).fit(X, y), train=(X, y))
+    first = lens.audit()
+    first.influence["gain"] = 0.0
+    first.table["rows"][0].clear()
+    assert lens.audit().influence["gain"][0] > 0
+    assert lens.audit().table["rows"][0] == [0]
 
 
 def test_a_mistyped_hardness_among_the_alloys_is_found_and_the_clean_table_is_quiet():

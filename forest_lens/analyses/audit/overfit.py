@@ -10,6 +10,28 @@ from forest_lens.data import Rows
 
 _LEAST_SHARE = 0.05
 _MOST_KEPT = 0.1
+# A feature can be judged only if its gain is this many times what chance gives on unseen rows.
+_LEAST_SIGNAL = 4
+
+
+def least_share(rows: Rows) -> float:
+    """The share of the gain below which these rows could not tell a real feature from noise."""
+    if not np.ptp(rows.observed[rows.weights > 0], axis=0).any():
+        return np.inf
+    return max(_LEAST_SHARE, _LEAST_SIGNAL**2 / float(effective_rows(rows.weights)))
+
+
+def left_unjudged(rows: Rows) -> str:
+    """What the rows are too few for, in a sentence; empty if they are enough."""
+    least, these = least_share(rows), f"The {rows.name} rows ({len(rows):,})"
+    if least >= 1:
+        return f"{these} are too few, or too alike in their target, to show overfitted features."
+    if least > 2 * _LEAST_SHARE:
+        return (
+            f"{these} are too few to show overfitting in a feature with under {percent(least)} "
+            "of the gain."
+        )
+    return ""
 
 
 def find_overfit(study: Study, importance: pd.DataFrame, rows: Rows) -> list[Finding]:
@@ -20,7 +42,7 @@ def find_overfit(study: Study, importance: pd.DataFrame, rows: Rows) -> list[Fin
     chance = np.sqrt(np.abs(gain * gain.sum()) / effective_rows(rows.weights))
     real = (unseen > chance) | (unseen > _MOST_KEPT * gain)
     outranks_real = gain > gain[real & (unseen > chance)].min(initial=np.inf)
-    prominent = (share >= _LEAST_SHARE) & ((share >= 1 / len(share)) | outranks_real)
+    prominent = (share >= least_share(rows)) & ((share >= 1 / len(share)) | outranks_real)
     findings = []
     for position in np.flatnonzero(prominent & ~real).tolist():
         name, kept = study.forest.schema.names[position], unseen[position] / gain[position]

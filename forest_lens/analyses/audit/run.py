@@ -12,7 +12,7 @@ from forest_lens.analyses.arithmetic import share_of
 from forest_lens.analyses.audit.finding import Finding
 from forest_lens.analyses.audit.influence import isolation_gain
 from forest_lens.analyses.audit.outliers import find_outliers
-from forest_lens.analyses.audit.overfit import find_overfit
+from forest_lens.analyses.audit.overfit import find_overfit, least_share, left_unjudged
 from forest_lens.analyses.audit.sentinels import find_sentinels
 from forest_lens.analyses.audit.thresholds import find_remote_cuts
 from forest_lens.analyses.impurity import impurity_importance
@@ -177,9 +177,11 @@ def _scope(train: Rows | None, unseen: Rows | None) -> dict[str, str]:
         checked.insert(0, "outlying rows")
     else:
         missing.append("To look for outlying rows and name them, pass Lens(model, train=(X, y)).")
-    if unseen is not None:
-        checked.append("overfitted features")
-    else:
+    if unseen is None:
         missing.append("To look for overfitted features, pass unseen rows as test=(X, y).")
+    elif unjudged := left_unjudged(unseen):
+        missing.append(unjudged)
+    if unseen is not None and least_share(unseen) < 1:
+        checked.append("overfitted features")
     scope = {"checked": " or ".join(filter(None, [", ".join(checked[:-1]), checked[-1]]))}
     return scope | {"not_checked": " ".join(missing)} if missing else scope
