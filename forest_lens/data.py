@@ -169,7 +169,10 @@ def _is_one_row(X: Any, schema: Schema) -> bool:
     """Whether `X` gives single values under the names of features, and so is not a column."""
     if isinstance(X, Mapping):
         return all(np.ndim(value) == 0 for value in X.values())
-    return isinstance(X, pd.Series) and schema.named and bool(schema.names.isin(X.index).all())
+    inputs = schema if schema.prepare is None else schema.prepare.inputs
+    if not isinstance(X, pd.Series) or inputs is None:
+        return False
+    return inputs.named and bool(inputs.names.isin(X.index).all())
 
 
 @dataclass(frozen=True)

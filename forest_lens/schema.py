@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Self, cast
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -116,6 +116,15 @@ class Feature:
         return {level: code for code, level in enumerate(self.levels or ())}
 
 
+class Preparation(Protocol):
+    """Turns the user's rows, whose columns are `inputs` if that is known, into other features."""
+
+    @property
+    def inputs(self) -> "Schema | None": ...
+
+    def __call__(self, X: Any) -> Any: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
     """The features of a model, and the values that it accepts.
@@ -132,7 +141,7 @@ class Schema:
     features: tuple[Feature, ...]
     named: bool = True
     largest: float = np.inf
-    prepare: Callable[[Any], Any] | None = None
+    prepare: Preparation | None = None
     spelling: Callable[[Hashable], str] | None = None
     absent_is_missing: bool = False
     refuses_float32: bool = False

@@ -103,3 +103,13 @@ def test_contributions_convert_to_a_shap_explanation():
     total = explanation.base_values + explanation.values.sum(axis=1)
     assert_allclose(total, model.predict_proba(X)[:, 1], atol=1e-9)
     assert explanation.feature_names == X.columns.tolist()
+
+
+def test_the_summary_of_one_row_keeps_its_signs_and_shows_the_second_of_two_classes():
+    X, y = fl.datasets.additive()
+    lens = fl.Lens(fl.ForestClassifier(10).fit(X, y > 0))
+    parts = lens.contributions(X.loc[[y.idxmin()]])
+    summary = parts.summary().set_index("feature")
+    assert_allclose(summary["contribution"][X.columns], parts.values[0, :, 1])
+    assert summary["contribution"].iloc[0] < 0
+    assert summary["contribution"].abs().is_monotonic_decreasing

@@ -188,7 +188,7 @@ def test_any_column_names_come_back_as_given(names):
         (lambda X: X.assign(d=X["d"].cat.codes), "'d' holds"),
         (lambda X: X.assign(d=[["z"]] * len(X)), "'d' holds"),
         (lambda X: X.iloc[:0], "empty"),
-        (lambda X: X.iloc[0], r"X\.iloc\[\[i\]\]"),
+        (lambda X: X.to_numpy()[0], r"X\.iloc\[\[i\]\]"),
         (lambda X: _polars(X).lazy(), "lazy"),
     ],
 )
@@ -210,3 +210,12 @@ def test_a_target_whose_index_disagrees_is_refused():
     (X, y), (model, _) = clean(), fitted("pipeline")
     with pytest.raises(ValueError, match=r"index of `y`.*'target'"):
         fl.Lens(model, train=(X, y.sort_index()))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_series_or_a_dictionary_is_one_row(name):
+    X, (_, lens) = clean()[0], fitted(name)
+    for position in (0, X["a"].isna().argmax(), X["d"].isna().argmax()):
+        row, expected = X.iloc[position], lens.contributions(X.iloc[[position]])
+        pd.testing.assert_frame_equal(lens.contributions(row).table, expected.table)
+        np.testing.assert_array_equal(lens.contributions(row.to_dict()).values, expected.values)

@@ -163,3 +163,12 @@ def test_the_class_of_precision_and_recall_is_named_and_one_axes_gets_the_calibr
     ax = Figure().add_subplot()
     assert result.plot(ax=ax) is ax
     assert ax.get_xlabel() == "Mean predicted probability of soft"
+
+
+def test_calibration_of_ten_classes_keeps_groups_for_the_likely_rows():
+    X, y = fl.datasets.additive(3000)
+    classes = pd.qcut(y, 10, labels=False)
+    lens = fl.Lens(fl.ForestClassifier(30, min_samples_leaf=5).fit(X, classes), train=(X, classes))
+    for label, groups in lens.performance().calibration.groupby("class"):
+        assert groups["weight"] @ groups["observed"] == pytest.approx((classes == label).sum())
+        assert (groups["predicted"] > 0.1).sum() >= 4

@@ -17,6 +17,7 @@ from sklearn.tree import DecisionTreeRegressor
 from statsmodels.stats.proportion import proportion_confint
 
 import forest_lens as fl
+from forest_lens.bands import band_edges
 from forest_lens.plots.layout import to_png
 from tests import families, forests
 
@@ -64,6 +65,24 @@ def test_gini_of_two_classes_follows_from_the_auc():
     auc = roc_auc_score(y, score, sample_weight=weights)
     expected = (2 * auc - 1) * (1 - np.average(y, weights=weights))
     assert fl.lift(y, score, weights=weights).gini == pytest.approx(expected)
+
+
+@given(
+    st.integers(0, 1000),
+    st.sampled_from(["normal", "standard_cauchy", "lognormal"]),
+    st.sampled_from([0, 1, 3, 12]),
+    st.sampled_from([1, 3, 20, 200]),
+    st.booleans(),
+)
+def test_the_bands_of_a_large_table_are_those_of_a_full_sort(seed, law, digits, n_bands, weighted):
+    rng = np.random.default_rng(seed)
+    values = getattr(rng, law)(size=40_000).round(digits) * (rng.random(40_000) > seed % 3 / 3)
+    weights = rng.integers(1, 5, 40_000) if weighted else np.ones(40_000)
+    volume = pd.Series(weights).groupby(values).sum()
+    # Tied values go to the band that holds the middle of their volume.
+    band = (2 * volume.cumsum() - volume) * n_bands // (2 * volume.sum())
+    starts = volume.index if len(volume) <= n_bands else volume.index[~band.duplicated()]
+    assert_array_equal(band_edges(values, weights.astype(float), n_bands), starts[1:])
 
 
 @given(ROWS)

@@ -191,3 +191,10 @@ def test_a_map_of_the_first_trees_is_that_of_a_smaller_forest():
     first = fl.Lens(large, train=(X, y)).split_map(n_trees=5)
     pd.testing.assert_frame_equal(first.table, fl.Lens(small, train=(X, y)).split_map().table)
     assert first.about["trees"] == "the first 5 of 20"
+
+
+def test_two_levels_share_the_gain_of_their_only_cut():
+    X, y = table()
+    X["d"] = np.where(X["a"] > 1, "rare", "common")
+    lens = fl.Lens(fl.ForestRegressor(10).fit(X.drop(columns="a"), y))
+    assert_allclose(lens.split_map("d").table["feature_share"], [0.5, 0.5])

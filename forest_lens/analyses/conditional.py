@@ -57,7 +57,7 @@ def _shuffle_in_cells(
 ) -> Donors:
     group, conditions, rng = job
     cell = _cells(found, group, conditions, rows)
-    return _shuffle_within(cell, rows.weights, n_repeats, rng)
+    return shuffle_within(cell, rows.weights, n_repeats, rng)
 
 
 def _cells(
@@ -89,7 +89,7 @@ def _cells(
     return np.asarray(cell[join_blocks(leaves, len(rows))])
 
 
-def _shuffle_within(
+def shuffle_within(
     cell: NDArray[np.intp], weights: Floats, n_repeats: int, rng: np.random.Generator
 ) -> Indices2:
     """(rows, repeats) the row of the same cell that gives its values to each row.
