@@ -165,7 +165,9 @@ class Forest:
         pieces = int(np.clip(len(rows) // _ROWS_TO_REPAY_CACHE, 2, PIECES))
         if row_wise and len(rows) > 1:
             pieces = n_workers(n_jobs)
-        blocks = spans(len(rows), passes * self.trees.steps, bytes_each, pieces)
+        # Fetching a wide row from memory costs more than walking the trees with it.
+        steps = passes * self.trees.steps + len(self.schema)
+        blocks = spans(len(rows), steps, bytes_each, pieces)
         return map_blocks(
             function, (self, *shared), blocks, cut=rows.__getitem__, n_jobs=n_jobs, label=label
         )

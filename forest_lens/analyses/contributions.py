@@ -49,8 +49,8 @@ def along_paths(forest: Forest, rows: Rows) -> Floats3:
     """(rows, features, outputs) the contributions for one block."""
     trees, credit = forest.trees, np.zeros((*rows.matrix.shape, forest.n_outputs))
     paths.path_contributions(
-        trees.nodes, trees.sets, trees.roots, trees.value, forest.first_output, rows.matrix,
-        forest.is_plain(rows), credit,
+        trees.nodes, trees.sets, trees.roots, trees.value, forest.first_output, trees.max_depth,
+        rows.matrix, forest.is_plain(rows), credit,
     )  # fmt: skip
     return credit
 

@@ -4,33 +4,37 @@ import numpy as np
 
 from forest_lens.kernels.compiler import inline, kernel
 from forest_lens.kernels.routing import LANES, child_for, rows_together
-from forest_lens.kernels.types import Bytes, Floats, Floats2, Floats3, Indices, Nodes, Out
+from forest_lens.kernels.types import Bytes, Floats, Floats2, Floats3, Indices, Indices2, Nodes, Out
+
+
+@inline
+def _walk(nodes: Nodes, sets: Bytes, rows: Floats2, plain: bool, path: Out[Indices2]) -> None:
+    """Fill `path` (levels, lanes) below its first level, until every row's leaf is repeated."""
+    level, moved = np.uint64(0), True
+    while moved:
+        moved, below = False, level + np.uint64(1)
+        for row in range(len(rows)):
+            index = path[level, row]
+            node = nodes[index]
+            child = child_for(node, rows[row, node.feature], sets, plain)
+            moved |= child != index
+            path[below, row] = child
+        level = below
 
 
 @inline
 def _credit_steps(
-    nodes: Nodes,
-    sets: Bytes,
-    value: Floats2,
-    width: int,
-    first_output: int,
-    matrix: Floats2,
-    plain: bool,
-    at: Out[Indices],
-    credit: Out[Floats3],
+    nodes: Nodes, value: Floats2, width: int, first: int, path: Indices2, credit: Out[Floats3]
 ) -> None:
-    moved = True
-    while moved:
-        moved = False
-        for row in range(len(at)):
-            index = at[row]
-            node = nodes[index]
-            child = child_for(node, matrix[row, node.feature], sets, plain)
-            for column in range(width):
+    for row in range(len(credit)):
+        level, index, child = np.uint64(1), path[0, row], path[1, row]
+        while child != index:
+            feature = nodes[index].feature
+            for column in range(np.uint64(width)):
                 change = value[child, column] - value[index, column]
-                credit[row, node.feature, np.uint32(first_output + column)] += change
-            moved |= child != index
-            at[row] = child
+                credit[row, feature, np.uint64(first) + column] += change
+            level += np.uint64(1)
+            index, child = child, path[level, row]
 
 
 @kernel
@@ -40,23 +44,27 @@ def path_contributions(
     roots: Indices,
     value: Floats2,
     first_output: Indices,
+    max_depth: int,
     matrix: Floats2,
     plain: bool,
     credit: Out[Floats3],
 ) -> None:
     """Add the change in value at each split passed to `credit` (rows, features, outputs)."""
-    lanes = np.empty(LANES, np.uint32)
+    path = np.empty((max_depth + 2, LANES), np.uint32)
     width, size = value.shape[1], rows_together(nodes, matrix)
     for batch in range(0, len(matrix), size):
         for tree in range(len(roots)):
-            first = first_output[tree]
+            path[0], first = roots[tree], first_output[tree]
             for start in range(batch, min(batch + size, len(matrix)), LANES):
-                at, rows, out = lanes[: len(matrix) - start], matrix[start:], credit[start:]
-                at[:] = roots[tree]
-                if plain and width == 1:  # Constants let the compiler drop the inner loop.
-                    _credit_steps(nodes, sets, value, 1, first, rows, True, at, out)
+                rows, out = matrix[start : start + LANES], credit[start : start + LANES]
+                if plain:  # Constants let the compiler drop what is not needed.
+                    _walk(nodes, sets, rows, True, path)
                 else:
-                    _credit_steps(nodes, sets, value, width, first, rows, plain, at, out)
+                    _walk(nodes, sets, rows, False, path)
+                if width == 1:
+                    _credit_steps(nodes, value, 1, first, path, out)
+                else:
+                    _credit_steps(nodes, value, width, first, path, out)
 
 
 @kernel
