@@ -44,14 +44,16 @@ def _run(shape, race, alone):
     agreed = True
     for peer in peers:
         theirs, peer_seconds, peer_memory = measure(peer.run, warm_up=False)
+        if peer.less is not None:
+            peer_seconds -= measure(peer.less, warm_up=False)[1]
         peer_seconds /= peer.share
         ratio = peer_seconds / seconds
         usual = 2 if peer_seconds > _SLOW_ENOUGH_TO_RACE else 0
         target = usual if peer.target is None else peer.target
-        verdict = "" if not target else f"{target:g}x {'met' if ratio >= target else 'MISSED'}"
+        verdict = "" if not target else f"{target:g}x {'met' if ratio >= target else '**missed**'}"
         same = peer.agrees is None or peer.agrees(ours, theirs)
         answers = "" if peer.agrees is None else "agree" if same else "DIFFER"
-        timed = as_time(peer_seconds) + ("*" if peer.share != 1 else "")
+        timed = as_time(peer_seconds) + ("†" if peer.share != 1 else "")
         cells = [peer.name, timed, f"{peer_memory:,.0f}", f"{ratio:,.1f}x", verdict, answers]
         print(start, " | ".join(cells), "|", flush=True)
         agreed &= same

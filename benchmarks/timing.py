@@ -25,6 +25,7 @@ class Peer:
             0 for no target.
         share: The part of the job that `run` does, where the whole would take too long. Its time
             is divided by this.
+        less: Work that `run` includes but the job does not. Its time is taken off.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Peer:
     agrees: Callable[[Any, Any], bool] | None
     target: float | None = None
     share: float = 1.0
+    less: Callable[[], Any] | None = None
 
 
 @dataclass

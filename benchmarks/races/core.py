@@ -6,7 +6,7 @@ from sklearn import inspection
 
 import forest_lens as fl
 from benchmarks.timing import Peer, Race, close
-from benchmarks.workloads import THREADS
+from benchmarks.workloads import THREADS, forgetting
 
 _TRAINED_ALIKE = ("1 row", "1,000,000 rows", "polars")
 
@@ -23,10 +23,9 @@ def races(work):
     own = Peer("the model's own", lambda: work.predict(X), _near, 10 if one_row else target(4))
     yield Race("predict", lambda: lens.predict(X), lambda: [own, *_ydf(work)])
     yield Race("contributions", lambda: lens.contributions(X), lambda: _paths(work, target(5)))
-    if one_row:
-        yardstick = Peer("the model's own prediction", lambda: work.predict(X), None, 10)
-        yield Race("explain", lambda: lens.explain(X), lambda: [yardstick])
-    if lens.forest.averaged and work.shape != "1,000,000 rows":
+    yardstick = Peer("the model's own prediction", lambda: work.predict(X[:1]), None, 10 * one_row)
+    yield Race("explain", lambda: lens.explain(X[:1]), lambda: [yardstick])
+    if lens.forest.averaged:
         yield Race("spread", lambda: lens.spread(X), lambda: _each_tree(work))
     rows = X[: 100_000 if work.shape == "1,000,000 rows" else 2000]
     for job, ice in (("partial_dependence", False), ("partial_dependence with ICE", True)):
@@ -54,8 +53,7 @@ def _without_peers(work, reference):
         return fl.Lens(work.model, train=(work.X, work.y), n_jobs=THREADS)
 
     def fresh():
-        work.lens._remembered.clear()
-        return work.lens
+        return forgetting(work.lens)
 
     def yardstick(most):
         name = "one prediction of the training rows"
@@ -70,8 +68,9 @@ def _without_peers(work, reference):
     yield Race("splits", lambda: fresh().splits())
     yield Race("impurity_importance", lambda: fresh().impurity_importance(on=on))
     yield Race("pair_map", lambda: work.lens.pair_map(0, 3))
+    yield Race("pair_grid", lambda: fresh().pair_grid())
+    yield Race("tree", lambda: work.lens.tree(0).table)
     if reference:
-        yield Race("tree", lambda: work.lens.tree(0).table)
         yield Race("report", lambda: fresh().report())
 
 
@@ -117,16 +116,16 @@ def _paths(work, target):
 def _each_tree(work):
     if not work.is_forest or work.shape in ("categories", "10 classes"):
         return []
-    X = np.asarray(work.X_new)
+    X = np.asarray(work.X_new[:100_000])
 
     def run():
         each = np.array([tree.predict(X) for tree in work.model.estimators_])
         return np.column_stack([each.std(axis=0), *np.quantile(each, [0.05, 0.95], axis=0)])
 
     def agrees(ours, theirs):
-        return close(ours.table[["std", "lower", "upper"]], theirs)
+        return close(ours.table[["std", "lower", "upper"]][: len(X)], theirs)
 
-    return [Peer("a loop over the trees", run, agrees)]
+    return [Peer("a loop over the trees", run, agrees, share=len(X) / len(work.X_new))]
 
 
 def _scikit_learn(work, rows, grids):

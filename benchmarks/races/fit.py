@@ -6,9 +6,11 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import lars_path
 from sklearn.model_selection import ParameterGrid
 
 import forest_lens as fl
+from benchmarks import ranger
 from benchmarks.timing import Peer, Race
 from benchmarks.workloads import THREADS
 
@@ -24,16 +26,15 @@ def races(work):
     n_trees = {"2,000 columns": 20, "1,000,000 rows": 4}.get(work.shape, 100)
     if work.shape == "1,000,000 rows":
         (X, y), fresh = fresh, (X, y)
-    fl.ForestRegressor(1).fit(
-        [[0], [1]], [0, 1]
-    )  # Loading the compiler is no part of a fit's memory.
+    # Loading the compiler is no part of a fit's memory.
+    fl.ForestRegressor(1).fit([[0], [1]], [0, 1])
     yield _fit_race("fit", work, n_trees, X, y, fresh)
     if work.shape != "reference":
         return
     yield _fit_race("fit, four values a column", work, 100, X * 4 // 1, y, _few_valued(*fresh))
     X, y = make_friedman1(2_000, 20, noise=1, random_state=0)
     yield _tune_race(X, y)
-    yield Race("thin", partial(fl.thin, work.model, work.X, work.y, n_jobs=THREADS))
+    yield _thin_race(work)
 
 
 def _few_valued(X, y):
@@ -67,6 +68,8 @@ def _fit_race(job, work, n_trees, X, y, fresh):
             found.append(
                 Peer("scikit-learn-intelex (256 bins)", partial(binned.fit, X, y), as_accurate)
             )
+        if reference and ranger.can_race(work):
+            found.append(Peer("ranger", ranger.ranger(work), None))
         return found
 
     return Race(f"{job} ({n_trees} trees)", lambda: clone(ours).fit(X, y), peers)
@@ -87,4 +90,27 @@ def _tune_race(X, y):
         "tune (4 forests of 2,000 rows)",
         partial(fl.tune, fl.ForestRegressor(n_jobs=THREADS), X, y, **grid),
         lambda: [Peer("a scikit-learn loop", by_hand, lambda ours, best: ours.best_params == best)],
+    )
+
+
+def _thin_race(work):
+    """No other tool thins on out-of-bag rows, so the peer is the same method in plain NumPy."""
+    model, X, y = work.model, work.X, work.y
+
+    def by_hand():
+        each = np.array([tree.predict(X) for tree in model.estimators_])
+        unseen = np.array(
+            [np.bincount(bag, None, len(y)) == 0 for bag in model.estimators_samples_]
+        )
+        mean = (each * unseen).sum(axis=0) / unseen.sum(axis=0)
+        each = mean + (each - mean) * unseen / unseen.mean(axis=1, keepdims=True) - y.mean()
+        return lars_path(each.T, y - y.mean(), max_iter=25, method="lasso", positive=True)[1]
+
+    def agrees(ours, theirs):
+        return len(set(ours.trees_) ^ set(theirs)) <= 2
+
+    return Race(
+        "thin",
+        partial(fl.thin, model, X, y, n_jobs=THREADS),
+        lambda: [Peer("scikit-learn, tree by tree", by_hand, agrees)],
     )

@@ -4,7 +4,8 @@ import numpy as np
 from sklearn import inspection, metrics
 from sklearn.base import is_classifier
 
-from benchmarks.timing import Peer, Race
+from benchmarks import ranger
+from benchmarks.timing import Peer, Race, close
 
 
 def races(work):
@@ -18,8 +19,23 @@ def races(work):
     if work.lens.forest.bags is not None and work.shape != "1,000,000 rows":
         yield Race(
             "permutation_importance, per tree, out of bag",
-            lambda: work.lens.permutation_importance(per_tree=True, on="oob"),
+            lambda: work.lens.permutation_importance(1, per_tree=True, on="oob"),
+            lambda: [_ranger(work)] if ranger.can_race(work) else [],
         )
+
+
+def _in_order(work, result):
+    return result.table.set_index("feature").loc[work.lens.forest.schema.names]
+
+
+def _ranger(work):
+    """ranger shuffles once, and only while it fits. Its trees are its own, so answers are near."""
+    fit = ranger.ranger(work)
+
+    def agrees(ours, theirs):
+        return close(_in_order(work, ours)["importance"], theirs, 0.05)
+
+    return Peer("ranger, less its fit", lambda: fit("permutation"), agrees, target=4, less=fit)
 
 
 def _scikit_learn(work):
@@ -38,7 +54,7 @@ def _scikit_learn(work):
         return Peer("one prediction a shuffle", lambda: work.predict(X), None, share=1 / 10_000)
 
     def agrees(ours, theirs):
-        table = ours.table.set_index("feature").loc[work.lens.forest.schema.names]
+        table = _in_order(work, ours)
         gap = np.abs(table["importance"] - theirs.importances_mean)
         # The shuffles differ, so the answers agree only within their noise.
         return bool((gap <= 10 * table["std_error"] * np.sqrt(len(work.y_new) / n_rows)).all())

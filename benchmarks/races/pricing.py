@@ -13,6 +13,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import forest_lens as fl
 from benchmarks.timing import Peer, Race, close
+from benchmarks.workloads import forgetting
 
 _BOOK = 3_000_000
 _POLICIES, _FIELDS, _EFFECTIVE = 150_000, 30, 10
@@ -106,11 +107,65 @@ def _estimators():
         yield Race(f"{kind.__name__}, 50,000 rows", lambda kind=kind: fit(kind, *claims))
 
 
+def _of_a_lens(work):
+    """The peers are what one would write with the model's own predictions and pandas."""
+    lens, X, y = work.lens, work.X_new, work.y_new
+    X = X.to_pandas() if work.shape == "polars" else X
+    y = y == 0 if lens.forest.is_classifier else y
+
+    def predict(first_column=None):
+        rows = X.copy()
+        if first_column is not None and isinstance(rows, pd.DataFrame):
+            rows["x0"] = first_column
+        elif first_column is not None:
+            rows[:, 0] = first_column
+        return work.predict(rows).reshape(len(y), -1)[:, 0]
+
+    def deciles():
+        return pd.Series(y).groupby(pd.qcut(predict(), 10, False, duplicates="drop")).mean()
+
+    def same_top(ours, theirs):
+        return close(ours.table["observed"].iloc[-1], theirs.iloc[-1], 0.01)
+
+    first = pd.DataFrame(X).iloc[:, 0].to_numpy()
+    yield Race(
+        "lens.lift",
+        lambda: forgetting(lens).lift(),
+        lambda: [Peer("the model and pandas, bins only", deciles, same_top)],
+    )
+    yield Race(
+        "lens.stability",
+        lambda: lens.stability(0, shift=0.1),
+        lambda: [
+            Peer(
+                "the model, twice",
+                lambda: predict(first + 0.1) - predict(),
+                lambda ours, theirs: close(ours.mean_change, theirs.mean(), 1e-3),
+            )
+        ],
+    )
+
+    def each_band():
+        table = lens.observed_vs_modelled(0).table
+
+        def agrees(ours, theirs):
+            return close(ours.table["partial_dependence"][0], theirs, 1e-4)
+
+        def run():
+            return predict(table["value"][0]).mean()
+
+        return [Peer("the model, band by band", run, agrees, share=1 / (5 * len(table)))]
+
+    yield Race(
+        "lens.observed_vs_modelled (5 features)",
+        lambda: forgetting(lens).observed_vs_modelled([0, 1, 2, 5, 6]),
+        each_band,
+    )
+
+
 def races(work):
-    yield Race("lens.lift", lambda: work.lens.lift())
-    if work.shape != "1,000,000 rows":
-        yield Race("lens.observed_vs_modelled", lambda: work.lens.observed_vs_modelled())
-    yield Race("lens.stability", lambda: work.lens.stability(0, shift=0.1))
+    if work.shape != "1 row":
+        yield from _of_a_lens(work)
     if work.shape == "reference":
         yield from _model_free()
         yield from _estimators()

@@ -88,7 +88,7 @@ def _shap(work, X, background, pairs):
     count = 1 if pairs else 50 if work.shape in ("booster", "300 rows") else 3
     # With a background, shap rounds thresholds and leaves to float32.
     tolerance = 1e-9 if background is None else 1e-4
-    target = (100 if pairs else 40) if stated else 2
+    target = (100 if pairs else 40) if stated else None
     return _on_some_rows("shap", explain, X, count, tolerance, target)
 
 
@@ -113,7 +113,7 @@ def _shapiq(work, X, background, pairs):
         return (1 + pairs) * (ours[..., 0] if n_classes else ours)[:, *upper]
 
     count = 50 if work.shape in ("booster", "300 rows") else 3
-    return _on_some_rows("shapiq", explain, X, count, 1e-4, 2, pick, 1 / max(n_classes, 1))
+    return _on_some_rows("shapiq", explain, X, count, 1e-4, None, pick, 1 / max(n_classes, 1))
 
 
 def _xgboost(work, X, background, pairs):
@@ -129,7 +129,7 @@ def _xgboost(work, X, background, pairs):
         return booster.predict(xgboost.DMatrix(rows), **option)[without_bias]
 
     count = (1000 if work.shape in ("booster", "300 rows") else 32) // (4 if pairs else 1)
-    target = {"reference": 4 if pairs else 6, "booster": 4}.get(work.shape, 2)
+    target = {"reference": 4 if pairs else 6, "booster": 4}.get(work.shape)
     return _on_some_rows("XGBoost", explain, X, count, 1e-4, target)
 
 

@@ -4,16 +4,15 @@ Calls start from a lens that remembers nothing, so its one-off work is part of o
 exception is "prepared": quantile-forest does the like while it is fitted, which is not timed.
 """
 
-import copy
-
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn import metrics
 from sklearn.base import is_classifier
 
 import forest_lens as fl
 from benchmarks.timing import Peer, Race, close
-from benchmarks.workloads import THREADS
+from benchmarks.workloads import THREADS, forgetting
 
 _MOST_ROWS = 10_000
 
@@ -24,9 +23,7 @@ def races(work):
     without_test = fl.Lens(work.model, train=(work.X, work.y), n_jobs=THREADS)
 
     def fresh(opened=lens):
-        blank = copy.copy(opened)
-        blank._remembered = {}
-        return blank
+        return forgetting(opened)
 
     calibrating = lens if forest.bags is None else without_test
     if len(X) > 1:
@@ -34,9 +31,8 @@ def races(work):
         yield Race(
             "error_curve", lambda: fresh().error_curve(on="test"), lambda: _curve(work, bare)
         )
-    if forest.is_classifier:
-        yield Race("prediction_sets", lambda: fresh(calibrating).prediction_sets(X))
-    else:
+        yield _conformal_race(work)
+    if not forest.is_classifier:
         calls = {"scaled": calibrating} | ({"quantile": lens} if forest.averaged else {})
         for method, opened in calls.items():
             job = f"prediction_intervals {method}"
@@ -56,7 +52,11 @@ def races(work):
             lambda: fresh().confidence_intervals(rows),
             lambda: _jackknife(work, rows) if bare and not forest.is_classifier else [],
         )
-        yield Race("neighbours", lambda: fresh().neighbours(X[:_MOST_ROWS]))
+        yield Race(
+            "neighbours",
+            lambda: fresh().neighbours(X[:_MOST_ROWS]),
+            lambda: [_leaf_weights(work, X[:_MOST_ROWS])] if bare else [],
+        )
     if work.shape in ("reference", "300 rows", "10 classes"):
         yield Race("proximities", lambda: fresh().proximities(), lambda: _shared_leaves(work))
     if work.shape == "missing values":
@@ -102,6 +102,36 @@ def _curve(work, bare):
     return [Peer("scikit-learn, tree by tree", tree_by_tree, agrees, share=share)] if bare else []
 
 
+def _conformal_race(work):
+    """Both calibrate on the test rows, and then answer for half of the training rows."""
+    X, classes = work.X[::2], work.lens.forest.is_classifier
+
+    def ours():
+        if classes:
+            return forgetting(work.lens).prediction_sets(X, on="test", allow_empty=True)
+        return forgetting(work.lens).prediction_intervals(X, method="plain", on="test")
+
+    def peers():
+        if work.shape in ("categories", "pipeline"):  # MAPIE tries a model on a row of zeros.
+            return []
+        from mapie.classification import SplitConformalClassifier
+        from mapie.regression import SplitConformalRegressor
+
+        def run():
+            kind = SplitConformalClassifier if classes else SplitConformalRegressor
+            fitted = kind(work.model, 0.9, prefit=True).conformalize(work.X_new, work.y_new)
+            return (fitted.predict_set if classes else fitted.predict_interval)(X)[1][..., 0]
+
+        def agrees(ours, theirs):
+            if classes:
+                return np.mean(ours.table["size"] == theirs.sum(axis=1)) > 0.99
+            return close(ours.table[["lower", "upper"]], theirs, 0.01)
+
+        return [Peer("MAPIE", run, agrees)]
+
+    return Race("prediction_sets" if classes else "prediction_intervals plain", ours, peers)
+
+
 def _quantiles(work, method):
     if work.shape not in ("reference", "300 rows", "fully grown"):  # Each needs a fit of its own.
         return []
@@ -140,6 +170,28 @@ def _jackknife(work, rows):
         return bool((gap.abs() < 0.02 * parts["correction"]).all())
 
     return [Peer("forestci", variances, agrees, target=10 if work.shape == "reference" else None)]
+
+
+def _leaf_weights(work, X):
+    model = work.model
+    starts = np.cumsum([0, *(tree.tree_.node_count for tree in model.estimators_)])
+
+    def by_leaf(rows, weights):
+        leaves = model.apply(rows) + starts[:-1]
+        firsts = np.arange(0, leaves.size + 1, leaves.shape[1])
+        return sparse.csr_array((weights.ravel(), leaves.ravel(), firsts), (len(rows), starts[-1]))
+
+    def product():
+        bags = [np.bincount(drawn, minlength=len(work.X)) for drawn in model.estimators_samples_]
+        members = by_leaf(work.X, np.column_stack(bags))
+        shares = members.multiply(1 / members.sum(axis=0).clip(min=1)).T.tocsr()
+        return by_leaf(X, np.full((len(X), len(bags)), 1 / len(bags))) @ shares
+
+    def agrees(ours, theirs):
+        heaviest = [np.sort(each[:100].toarray())[:, -5:] for each in (ours.matrix, theirs)]
+        return close(*heaviest)
+
+    return Peer("a sparse product of leaves (unranked)", product, agrees)
 
 
 def _shared_leaves(work):
