@@ -139,6 +139,17 @@ def test_intervals_follow_the_targets_units():
     np.testing.assert_allclose((tables[1]["upper"] - 1000) * 1024, tables[0]["upper"], atol=1e-5)
 
 
+@pytest.mark.parametrize("method", ["scaled", "plain"])
+def test_bounds_stop_at_zero_only_for_a_target_that_is_never_negative(method):
+    X, y = fl.datasets.additive()
+    targets = np.column_stack([np.exp(y), np.exp(y) - 0.1])
+    model = RandomForestRegressor(30, random_state=0).fit(X, targets)
+    table = fl.Lens(model, train=(X, targets)).prediction_intervals(X, method=method).table
+    positive, signed = table.groupby("output", sort=False)["lower"].min()
+    assert positive == 0
+    assert signed < -0.1
+
+
 def test_a_constant_target_gets_an_interval_of_no_width():
     X, y = uneven(50, 0)[0], np.full(50, 3.0)
     result = fl.Lens(fl.ForestRegressor(16).fit(X, y), train=(X, y)).prediction_intervals()

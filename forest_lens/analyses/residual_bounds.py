@@ -1,6 +1,7 @@
 """Bounds for a new observation, from the ranks of the errors on unseen rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -51,9 +52,7 @@ class Calibration:
         # An error equal to the calibrating one is inside, however the sums round.
         lower = prediction + below - _ROUNDING * (np.abs(prediction) - below)
         upper = prediction + above + _ROUNDING * (np.abs(prediction) + above)
-        if self.non_negative:
-            return Bounds(prediction, np.maximum(lower, 0.0), np.maximum(upper, 0.0))
-        return Bounds(prediction, lower, upper)
+        return Bounds(prediction, np.maximum(lower, self._floor), np.maximum(upper, self._floor))
 
     def cross_bounds(self, level: float) -> Bounds:
         """Bounds for the calibrating rows themselves, each fold calibrated on the others."""
@@ -62,6 +61,11 @@ class Calibration:
             estimate = Estimate(self.own.prediction[held], self.own.scale[held])
             _, lower[held], upper[held] = self.bounds(estimate, self.multipliers(level, weights))
         return Bounds(self.own.prediction, lower, upper)
+
+    @cached_property
+    def _floor(self) -> Floats:
+        """(targets) zero for one that was never negative, as a new row then seldom is."""
+        return np.where(_lowest(self.rows) >= 0, 0.0, -np.inf)
 
     def _multipliers(
         self, observed: Floats, prediction: Floats, scale: Floats, weights: Floats, level: float
@@ -92,8 +96,12 @@ def calibrate(forest: Forest, rows: Rows, scaled: bool, n_jobs: int | None) -> C
 def _is_non_negative(forest: Forest, rows: Rows) -> bool:
     """Whether the loss or an exposure implies it, or the targets stop at exactly zero."""
     implied = forest.loss.non_negative or forest.link == LOG or rows.exposure is not None
-    lowest = rows.observed[rows.weights > 0].min(axis=0)
-    return bool((lowest >= 0 if implied else lowest == 0).all())
+    return bool((_lowest(rows) >= 0 if implied else _lowest(rows) == 0).all())
+
+
+def _lowest(rows: Rows) -> Floats:
+    lowest: Floats = rows.observed[rows.weights > 0].min(axis=0)
+    return lowest
 
 
 def _unscaled(forest: Forest, rows: Rows, n_jobs: int | None) -> Estimate:
