@@ -463,12 +463,12 @@ def test_no_boosting_library_is_imported_for_another_model():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_lightgbm_labels_that_could_belong_to_two_columns_need_rows():
+@pytest.mark.parametrize("occurring", [[10, 20, 30], [10, 20], [20, 30], [20]])
+def test_lightgbm_labels_that_could_belong_to_two_columns_need_rows(occurring):
     lightgbm = pytest.importorskip("lightgbm")
     rng = np.random.default_rng(0)
-    X = pd.DataFrame(
-        {"band": pd.Categorical(rng.choice([10, 20, 30], 300)), "zone": rng.integers(3, size=300)}
-    )
+    band = pd.Categorical(rng.choice(occurring, 300), [10, 20, 30])
+    X = pd.DataFrame({"band": band, "zone": rng.integers(3, size=300)})
     model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1)
     model.fit(X, X["band"].astype(int) + 5 * (X["zone"] == 1), categorical_feature=["zone"])
     with pytest.raises(ValueError, match=r"train=X"):

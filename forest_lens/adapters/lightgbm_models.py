@@ -189,10 +189,12 @@ def _schema(
     if labels:
         declared = [int(x) for x in re.findall(r"\d+", settings.get("categorical_feature", ""))]
         frame = given_frame(given, schema)
-        # A category column that was split as numbers has the range of its codes. Numeric labels
+        # A category column that was split as numbers has a range within its codes. Numeric labels
         # could then belong to it or to a declared column, and a mix-up would raise nothing later.
         counts = [len(own) for own in labels if not any(isinstance(x, str) for x in own)]
-        if frame is None and any(f"[0:{count - 1}]" in infos for count in counts):
+        tops = [int(found[1]) for info in infos if (found := re.fullmatch(r"\[\d+:(\d+)]", info))]
+        tops += [0] * ("none" in infos)
+        if frame is None and min(tops, default=np.inf) < max(counts, default=0):
             declared, coded = [], []
         positions = _labelled_columns(frame, len(labels), declared, coded)
         for position, levels in zip(positions, labels, strict=True):
