@@ -15,6 +15,7 @@ def main():
         for code in (
             "import pandas, sklearn.base",
             "import forest_lens",
+            "import pandas, sklearn.ensemble",
             "from forest_lens import Lens",
         ):
             print(f"{code}: {min(_seconds(scratch, '-c', code) for _ in range(3)):.2f} s")

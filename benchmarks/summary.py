@@ -19,14 +19,22 @@ def main():
     table = table[(table["Ratio"] != "") & ~table["Peer"].str.contains(_YARDSTICKS)]
     table["Job"] = [re.sub(r" \(.*\)$", "", job) for job in table["Job"]]
     table["Ratio"] = table["Ratio"].str.replace("[x,]", "", regex=True).astype(float)
-    least = table.pivot_table("Ratio", "Job", "Shape", "min", sort=False).drop(columns="reference")
-    print("| Job |", " | ".join(least.columns), "|")
-    print("|---" * (least.shape[1] + 1) + "|")
-    for job, ratios in least.dropna(how="all").iterrows():
-        cells = (
-            "" if pd.isna(r) else f"**{r:g}**" if r < 2 else f"{r:,.{int(r < 10)}f}" for r in ratios
-        )
-        print(f"| {job} |", " | ".join(cells), "|")
+    table = table[table["Shape"] != "reference"]
+    jobs, shapes = table["Job"].unique(), table["Shape"].unique()
+    closest = table.sort_values("Ratio").drop_duplicates(["Job", "Shape"])
+    cells = {(row.Job, row.Shape): _cell(row.Ratio, row.Target) for row in closest.itertuples()}
+    print("| Job |", " | ".join(shapes), "|")
+    print("|---" * (len(shapes) + 1) + "|")
+    for job in jobs:
+        print(f"| {job} |", " | ".join(cells.get((job, shape), "") for shape in shapes), "|")
+
+
+def _cell(ratio, target):
+    """Bold for a missed target, and in brackets below 2 where the peer is too quick to set one."""
+    figure = f"{ratio:,.{int(ratio < 10)}f}"
+    if "missed" in target:
+        return f"**{figure}**"
+    return f"({figure})" if ratio < 2 else figure
 
 
 if __name__ == "__main__":

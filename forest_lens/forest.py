@@ -247,6 +247,7 @@ class Forest:
 def bagged_forest(trees: Trees, criterion: str, **more: Any) -> Forest:
     """A forest of equal CART trees, whose values are already divided by their number."""
     n_trees = len(trees)
+    measure = criterion.title() if criterion in ("gini", "poisson") else criterion.replace("_", " ")
     return Forest(
         trees=trees,
         base=np.zeros(trees.value.shape[1]),
@@ -256,6 +257,6 @@ def bagged_forest(trees: Trees, criterion: str, **more: Any) -> Forest:
         first_output=np.zeros(n_trees, np.uint32),
         rounds=np.arange(n_trees, dtype=np.uint32),
         cover_means="weighted in-bag rows",
-        gain_means=f"fall in {criterion.replace('_', ' ')} impurity",
+        gain_means=f"fall in {measure} impurity",
         **more,
     )
