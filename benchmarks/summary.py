@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 
 # These are yardsticks for jobs that no other tool does, and not rivals.
-_YARDSTICKS = "one prediction|ten sorts|own prediction"
+_YARDSTICKS = "one prediction|one scikit-learn pair|ten sorts|own prediction$"
 
 
 def main():

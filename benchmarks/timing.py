@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-_SECONDS_EACH = 0.4
-_MOST_RUNS = 25
+_SECONDS_EACH = 1.0
+_MOST_RUNS = 50
 
 
 @dataclass

@@ -122,11 +122,11 @@ class Trees:
         return is_split
 
     @cached_property
-    def _ancestry(self) -> tuple[Indices, Indices]:
+    def _ancestry(self) -> tuple[Indices, NDArray[Any]]:
         parent = np.arange(len(self.nodes), dtype=np.uint32)
         depth = np.zeros(len(self.nodes), np.uint32)
         layout.parents_and_depths(self.nodes, parent, depth)
-        return parent, depth
+        return parent, depth.astype(np.min_scalar_type(depth.max()))
 
     @property
     def parent(self) -> Indices:
@@ -134,7 +134,8 @@ class Trees:
         return self._ancestry[0]
 
     @property
-    def depth(self) -> Indices:
+    def depth(self) -> NDArray[Any]:
+        """Each node's depth, in the smallest unsigned type that holds them all."""
         return self._ancestry[1]
 
     @cached_property
