@@ -92,16 +92,12 @@ def _products(forest: Forest, centre: Floats, unseen: Floats, rows: Rows) -> Flo
     Its departures from that mean on the `unseen` share of rows are scaled up to stand for all.
     """
     own = forest.round_predictions(rows)
-    columns = np.concatenate([own, rows.observed[None]])
     if len(rows.bags):
         left_out = rows.bags == 0
         mean = np.einsum("tr,trk->rk", left_out, own) / left_out.sum(axis=0)[:, None]
-        columns -= mean
-        columns[:-1] *= (left_out / np.where(unseen > 0, unseen, 1)[:, None])[..., None]
-        centre = centre - mean
-    columns -= centre
-    columns *= np.sqrt(rows.weights)[:, None]
-    flat = columns.reshape(len(columns), -1)
+        own = mean + (own - mean) * (left_out / np.where(unseen > 0, unseen, 1)[:, None])[..., None]
+    columns = np.concatenate([own, rows.observed[None]]) - centre
+    flat = (columns * np.sqrt(rows.weights)[:, None]).reshape(len(columns), -1)
     products: Floats2 = flat @ flat.T
     return products
 

@@ -52,7 +52,13 @@ def child_for(node: Any, x: float, sets: Bytes, plain: bool) -> Any:
 
 @inline
 def _advance(
-    nodes: Nodes, sets: Bytes, matrix: Floats2, plain: bool, count: int, rows: Indices, at: Indices
+    nodes: Nodes,
+    sets: Bytes,
+    matrix: Floats2,
+    plain: bool,
+    count: int,
+    rows: Indices,
+    at: Out[Indices],
 ) -> None:
     """Move each of the first `count` of `rows` down from its node in `at` to a leaf."""
     # Children come after their parents, so the sum of the positions grows until all are leaves.
@@ -94,7 +100,13 @@ def pick_rows(
 
 @helper
 def find_leaves(
-    nodes: Nodes, sets: Bytes, root: Any, matrix: Floats2, plain: bool, rows: Indices, room: Indices
+    nodes: Nodes,
+    sets: Bytes,
+    root: Any,
+    matrix: Floats2,
+    plain: bool,
+    rows: Indices,
+    room: Out[Indices],
 ) -> Indices:
     """The leaf that each of `rows` reaches from `root`, written at the start of `room`."""
     leaves = room[: len(rows)]

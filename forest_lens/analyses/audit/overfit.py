@@ -21,9 +21,9 @@ def least_share(rows: Rows) -> float:
     return max(_LEAST_SHARE, _LEAST_SIGNAL**2 / float(effective_rows(rows.weights)))
 
 
-def left_unjudged(rows: Rows) -> str:
-    """What the rows are too few for, in a sentence; empty if they are enough."""
-    least, these = least_share(rows), f"The {rows.name} rows ({len(rows):,})"
+def left_unjudged(rows: Rows, least: float) -> str:
+    """What rows with this `least_share` are too few for; empty if they are enough."""
+    these = f"The {rows.name} rows ({len(rows):,})"
     if least >= 1:
         return f"{these} are too few, or too alike in their target, to show overfitted features."
     if least > 2 * _LEAST_SHARE:

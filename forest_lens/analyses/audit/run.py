@@ -179,9 +179,11 @@ def _scope(train: Rows | None, unseen: Rows | None) -> dict[str, str]:
         missing.append("To look for outlying rows and name them, pass Lens(model, train=(X, y)).")
     if unseen is None:
         missing.append("To look for overfitted features, pass unseen rows as test=(X, y).")
-    elif unjudged := left_unjudged(unseen):
-        missing.append(unjudged)
-    if unseen is not None and least_share(unseen) < 1:
-        checked.append("overfitted features")
+    else:
+        least = least_share(unseen)
+        if least < 1:
+            checked.append("overfitted features")
+        if unjudged := left_unjudged(unseen, least):
+            missing.append(unjudged)
     scope = {"checked": " or ".join(filter(None, [", ".join(checked[:-1]), checked[-1]]))}
     return scope | {"not_checked": " ".join(missing)} if missing else scope
