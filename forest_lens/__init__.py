@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from forest_lens.estimators.stepwise import StepwiseGLM as StepwiseGLM
     from forest_lens.estimators.thinned import ThinnedForest as ThinnedForest
     from forest_lens.lens import Lens as Lens
+    from forest_lens.limits import NotApplicableError as NotApplicableError
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "Data": "data",
     "Lens": "lens",
+    "NotApplicableError": "limits",
     "ForestClassifier": "estimators.random_forest",
     "ForestRegressor": "estimators.random_forest",
     "tune": "analyses.tuning",

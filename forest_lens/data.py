@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,7 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forest_lens.kernels.types import Counts2, Floats, Floats2
+from forest_lens.kernels.types import Counts2, Floats, Floats2, Ints
+from forest_lens.limits import NotApplicableError
 from forest_lens.schema import Schema
 from forest_lens.tables import as_columns, as_numbers, as_one_row, listed
 
@@ -27,8 +29,13 @@ class Data:
         y: The targets or class labels, with a column for each if there are several.
         weights: A non-negative weight for each row, which applies in every analysis.
         exposure: A positive exposure for each row. `y` is then a total, such as a claim count,
-            and the model predicts a rate.
-        offset: What the model adds to its raw output for each row, on the link scale.
+            and every figure is a rate.
+        offset: What the model's library was given for each row in fitting, on the link scale,
+            such as XGBoost's `base_margin`. The model then predicts a total, and with `exposure`
+            the rate is that prediction over the exposure.
+        groups: A label for each row's cluster, such as a patient, a paper or a policyholder.
+            Standard errors allow for clusters, and a row counts as unseen only if its whole
+            cluster is.
 
     Examples:
         >>> import forest_lens as fl
@@ -40,6 +47,19 @@ class Data:
     weights: Any = None
     exposure: Any = None
     offset: Any = None
+    groups: Any = None
+
+
+class Weighting(StrEnum):
+    """What the weight of a row consists of."""
+
+    NONE = "none"
+    WEIGHTS = "weights"
+    EXPOSURE = "exposure"
+    BOTH = "weights x exposure"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
 
 
 @dataclass(frozen=True)
@@ -48,6 +68,8 @@ class Target:
 
     name: Hashable = "y"
     classes: tuple[Hashable, ...] | None = None
+    #: Set where the model predicts several quantiles of one column of `y`, each as a target.
+    quantile: float | None = None
 
     @property
     def width(self) -> int:
@@ -65,8 +87,12 @@ class Rows:
         target: (rows, response columns) on the scale of the response: a rate where there is an
             exposure, and one-hot for classes.
         weights: (rows) the user's weights times the exposure.
-        weighting: What `weights` consists of, in words.
-        offset: (rows, raw outputs).
+        offset: (rows, raw outputs) what is added to the model's own start.
+        groups: (rows) the label of each row's cluster.
+        given: The user's own table, where a pipeline's step makes other features of it.
+        groups_are_named: Whether those are the user's labels, which other rows can share.
+        class_weighted: Whether `weights` include the model's class weights.
+        on: Which of a lens's labelled rows these are, as `on=` names them.
         bags: (trees, rows) times drawn. When not empty, a row is predicted only by the trees that
             did not draw it.
     """
@@ -75,10 +101,15 @@ class Rows:
     matrix: Floats2
     index: pd.Index
     weights: Floats
-    weighting: str = "none"
+    weighting: Weighting = Weighting.NONE
     target: Floats2 | None = None
     exposure: Floats | None = None
     offset: Floats2 | None = None
+    groups: NDArray[Any] | None = None
+    given: Any = None
+    groups_are_named: bool = True
+    class_weighted: bool = False
+    on: str | None = None
     bags: Counts2 = field(default_factory=lambda: NO_BAGS)
 
     def __len__(self) -> int:
@@ -87,12 +118,14 @@ class Rows:
     def __getitem__(self, key: slice | NDArray[Any]) -> Self:
         if isinstance(key, slice) and key == slice(0, len(self)):
             return self
-        per_row = ("matrix", "weights", "target", "exposure", "offset")
+        per_row = ("matrix", "weights", "target", "exposure", "offset", "groups")
         chosen: dict[str, Any] = {
             name: np.ascontiguousarray(array[key])
             for name in per_row
             if (array := getattr(self, name)) is not None
         }
+        if self.given is not None:
+            chosen["given"] = getattr(self.given, "iloc", self.given)[key]
         if len(self.bags):
             chosen["bags"] = np.ascontiguousarray(self.bags[:, key])
         return replace(self, index=self.index[key], **chosen)
@@ -102,16 +135,28 @@ class Rows:
         """Whether no value is missing."""
         return not np.isnan(self.matrix.min(initial=0.0))
 
+    @cached_property
+    def clusters(self) -> Ints | None:
+        """(rows) each row's cluster, numbered from zero; None where rows are independent."""
+        return None if self.groups is None else pd.factorize(self.groups)[0]
+
     @property
     def observed(self) -> Floats2:
         """`target`, for analyses that cannot do without it."""
         if self.target is None:
-            raise ValueError(f"This needs the targets of the {self.name} rows. Pass (X, y).")
+            raise NotApplicableError(
+                f"This needs the targets of the {self.name} rows. Pass (X, y)."
+            )
         return self.target
 
     def about(self) -> dict[str, Any]:
         """The start of a result's `.about`."""
-        return {"rows": self.name, "n_rows": len(self), "weights": self.weighting}
+        facts = {"rows": self.name, "n_rows": len(self), "weights": self.weighting}
+        if self.clusters is not None:
+            facts["n_groups"] = int(self.clusters.max()) + 1
+        if self.class_weighted:
+            facts["class_weights"] = "as in fitting"
+        return facts
 
     def counted(self) -> Self:
         """The rows that have any weight."""
@@ -162,7 +207,14 @@ def read_rows(
         target=target,
         exposure=exposure,
         offset=offset,
+        given=None if schema.prepare is None else _copy_of_table(schema.prepare.table(data.X)),
+        groups=None if data.groups is None else aligned.labels(data.groups, "groups"),
     )
+
+
+def _copy_of_table(table: Any) -> Any:
+    """None for what has no columns to change, such as a list of texts."""
+    return table.copy() if getattr(table, "ndim", 1) == 2 else None
 
 
 def _is_one_row(X: Any, schema: Schema) -> bool:
@@ -205,13 +257,20 @@ class Aligned:
         """(rows) finite numbers, which may be the user's own array."""
         return self._finite_columns(values, what, 1)[0]
 
+    def labels(self, values: Any, what: str) -> NDArray[Any]:
+        """(rows) a new array of labels, none of them missing."""
+        frame = self.frame(values, what)
+        if frame.shape[1] != 1 or frame.isna().any(axis=None):
+            raise ValueError(f"`{what}` must give each row one label, and none may be missing.")
+        return np.array(frame.iloc[:, 0])
+
     def _finite_columns(self, values: Any, what: str, n_columns: int) -> list[Floats]:
         frame = self.frame(values, what)
         if frame.shape[1] != n_columns:
             raise ValueError(f"`{what}` must have {n_columns} column(s), not {frame.shape[1]}.")
         return [_finite(column, what) for _, column in frame.items()]
 
-    def volumes(self, weights: Any, exposure: Any) -> tuple[Floats, Floats | None, str]:
+    def volumes(self, weights: Any, exposure: Any) -> tuple[Floats, Floats | None, Weighting]:
         """New arrays of weights times exposure and of the exposure, and a name for the first."""
         if weights is not None:
             weights = self.column(weights, "weights").copy()
@@ -222,9 +281,9 @@ class Aligned:
                 )
         if exposure is None:
             return (
-                (np.ones(self.n_rows), None, "none")
+                (np.ones(self.n_rows), None, Weighting.NONE)
                 if weights is None
-                else (weights, None, "weights")
+                else (weights, None, Weighting.WEIGHTS)
             )
         exposure = self.column(exposure, "exposure").copy()
         if exposure.min() <= 0:
@@ -233,8 +292,8 @@ class Aligned:
                 "therefore have no rate. Drop those rows."
             )
         if weights is None:
-            return exposure, exposure, "exposure"
-        return weights * exposure, exposure, "weights x exposure"
+            return exposure, exposure, Weighting.EXPOSURE
+        return weights * exposure, exposure, Weighting.BOTH
 
 
 def name_targets(targets: Sequence[Target], y: Any) -> tuple[Target, ...]:
@@ -247,6 +306,8 @@ def name_targets(targets: Sequence[Target], y: Any) -> tuple[Target, ...]:
 
 
 def _read_targets(frame: pd.DataFrame, targets: Sequence[Target]) -> Floats2:
+    if frame.shape[1] == 1 and targets[0].quantile is not None:
+        return np.repeat(_finite(frame.iloc[:, 0], "y")[:, None], len(targets), axis=1)
     if frame.shape[1] != len(targets):
         raise ValueError(
             f"The model predicts {len(targets)} target(s), but y has {frame.shape[1]} column(s)."

@@ -1,5 +1,6 @@
 """The entrance: a fitted model, its rows, and every analysis as a method."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from forest_lens.analyses import (
@@ -30,6 +31,7 @@ from forest_lens.analyses import (
     tree_view,
 )
 from forest_lens.analyses.audit.run import audit
+from forest_lens.analyses.declared import Declared
 from forest_lens.analyses.opening import open_model
 from forest_lens.analyses.study import Study
 from forest_lens.report.review import report
@@ -45,6 +47,15 @@ class Lens(Study):
         model: A fitted tree, forest or booster, alone or in a pipeline.
         train: The rows that the model was fitted on, in the same order: `X`, `(X, y)` or `Data`.
         test: Rows that the model has not seen, in any of the same forms.
+        positive: The one of two classes that every figure follows. By default it is the second, or
+            the one that the model's threshold is set for.
+        decision_threshold: The probability of the positive class from which a row is given it. By
+            default, classes are decided as the model's `predict` decides them.
+        link: For a custom objective, how the raw output becomes a prediction: `"identity"`,
+            `"log"`, `"logit"` or `"softmax"`.
+        loss: The loss that the model minimised, where it cannot be read: a name as in
+            `permutation_importance`, `("tweedie", power)`, `("quantile", level)`, or a function of
+            `(y, prediction)` that gives each row's loss.
         n_jobs: The number of threads; -1 for every core. No result depends on it.
 
     Examples:
@@ -54,9 +65,19 @@ class Lens(Study):
     """
 
     def __init__(
-        self, model: Any, *, train: Any = None, test: Any = None, n_jobs: int | None = -1
+        self,
+        model: Any,
+        *,
+        train: Any = None,
+        test: Any = None,
+        positive: Hashable = None,
+        decision_threshold: float | None = None,
+        link: str | None = None,
+        loss: Any = None,
+        n_jobs: int | None = -1,
     ) -> None:
-        super().__init__(*open_model(model, train, test), n_jobs)
+        declared = Declared(positive, decision_threshold, link, loss)
+        super().__init__(*open_model(model, train, test, declared), n_jobs)
 
     def __repr__(self) -> str:
         forest = self.forest

@@ -9,11 +9,20 @@ MEMORY_VARIABLE = "FOREST_LENS_MAX_GB"
 DEFAULT_GB = 4.0
 
 
+class NotApplicableError(ValueError):
+    """A question that has no honest answer for this model and these rows.
+
+    The message says why, and what to pass.
+    """
+
+    __module__ = "forest_lens"
+
+
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
     """Refuse to build `what` if it is larger than the limit."""
     limit = float(os.environ.get(MEMORY_VARIABLE, DEFAULT_GB))
     if n_bytes > limit * 1e9:
-        raise ValueError(
+        raise NotApplicableError(
             f"{what} would take {n_bytes / 1e9:,.1f} GB, and the limit is {limit:g} GB. {remedy}, "
             f"or raise the limit with the {MEMORY_VARIABLE} environment variable."
         )

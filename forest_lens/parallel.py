@@ -1,7 +1,6 @@
 """Blocks of work, spread over threads or the user's Dask cluster, with a progress bar."""
 
 import math
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +12,8 @@ import numpy as np
 from joblib.parallel import get_active_backend
 from numpy.typing import NDArray
 from tqdm import tqdm
+
+from forest_lens.quiet import quietly
 
 _Part = TypeVar("_Part")
 
@@ -73,8 +74,7 @@ def map_blocks(
     threads = ThreadPoolExecutor(max(n_workers(n_jobs), 1))
     submit = threads.submit if client is None else partial(client.submit, pure=False)
     if client is not None:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
+        with quietly():  # Dask warns of any large job, although this one is sent only once.
             job = client.submit(_kept, job, pure=False)
     try:
         yield from progress(_in_order(submit, job, pieces, n_workers(n_jobs)), len(blocks), label)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forest_lens.losses import SOFTMAX
+from forest_lens.links import Scale
 
 #: Which rows, how many, what scale, what weights and what seed a result rests on.
 About = dict[str, Any]
@@ -18,7 +18,6 @@ About = dict[str, Any]
 Drawn = Any
 
 _ROWS_SHOWN = 20
-_CLASS_SCALES = ("probability", SOFTMAX.name)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, eq_default=False)
@@ -97,20 +96,20 @@ def long_table(axes: Iterable[tuple[str, Any]], **values: NDArray[Any]) -> pd.Da
 
 
 def choose_output(
-    outputs: pd.Index, wanted: Hashable, about: About, prediction: NDArray[Any] | None = None
+    outputs: pd.Index, wanted: Hashable, scale: Scale, prediction: NDArray[Any] | None = None
 ) -> int:
     """The position of the output that a one-output view shows.
 
-    The default is the second of two classes, the likeliest class of `prediction`, or the first.
+    The default is the positive class, the likeliest class of `prediction`, or the first.
     """
     if wanted is not None:
         if wanted not in outputs:
             raise ValueError(f"There is no output {wanted!r}. Choose from {outputs.tolist()}.")
         return int(outputs.get_loc(wanted))
-    if about["scale"] not in _CLASS_SCALES:
+    if not scale.of_classes:
         return 0
     if len(outputs) == 2:
-        return 1
+        return scale.positive
     return 0 if prediction is None else int(prediction.argmax())
 
 

@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from forest_lens.kernels.types import Floats, Floats2
-from forest_lens.tables import as_numbers, as_table, listed, select_columns, suggestion
+from forest_lens.tables import (
+    as_numbers,
+    as_table,
+    holds_numbers,
+    listed,
+    select_columns,
+    suggestion,
+)
 
 #: How tables and plots name the missing value, and the levels that the model never saw.
 MISSING = "(missing)"
@@ -38,6 +45,8 @@ class Feature:
             levels. Each edge is the greatest number in its band.
         to_code: Rounds a number to a level, where the levels are a booster's integer codes.
         ignored: Whether the model drops the column unread, so that it may hold anything.
+        date_type: Set for a column of dates, which the matrix holds as days since 1970.
+        open_ended: Whether the levels are only those that some rows held, and may be any number.
     """
 
     name: Hashable
@@ -49,6 +58,8 @@ class Feature:
     edges: tuple[float, ...] | None = None
     to_code: Callable[[Floats], Floats] | None = None
     ignored: bool = False
+    date_type: Any = None
+    open_ended: bool = False
 
     @property
     def n_codes(self) -> int:
@@ -57,6 +68,8 @@ class Feature:
 
     def encode(self, column: pd.Series) -> Floats:
         """A column of the user's values as matrix values."""
+        if self.date_type is not None:
+            return self._days(column)
         if self.levels is None:
             if self.ignored and column.dtype.kind not in "biuf":
                 column = pd.to_numeric(column.astype(object), errors="coerce")
@@ -85,6 +98,22 @@ class Feature:
             numbers = np.where((low <= numbers) & (numbers <= high), np.nan, numbers)
         return numbers
 
+    def _days(self, column: pd.Series) -> Floats:
+        if holds_numbers(column) and column.notna().any():
+            raise ValueError(f"Column {self.name!r} holds dates. Give dates for it, not numbers.")
+        dates, zone = pd.to_datetime(column), getattr(self.date_type, "tz", None)
+        dates = dates.dt.tz_localize(zone) if dates.dt.tz is None else dates
+        since = dates - pd.Timestamp(0, tz=None if dates.dt.tz is None else "UTC").as_unit("s")
+        return np.asarray(since / pd.Timedelta(days=1), np.float64)
+
+    def dates(self, days: Floats) -> pd.Series:
+        """Matrix values of a column of dates, as dates."""
+        microseconds = np.where(np.isnan(days), 0, np.rint(days * 86_400e6))
+        dates = pd.Series(microseconds.astype(np.int64).astype("M8[us]")).mask(np.isnan(days))
+        if (zone := getattr(self.date_type, "tz", None)) is not None:
+            dates = dates.dt.tz_localize("UTC").dt.tz_convert(zone)
+        return dates.astype(self.date_type)
+
     def _numbers(self, column: pd.Series) -> Floats:
         return self.blank(as_numbers(column, f"Column {self.name!r}"))
 
@@ -96,7 +125,12 @@ class Feature:
             return np.asarray(len(levels) - len(self.edges) - 1 + bands, np.float64)
         # Text where the model saw none, or the reverse, is a wrong type and not a new level.
         kinds = {isinstance(level, str) for level in levels} or {True, False}
-        refused = [x for x in labels if not self.allows_unseen or isinstance(x, str) not in kinds]
+        spelt = {str(level) for level in levels}
+        refused = [
+            x
+            for x in labels
+            if not self.allows_unseen or isinstance(x, str) not in kinds or str(x) in spelt
+        ]
         if refused and not self.ignored:
             raise ValueError(
                 f"Column {self.name!r} holds {listed(refused)}, which the model cannot read: its "
@@ -122,6 +156,13 @@ class Preparation(Protocol):
     @property
     def inputs(self) -> "Schema | None": ...
 
+    @property
+    def untouched(self) -> tuple[Hashable, ...]:
+        """The columns that are features themselves, and that no other feature is made from."""
+
+    def table(self, X: Any) -> Any:
+        """The columns of the user's rows that are read."""
+
     def __call__(self, X: Any) -> Any: ...
 
 
@@ -135,6 +176,9 @@ class Schema:
         prepare: Turns the user's rows into a table of these features, where they differ.
         spelling: How the model's library rewrites a column's name, if it does.
         absent_is_missing: Whether an entry that a sparse matrix leaves out is missing, not zero.
+        arrays_hold_codes: Whether an array of numbers gives each level by its position, where a
+            frame gives it by its label.
+        rounds_integer_arrays: Whether an array of integers is rounded to float32.
         refuses_float32: Whether float32 rows would have needed other thresholds.
     """
 
@@ -144,6 +188,8 @@ class Schema:
     prepare: Preparation | None = None
     spelling: Callable[[Hashable], str] | None = None
     absent_is_missing: bool = False
+    arrays_hold_codes: bool = False
+    rounds_integer_arrays: bool = False
     refuses_float32: bool = False
 
     def __len__(self) -> int:
@@ -217,6 +263,8 @@ class Schema:
                 "its predictions, and was read for float64. Pass these rows when the lens is made, "
                 "as Lens(model, test=X), or convert them to float64 if it was fitted on that."
             )
+        if isinstance(table, np.ndarray) and _is_all_numbers(table):
+            table = self._as_the_model_reads(table)
         if self.all_numeric and _is_all_numbers(table):
             matrix = np.array(table, np.float64, order="C")
             for position in self._with_missing_ranges:
@@ -230,6 +278,25 @@ class Schema:
                 matrix[:, position] = self.features[position].encode(column)
         self._check_values(matrix)
         return matrix, pd.RangeIndex(len(matrix)) if index is None else index
+
+    def _as_the_model_reads(self, array: NDArray[Any]) -> Any:
+        if self.rounds_integer_arrays and array.dtype.kind in "iu":
+            array = array.astype(np.float32)
+        labelled = [j for j, f in enumerate(self.features) if f.levels and f.to_code is None]
+        if not (self.arrays_hold_codes and labelled):
+            return array
+        frame = pd.DataFrame(array)
+        for position in labelled:
+            feature, codes = self.features[position], array[:, position].astype(np.float64)
+            odd = codes[~np.isin(codes, range(feature.n_codes - 1)) & ~np.isnan(codes)]
+            if len(odd):
+                raise ValueError(
+                    f"The model reads an array's column {feature.name!r} as positions among its "
+                    f"levels {listed(feature.levels or ())}, and has none at {odd[0]:g}. "
+                    "Pass a frame with the labels."
+                )
+            frame[position] = feature.decode(codes)
+        return frame
 
     def decode(self, matrix: Floats2) -> pd.DataFrame:
         """A matrix as a frame in the user's own labels."""

@@ -89,3 +89,12 @@ def unseen_gains(model, X, target, weights_by_tree):
                 ratio = step @ (means[0] - means[1]) / (step @ step)
                 total[member.columns[member.tree.feature[node]]] += gain * ratio
     return pd.Series(total / len(trees), X.columns)
+
+
+def class_weights(model, y, weights):
+    """(rows) the factors that balance the classes if the model did, averaging one."""
+    if getattr(model, "class_weight", None) is None:
+        return np.ones(len(weights))
+    y = np.asarray(y)
+    totals = np.array([weights[y == label].sum() for label in y])
+    return weights.sum() / len(set(y)) / totals

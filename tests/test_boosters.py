@@ -394,10 +394,6 @@ def test_catboost_labels_that_the_rows_lack_are_not_taken_for_unseen(policy):
         fl.Lens(model)
 
 
-def _own_objective(observed, predicted):
-    return predicted - observed, np.ones(len(observed))
-
-
 @pytest.mark.parametrize(
     ("build", "traits", "reason"),
     [
@@ -413,7 +409,6 @@ def _own_objective(observed, predicted):
         (lambda: xgboost(booster="gblinear", enable_categorical=False), {}, "gblinear"),
         (lambda: xgboost("XGBClassifier", objective="binary:hinge"), {"target": "binary"}, "hinge"),
         (lambda: lightgbm(linear_tree=True), {}, "linear trees"),
-        (lambda: lightgbm(objective=_own_objective), {}, "objective 'custom'"),
         (lambda: catboost(cat_features=["d"]), {"labels": "object"}, "target statistics"),
         (lambda: catboost(loss_function="RMSEWithUncertainty"), {}, "RMSEWithUncertainty"),
     ],

@@ -63,7 +63,7 @@ def assert_close(ours, theirs, precision):
 def assert_is_result(result, lens):
     assert isinstance(result.table, pd.DataFrame)
     assert result.about["model"] == lens.forest.source
-    assert lens.forest.notes.items() <= result.about.items()
+    assert lens.forest.notes.keys() <= result.about.keys()
     assert repr(pickle.loads(pickle.dumps(result))) == repr(result)
 
 

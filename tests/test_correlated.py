@@ -34,7 +34,12 @@ def mean_change(lens, X, weights, name, chosen, start, end):
 
 def slow_effect(lens, X, weights, name, edges):
     """(points, outputs) the centred effect at the edges, then at a missing value if any."""
-    x = lens.forest.read(X).matrix[:, lens.forest.schema.position(name)]
+    schema = lens.forest.schema
+    x = (
+        X[name].to_numpy()
+        if schema.prepare
+        else lens.forest.read(X).matrix[:, schema.position(name)]
+    )
     bins = np.digitize(x, edges, right=True).clip(min=1)
     steps = [
         mean_change(lens, X, weights, name, (bins == k) & ~np.isnan(x), low, high)
@@ -58,12 +63,12 @@ def test_ale_matches_moving_each_row_to_the_edges_of_its_bin(name):
     X = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, columns=names)
     weights = np.random.default_rng(0).uniform(0.5, 3, len(X))
     table = lens.accumulated_effects(X=fl.Data(X, weights=weights), grid=6).table
-    numeric = [f.name for f in lens.forest.schema.features if f.levels is None and f.name in X]
+    numeric = table["feature"][table["value"].notna()].unique()
     for feature in numeric:
         own = table[table["feature"] == feature]
         expected = slow_effect(lens, X, weights, feature, own["value"].dropna().unique())
         assert_allclose(own["effect"], expected.ravel(), atol=1e-10)
-    assert set(table["feature"]) == set(names)
+    assert set(table["feature"]) == set(X)
 
 
 def test_ale_steps_between_the_levels_that_are_most_alike():

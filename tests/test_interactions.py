@@ -16,10 +16,14 @@ from tests.test_shapley import every_model, lens_and_rows
 
 
 def assert_brute_force(result, lens, X, weights=None, output=slice(None)):
-    names, everything = lens.forest.schema.names, set(range(len(lens.forest.schema)))
+    names = lens.forest.schema.names if lens.forest.schema.prepare is None else X.columns
+    everything = set(range(len(names)))
 
     def dependence(*known):
-        return games.mixed_mean(lens, X, X, known, weights)[:, output]
+        if lens.forest.schema.prepare is None:
+            return games.mixed_mean(lens, X, X, known, weights)[:, output]
+        each = (lens.predict(X.assign(**row.iloc[list(known)])) for _, row in X.iterrows())
+        return np.c_[[np.average(predicted, weights=weights) for predicted in each]]
 
     def variance(values):
         centred = values - np.average(values, axis=0, weights=weights)

@@ -109,7 +109,7 @@ def test_the_users_model_and_rows_are_left_untouched(case):
     lens = fl.Lens(model, train=(X, y), test=(X, y))
     (
         lens.audit(),
-        lens.permutation_importance(),
+        lens.permutation_importance(on="train"),
         lens.partial_dependence(ice=True),
         lens.explain(X[:1]),
     )

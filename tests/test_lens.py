@@ -143,10 +143,14 @@ def test_training_rows_that_are_not_the_models_are_caught(name, spoil, message):
 def test_bags_are_the_forests_true_ones_under_any_weights(class_weight, weighted):
     X, y = table()
     y, weights = (y > 13).astype(int), np.arange(len(X)) % 4.0 if weighted else None
-    model = ensemble.RandomForestClassifier(30, class_weight=class_weight, oob_score=True)
+    model = ensemble.RandomForestClassifier(60, class_weight=class_weight, oob_score=True)
     model.set_params(min_samples_leaf=3, random_state=0).fit(X, y, sample_weight=weights)
     lens = fl.Lens(model, train=fl.Data(X, y, weights))
     scored = model.oob_decision_function_.any(axis=1)
+    if not scored[y == 1].mean() > 0.98:  # From scikit-learn 1.9, class weights steer the draw.
+        with pytest.raises(fl.NotApplicableError, match="do not stand for the data"):
+            lens.error_curve(loss="brier")
+        return
     errors = (model.oob_decision_function_[scored, 1] - y[scored]) ** 2
     expected = np.average(errors, weights=None if weights is None else weights[scored])
     assert lens.error_curve(loss="brier").table["loss"].iloc[-1] == pytest.approx(expected)

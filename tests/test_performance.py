@@ -77,14 +77,14 @@ def test_tied_votes_go_to_the_class_that_the_model_picks():
     assert lens.error_curve().table["loss"].iloc[-1] == pytest.approx(1 - model.oob_score_)
 
 
-def test_rates_are_scored_by_poisson_deviance_weighted_by_exposure():
+def test_rates_are_scored_by_the_models_own_loss_weighted_by_exposure():
     rng = np.random.default_rng(0)
     X, exposure = rng.normal(size=(400, 2)), rng.uniform(0.1, 1, 400)
     claims = rng.poisson(exposure * np.exp(X[:, 0] / 2))
     model = RandomForestRegressor(10, min_samples_leaf=30, random_state=0)
     model.fit(X, claims / exposure, sample_weight=exposure)
     result = fl.Lens(model, test=fl.Data(X, claims, exposure=exposure)).performance()
-    deviance = metrics.mean_poisson_deviance(
+    deviance = metrics.mean_squared_error(
         claims / exposure, model.predict(X), sample_weight=exposure
     )
     assert scores(result, "test")["deviance"] == pytest.approx(deviance)

@@ -8,6 +8,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 import forest_lens as fl
 from forest_lens.analyses.shuffling import shuffle
+from tests import reference
 from tests.forests import NAMES, case, fresh_rows, table
 
 
@@ -61,7 +62,7 @@ def test_importance_is_the_rise_in_the_models_own_loss_on_shuffled_rows(name):
     weights = np.linspace(0.5, 2, len(X))
     lens = fl.Lens(model, test=fl.Data(X, y, weights))
     groups = {"pair": ["a", "d"], "b": ["b"], "c": ["c"]}
-    score = own_metric(name, model, y, weights)
+    score = own_metric(name, model, y, weights * reference.class_weights(model, y, weights))
     expected = slow_importance(score, X, groups, donors_of(lens, X, 2, weights))
     assert_importance(lens.permutation_importance(2, groups={"pair": ["a", 3]}), expected)
 
@@ -135,7 +136,7 @@ def test_unused_feature_gets_no_importance():
 def test_a_loss_function_gives_what_its_named_twin_gives():
     lens = case("multiclass").lens
     named = lens.permutation_importance(loss="error_rate")
-    own = lens.permutation_importance(loss=lambda y, p: y != p.argmax(axis=1))
+    own = lens.permutation_importance(loss=lambda y, p: y != p.round(12).argmax(axis=1))
     assert_frame_equal(named.table, own.table)
 
 

@@ -263,6 +263,10 @@ def test_any_arrangement_of_steps_keeps_the_original_columns(shape):
     lens = opened(Pipeline([("prepare", SHAPES[shape]()), ("model", forest())]), X, y)
     assert list(lens.forest.schema.names) == list(X)
     assert is_folded(lens)
+    if shape in ("from model", "recursive"):
+        with pytest.raises(fl.NotApplicableError, match="seen every training row's target"):
+            lens.performance(on="oob")
+        return
     # The bags replay only if every training row still reaches its own leaf.
     assert lens.performance(on="oob").about["rows"] == "out-of-bag"
 
@@ -373,7 +377,8 @@ def test_a_step_that_cannot_be_folded_is_run_and_named(step):
     (X, y), (fresh, _) = rows(), rows(seed=1)
     model = make_pipeline(step, forest())
     lens = opened(model, X, y, fresh)
-    assert "outputs of the pipeline's step" in lens.partial_dependence().about["features"]
+    assert "outputs of the pipeline's step" in lens.split_map().about["features"]
+    assert set(lens.partial_dependence(grid=3).table["feature"]) == set(X)
     np.testing.assert_allclose(fl.Lens(model).predict(fresh), model.predict(fresh))
 
 

@@ -222,13 +222,13 @@ def test_the_heat_map_draws_whole_interactions():
     lens, X = lens_and_rows("regression")
     result = lens.shap_interactions(X)
     whole = 2 * result.values
-    for row, expected in ((None, abs(whole).mean(axis=0)), (3, whole[3])):
+    for row, expected in ((None, abs(whole).mean(axis=0)), (X.index[3], whole[3])):
         ax = result.plot(row=row)
         order = [X.columns.get_loc(label.get_text()) for label in ax.get_yticklabels()]
         drawn = ax.collections[0].get_array().compressed()
         assert_close(drawn, expected[np.ix_(order, order)][np.tril_indices(4, -1)])
     with pytest.raises(ValueError, match="row"):
-        result.plot(row=len(X))
+        result.plot(row=3)
 
 
 def test_results_too_large_for_memory_are_refused_with_their_size(monkeypatch):

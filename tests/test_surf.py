@@ -62,7 +62,7 @@ def test_unseen_gain_on_test_rows_matches_a_slow_version(name):
     X, y = fresh_rows(name, 80)
     weights = np.linspace(0.5, 2, len(X))
     lens = fl.Lens(model, test=fl.Data(X, y, weights))
-    each_tree = [weights] * len(lens.forest.trees)
+    each_tree = [weights * reference.class_weights(model, y, weights)] * len(lens.forest.trees)
     expected = reference.unseen_gains(model, X, lens.test.target, each_tree)
     for result in (lens.impurity_importance(), lens.split_map()):
         assert_allclose(by_feature(result.table, "unseen_gain", expected), expected, atol=1e-9)
@@ -134,12 +134,13 @@ def test_iris_petals_have_sharp_peaks_and_sepals_are_nearly_flat():
 
 def test_an_outlier_gives_one_spike_marked_with_its_real_value():
     X, y = fl.datasets.with_outlier()
-    lens = fl.Lens(RandomForestRegressor(50, random_state=0).fit(X, y), train=(X, y))
-    cuts = lens.split_map("C").table
+    model = RandomForestRegressor(50, random_state=0).fit(X, y)
+    cuts = fl.Lens(model, train=(X, y)).split_map("C").table
     spike = cuts[cuts["data_value"] == 12]
     assert spike["value"].between(6, 8).all()
     assert spike["feature_share"].sum() > 0.9
-    assert spike["unseen_gain"].abs().sum() == 0
+    tested = fl.Lens(model, train=(X, y), test=fl.datasets.additive(random_state=1)).split_map("C")
+    assert tested.table["unseen_gain"][spike.index].abs().sum() == 0
 
 
 def test_additive_effects_give_a_plaid_and_an_interaction_gives_an_l():

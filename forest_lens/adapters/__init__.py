@@ -29,11 +29,11 @@ def read_model(model: Any, X: Any = None, *, with_bags: bool = False) -> Importe
 
     Bags are costly to rebuild and useless without the training rows, so they are optional.
     """
-    core, steps, retargeters = wrappers.unwrap(model)
+    core, steps, outer = wrappers.unwrap(model)
     imported = pipeline.read(steps, partial(_read_core, core, with_bags=with_bags), X)
     forest = imported.forest
-    for wrapper in reversed(retargeters):
-        forest = wrappers.with_target_link(forest, wrapper)
+    for wrapper in reversed(outer):
+        forest = wrappers.wrapped(forest, wrapper)
     return imported if core is model else replace(imported, forest=forest, model=model)
 
 

@@ -1,33 +1,21 @@
 """What the adapters of boosted models share."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.base import is_classifier
 
 from forest_lens.data import Target
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Flags2, Floats2
-from forest_lens.losses import IDENTITY, LOG, LOSSES, SOFTMAX, Link, Loss, logit, separate_logits
+from forest_lens.links import IDENTITY, LOG, SOFTMAX, logit, separate_logits
+from forest_lens.losses import CROSS_ENTROPY, LOSSES
+from forest_lens.objective import Objective
 from forest_lens.schema import Schema
 from forest_lens.trees import Trees
-
-
-@dataclass(frozen=True)
-class Objective:
-    """What a booster was fitted to do.
-
-    Attributes:
-        loss: What scores use.
-        own_loss: False where the booster minimised something else.
-    """
-
-    link: Link
-    loss: Loss
-    own_loss: bool = True
-
 
 SQUARED = Objective(IDENTITY, LOSSES["squared_error"])
 ABSOLUTE = Objective(IDENTITY, LOSSES["absolute_error"])
@@ -36,9 +24,8 @@ GAMMA = Objective(LOG, LOSSES["gamma"])
 BINARY = Objective(logit(), LOSSES["log_loss"])
 MULTICLASS = Objective(SOFTMAX, LOSSES["log_loss"])
 #: Outputs that are each a share, or the probability of a label of its own.
-SHARES = Objective(separate_logits(), LOSSES["squared_error"], own_loss=False)
-#: Huber's loss, ranking and the like, whose output is the raw sum.
-OTHER = Objective(IDENTITY, LOSSES["squared_error"], own_loss=False)
+SHARES = Objective(separate_logits(), CROSS_ENTROPY)
+RANKING = Objective(IDENTITY, None, estimates_target=False)
 NEWTON_GAIN = "second-order estimate of twice the fall in the training loss"
 
 
@@ -55,12 +42,10 @@ def boosted_forest(
     cover_means: str,
     gain_means: str | None,
     averaged: bool = False,
-    names: Sequence[Hashable] | None = None,
 ) -> Forest:
     """A booster's forest. Only the leaves of `trees` need hold true values.
 
-    Without `gain_means`, gains are derived from values and covers. `names` are those of the
-    outputs of a regression.
+    Without `gain_means`, gains are derived from values and covers.
     """
     base = np.array(base, np.float64, ndmin=1)
     weights = np.array(np.broadcast_to(tree_weights, len(trees)), np.float64)
@@ -71,16 +56,13 @@ def boosted_forest(
         trees = replace(trees, gain=trees.separation() / scale**2)
         gain_means = "fall in the squared error of the tree's own step"
         notes["gain"] = "derived from leaf values and covers, because the model stores none"
-    if not objective.own_loss:
-        notes["objective"] = f"not available as a score; {objective.loss.name} stands in for it"
     return Forest(
         source=type(model).__name__,
         trees=trees,
         schema=schema,
-        targets=_targets(model, objective, len(base), names),
+        targets=_targets(model, objective, len(base)),
         base=base,
-        link=objective.link,
-        loss=objective.loss,
+        objective=objective,
         averaged=averaged,
         tree_weights=weights,
         first_output=np.array(first_output, np.uint32),
@@ -108,14 +90,19 @@ def missing_note(schema: Schema) -> Mapping[str, str]:
     return {"read as missing": shown} if words else {}
 
 
-def _targets(
-    model: Any, objective: Objective, n_outputs: int, names: Sequence[Hashable] | None
-) -> tuple[Target, ...]:
-    if objective.loss.for_classes:
+def _targets(model: Any, objective: Objective, n_outputs: int) -> tuple[Target, ...]:
+    loss = objective.loss
+    if classifies(model) if loss is None else loss.for_classes:
         classes = np.asarray(getattr(model, "classes_", range(max(n_outputs, 2))))
         return (Target(classes=tuple(classes.tolist())),)
-    names = names or (["y"] if n_outputs == 1 else [f"y{j}" for j in range(n_outputs)])
-    return tuple(Target(name) for name in names)
+    if loss is not None and len(loss.quantiles) > 1:
+        return tuple(Target(f"quantile {level:g}", quantile=level) for level in loss.quantiles)
+    return (Target("y"),) if n_outputs == 1 else tuple(Target(f"y{j}") for j in range(n_outputs))
+
+
+def classifies(model: Any) -> bool:
+    """Whether this is a scikit-learn classifier. A native booster is no estimator at all."""
+    return hasattr(model, "fit") and bool(is_classifier(model))
 
 
 def by_output(n_trees: int, n_outputs: int) -> dict[str, Any]:

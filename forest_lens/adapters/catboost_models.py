@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from forest_lens import losses
 from forest_lens.adapters import boosting, catboost_file
-from forest_lens.adapters.boosting import Objective, boosted_forest, by_output
+from forest_lens.adapters.boosting import boosted_forest, by_output
 from forest_lens.adapters.catboost_file import ModelFile
 from forest_lens.adapters.source import (
     FLOAT32_MAX,
@@ -25,7 +26,8 @@ from forest_lens.adapters.source import (
     response,
 )
 from forest_lens.kernels.types import Floats, Floats2, Ints
-from forest_lens.losses import IDENTITY, LOG, LOSSES, deviance, pinball, separate_logits
+from forest_lens.links import IDENTITY, LOG, separate_logits
+from forest_lens.objective import ClassWeights, Decision, Objective
 from forest_lens.schema import Feature, Schema, default_names
 from forest_lens.trees import LevelSets, Trees
 
@@ -38,13 +40,21 @@ _OBJECTIVES = {
     "Logloss": boosting.BINARY,
     "CrossEntropy": boosting.BINARY,
     "MultiClass": boosting.MULTICLASS,
-    "MultiClassOneVsAll": Objective(separate_logits(), LOSSES["brier"], own_loss=False),
+    "MultiClassOneVsAll": Objective(separate_logits(), losses.ONE_AGAINST_ALL),
     "MultiLogloss": boosting.SHARES,
     "MultiCrossEntropy": boosting.SHARES,
-    **dict.fromkeys(
-        ["Huber", "LogCosh", "Expectile", "Lq", "MAPE", "MultiQuantile", "YetiRank", "PairLogit"],
-        boosting.OTHER,
-    ),
+    "LogCosh": Objective(IDENTITY, losses.LOG_COSH),
+    "MAPE": Objective(IDENTITY, losses.PERCENTAGE_ERROR),
+    "YetiRank": boosting.RANKING,
+    "PairLogit": boosting.RANKING,
+}
+#: Losses of a plain sum that take numbers, with the name and the default of their parameter.
+_WITH_NUMBERS: dict[str, tuple[Any, str, str]] = {
+    "Quantile": (losses.pinball, "alpha", "0.5"),
+    "MultiQuantile": (losses.pinball, "alpha", "0.5"),
+    "Expectile": (losses.expectile, "alpha", "0.5"),
+    "Huber": (losses.huber, "delta", ""),
+    "Lq": (losses.power_error, "q", ""),
 }
 _EXTREMES = {
     -FLOAT32_MAX: (-np.inf, -FLOAT32_MAX),
@@ -81,7 +91,7 @@ def read(model: Any, given: Given) -> Imported:
             "`one_hot_max_size` at least as large as the number of levels."
         )
     settings = json.loads(model.get_metadata().get("params", "{}"))
-    objective = _objective(model, settings.get("loss_function", {"type": "unknown"}))
+    objective = _objective(model, settings)
     labels = _labels(model, schema, given)
     hashes = _hashes(model, labels, symmetric=len(saved.steps) == 0)
     scale, base = model.get_scale_and_bias()
@@ -151,12 +161,22 @@ def _hashes(model: Any, labels: dict[int, list[Hashable]], symmetric: bool) -> d
     return {j: np.array([signed[str(x)] for x in own], np.int64) for j, own in labels.items()}
 
 
-def _objective(model: Any, saved: dict[str, Any]) -> Objective:
-    name, options = saved["type"], saved.get("params", {})
+def _objective(model: Any, settings: dict[str, Any]) -> Objective:
+    saved = settings.get("loss_function", {"type": "unknown"})
+    objective = _named_objective(model, saved["type"], saved.get("params", {}))
+    weights = settings.get("data_processing_options", {}).get("class_weights", [])
+    objective = replace(objective, name=saved["type"], class_weights=ClassWeights.listed(weights))
+    has_cut = objective.link is boosting.BINARY.link and hasattr(model, "score")
+    threshold = model.get_probability_threshold() if has_cut else 0.5
+    return objective if threshold == 0.5 else replace(objective, decision=Decision(threshold))
+
+
+def _named_objective(model: Any, name: str, options: dict[str, str]) -> Objective:
     if name == "Tweedie":
-        return Objective(LOG, deviance(float(options["variance_power"])))
-    if name == "Quantile":
-        return Objective(IDENTITY, pinball(float(options.get("alpha", 0.5))))
+        return Objective(LOG, losses.deviance(float(options["variance_power"])))
+    if name in _WITH_NUMBERS:
+        loss, parameter, default = _WITH_NUMBERS[name]
+        return Objective(IDENTITY, loss(*map(float, options.get(parameter, default).split(","))))
     if name not in _OBJECTIVES:
         boosting.refuse_objective(model, name)
     return _OBJECTIVES[name]

@@ -1,50 +1,131 @@
 """Every import is compared with the model's own predictions before it is used."""
 
-import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.utils import _safe_indexing
 
+from forest_lens.adapters.boosting import classifies
+from forest_lens.adapters.missing_code import require_no_missing_code
+from forest_lens.adapters.pipeline_feed import with_plain_types
 from forest_lens.adapters.source import Imported, above
 from forest_lens.data import Rows
 from forest_lens.kernels.probes import place_on_thresholds
 from forest_lens.kernels.types import Floats, Floats2
 from forest_lens.schema import NONE, UNSEEN, Feature
+from forest_lens.tables import as_one_row, as_table
 
 _N_PROBES = 256
 N_USER_ROWS = 256
 _WALKS = 4
 
 
-def check_import(imported: Imported, given: list[Rows]) -> None:
-    """Raise unless the forest and its model agree on probe rows and a spread of `given` rows."""
-    forest = imported.forest
-    if forest.schema.prepare is not None:
-        X = imported.sample
-    elif imported.model is not None:
-        samples = [rows.matrix[:: -(-len(rows) // N_USER_ROWS)] for rows in given]
-        X = _as_input(imported, np.concatenate([probe_rows(imported), *samples]))
-    else:
-        X = None
-    if X is None:
+def check_import(imported: Imported, given: Sequence[tuple[Any, Rows]] = ()) -> None:
+    """Raise unless the forest and its model agree on made-up rows and on the user's own.
+
+    `given` pairs each of the user's tables with the rows that were read from it.
+    """
+    if imported.model is None:
         return
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        # Encoders warn of the unseen levels that the probes hold on purpose.
-        ours = forest.link.inverse(forest.raw(forest.read(X)))
-        theirs = np.reshape(imported.respond(imported.model, X), ours.shape)
+    forest = imported.forest
+    if forest.schema.prepare is None:
+        probes = _as_input(imported, probe_rows(imported))
+        _compare(imported, forest.read(probes, "made-up"), imported.respond(imported.model, probes))
+    for X, rows in given:
+        step = -(-len(rows) // N_USER_ROWS)
+        sample = replace(rows[::step], offset=None)
+        _compare(imported, sample, _own_response(imported, _take(X, rows, step), sample))
+        if imported.forgets_missing_code:
+            require_no_missing_code(forest, rows)
+
+
+def decides_as_read(imported: Imported, given: Sequence[Rows]) -> bool:
+    """Whether a classifier's `predict` picks the classes that our rule for it picks."""
+    forest, model = imported.forest, imported.model
+    if not (forest.is_classifier and classifies(model) and forest.objective.link_is_known):
+        return True
+    samples = [rows[:: -(-len(rows) // N_USER_ROWS)] for rows in given]
+    if forest.schema.prepare is None:
+        X = _as_input(
+            imported, np.concatenate([probe_rows(imported), *(s.matrix for s in samples)])
+        )
+    elif (X := imported.sample) is None:
+        return True
+    elif isinstance(X, pd.DataFrame):
+        X = _with_known_blanks(X, imported)
+    response = forest.link.inverse(forest.raw(forest.read(X)))
+    theirs = np.reshape(model.predict(X), (len(response), -1))
+    decide = forest.objective.own_decision()
+    for target, columns, labels in zip(
+        forest.targets, forest.target_columns, theirs.T, strict=True
+    ):
+        position = pd.Index(target.classes).astype(str).get_indexer(labels.astype(str))
+        # A row on the very edge may fall either way in the model's own arithmetic.
+        nudge = 10 * imported.precision * (position[:, None] == np.arange(target.width))
+        if (decide(response[:, columns] + 2 * nudge - nudge.max()) != position).any():
+            return False
+    return True
+
+
+def _take(X: Any, rows: Rows, step: int) -> Any:
+    if len(rows) == 1 and isinstance(X, Mapping | pd.Series):
+        return as_one_row(X)
+    return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, list(range(0, len(rows), step)))
+
+
+def _own_response(imported: Imported, X: Any, rows: Rows) -> Floats2:
+    """The model's answer for the user's rows as they came, with the columns in its order."""
+    schema = imported.forest.schema
+    if schema.prepare is not None:
+        X = schema.prepare.table(X)
+    elif not sparse.issparse(X):
+        X = with_plain_types(schema.select(as_table(X)))
+    if isinstance(X, pd.DataFrame):
+        X = _with_known_blanks(X, imported)
+    try:
+        return imported.respond(imported.model, X)
+    except Exception:
+        # We read tables that the model refuses, such as text where it wants a pandas category.
+        # The model then has no answer of its own but that for the same values in its own types.
+        if schema.prepare is not None:
+            raise
+        return imported.respond(imported.model, _as_input(imported, rows.matrix))
+
+
+def _with_known_blanks(X: pd.DataFrame, imported: Imported) -> pd.DataFrame:
+    """Columns of labels with None or NaN as the model knows it. To us both are missing."""
+    X = X.copy(deep=False)
+    schema = imported.forest.schema
+    tells_apart = {f.name for f in schema.features if NONE in (f.levels or ())}
+    for position, (name, column) in enumerate(X.items()):
+        if column.dtype.kind == "O" and column.hasnans and name not in tells_apart:
+            blank = None if imported.blanks.get(position, np.nan) is None else np.nan
+            if blank is None or not isinstance(column.dtype, pd.CategoricalDtype):
+                values = np.where(column.isna(), np.array(blank), column.to_numpy(object))
+                X.isetitem(position, pd.Series(values, X.index, object))
+    return X
+
+
+def _compare(imported: Imported, rows: Rows, answer: Floats2) -> None:
+    forest = imported.forest
+    ours = forest.link.inverse(forest.raw(rows))
+    theirs = np.reshape(answer, ours.shape)
     scale = np.abs(theirs).max(initial=0.0, where=np.isfinite(theirs))
     agree = np.isclose(ours, theirs, rtol=0, atol=imported.precision * scale, equal_nan=True)
-    if not agree.all():
-        raise TypeError(
-            f"This {forest.source} could not be read faithfully: our predictions differ from its "
-            f"own on {(~agree).any(axis=1).sum()} of {len(ours)} test rows, by up to "
-            f"{np.abs(ours - theirs)[~agree].max():.3g}. It may override `predict`, or come from "
-            "a library version that stores trees in a new way. Pass the plain fitted model, or "
-            "report the version."
-        )
+    if agree.all():
+        return
+    raise TypeError(
+        f"This {forest.source} could not be read faithfully: our predictions differ from its own "
+        f"on {(~agree).any(axis=1).sum()} of {len(ours)} {rows.name} rows, by up to "
+        f"{np.abs(ours - theirs)[~agree].max():.3g}. It may override `predict`, read columns of "
+        "these types in another way, or come from a library version that stores trees anew. Pass "
+        "the plain fitted model and rows of its training types, or report the version."
+    )
 
 
 def _as_input(imported: Imported, matrix: Floats2) -> Any:

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
 from forest_lens.adapters import boosting
-from forest_lens.adapters.boosting import Objective, boosted_forest, by_output, with_both_classes
+from forest_lens.adapters.boosting import boosted_forest, by_output, with_both_classes
 from forest_lens.adapters.source import (
     Given,
     Imported,
     below,
+    class_weights,
     given_frame,
     numeric_schema,
     require_fitted,
@@ -23,16 +24,18 @@ from forest_lens.adapters.source import (
     response,
 )
 from forest_lens.kernels.types import Flags2, Floats, Floats2
+from forest_lens.links import IDENTITY, LOG, Link, logit, separate_logits
 from forest_lens.losses import (
-    IDENTITY,
-    LOG,
-    LOSSES,
-    Link,
+    CROSS_ENTROPY,
+    ONE_AGAINST_ALL,
+    PERCENTAGE_ERROR,
     deviance,
-    logit,
+    fair,
+    huber,
+    of_transformed,
     pinball,
-    separate_logits,
 )
+from forest_lens.objective import ClassWeights, Objective, unknown_objective
 from forest_lens.schema import Feature, Schema, default_names
 from forest_lens.trees import LevelSets, Trees
 
@@ -53,6 +56,10 @@ def _signed_square(raw: Floats2) -> Floats2:
     return raw * np.abs(raw)
 
 
+def _signed_root(target: Floats2) -> Floats2:
+    return np.asarray(np.sign(target) * np.sqrt(np.abs(target)))
+
+
 def _softplus(raw: Floats2) -> Floats2:
     return np.logaddexp(0, raw)
 
@@ -60,15 +67,15 @@ def _softplus(raw: Floats2) -> Floats2:
 _OBJECTIVES = {
     "regression": boosting.SQUARED,
     "regression_l1": boosting.ABSOLUTE,
-    "huber": boosting.OTHER,
-    "fair": boosting.OTHER,
-    "mape": boosting.OTHER,
-    "lambdarank": boosting.OTHER,
-    "rank_xendcg": boosting.OTHER,
+    "mape": Objective(IDENTITY, PERCENTAGE_ERROR),
+    "lambdarank": boosting.RANKING,
+    "rank_xendcg": boosting.RANKING,
     "poisson": boosting.POISSON,
     "gamma": boosting.GAMMA,
     "multiclass": boosting.MULTICLASS,
-    "cross_entropy_lambda": replace(boosting.OTHER, link=Link("inverse softplus", _softplus)),
+    "cross_entropy_lambda": Objective(
+        Link("inverse softplus", _softplus), None, estimates_target=False
+    ),
 }
 
 
@@ -82,9 +89,9 @@ def read(model: Any, given: Given) -> Imported:
     header, *members = map(_entries, re.split(r"\n(?=Tree=)", body))
     settings = dict(re.findall(r"^\[(\w+): (.*)\]$", tail, re.MULTILINE))
     _require_plain_trees(model, members)
-    objective = _objective(model, header.get("objective", "custom"), settings)
     schema = _schema(header, members, booster.pandas_categorical or [], settings, given)
     n_outputs, averaged = int(header["num_tree_per_iteration"]), "average_output" in header
+    objective = _objective(model, header.get("objective", "custom"), settings, n_outputs)
     weights, base = _joined(members, "shrinkage"), np.zeros(n_outputs)
     scale, shift = 1.0, np.zeros(len(members))
     if averaged:
@@ -109,11 +116,18 @@ def read(model: Any, given: Given) -> Imported:
     )
     labelled = [j for j, f in enumerate(schema.features) if f.levels is not None and not f.to_code]
     respond = response if wrapped else _probabilities if forest.is_classifier else _predictions
+    if not objective.link_is_known:
+        respond = _raw_scores
     return Imported(forest, model, respond, dtypes=dict.fromkeys(labelled, "category"))
 
 
 def _predictions(booster: Any, X: Any) -> Floats2:
     return np.asarray(booster.predict(X))
+
+
+def _raw_scores(model: Any, X: Any) -> Floats2:
+    raw = np.asarray(model.predict(X, raw_score=True))
+    return np.column_stack([-raw, raw]) if raw.ndim == 1 and boosting.classifies(model) else raw
 
 
 def _probabilities(booster: Any, X: Any) -> Floats2:
@@ -138,27 +152,49 @@ def _require_plain_trees(model: Any, members: list[dict[str, str]]) -> None:
     require_known("LightGBM", "tree fields", set().union(*members), _FIELDS)
 
 
-def _objective(model: Any, saved: str, settings: dict[str, str]) -> Objective:
+def _objective(model: Any, saved: str, settings: dict[str, str], n_outputs: int) -> Objective:
     name, *words = saved.split()
     options = {key: value for key, _, value in (word.partition(":") for word in words)}
-    slope = float(options.get("sigmoid", 1))
+    if name == "custom":
+        objective = unknown_objective(name, boosting.classifies(model) and n_outputs == 1)
+    else:
+        objective = _named_objective(model, name, float(options.get("sigmoid", 1)), settings)
+    if "sqrt" in options and objective.loss is not None:
+        loss = of_transformed(objective.loss, _signed_root, "square root")
+        objective = Objective(Link("square root", _signed_square, _signed_root), loss)
+    return replace(objective, name=name, class_weights=_class_weights(model, name, settings))
+
+
+def _named_objective(model: Any, name: str, slope: float, settings: dict[str, str]) -> Objective:
     if name in ("binary", "cross_entropy"):
         if is_classifier(model) if hasattr(model, "fit") else name == "binary":
             return replace(boosting.BINARY, link=logit(slope))
-        return replace(boosting.OTHER, link=separate_logits(slope))
+        return Objective(separate_logits(slope), CROSS_ENTROPY)
     if name == "multiclassova":
-        return Objective(separate_logits(slope), LOSSES["brier"], own_loss=False)
+        return Objective(separate_logits(slope), ONE_AGAINST_ALL)
     if name == "tweedie":
-        return Objective(LOG, deviance(float(settings.get("tweedie_variance_power", 1.5))))
-    if name == "quantile":
-        objective = Objective(IDENTITY, pinball(float(settings.get("alpha", 0.9))))
-    elif name in _OBJECTIVES:
-        objective = _OBJECTIVES[name]
-    else:
+        return Objective(LOG, deviance(float(settings["tweedie_variance_power"])))
+    if name in ("quantile", "huber"):
+        loss = pinball if name == "quantile" else huber
+        return Objective(IDENTITY, loss(float(settings["alpha"])))
+    if name == "fair":
+        return Objective(IDENTITY, fair(float(settings["fair_c"])))
+    if name not in _OBJECTIVES:
         boosting.refuse_objective(model, name)
-    if "sqrt" in options:
-        return replace(objective, link=Link("square root", _signed_square), own_loss=False)
-    return objective
+    return _OBJECTIVES[name]
+
+
+def _class_weights(model: Any, name: str, settings: dict[str, str]) -> ClassWeights | None:
+    """The wrapper's `class_weight` and the objective's own setting, which multiply."""
+    outer = class_weights(model, model) if boosting.classifies(model) else None
+    if name != "binary" or (hasattr(model, "fit") and not is_classifier(model)):
+        return outer
+    if settings.get("is_unbalance") == "1":
+        return ClassWeights()
+    if outer is not None and outer.factors is None:
+        return outer
+    negative, positive = (1.0, 1.0) if outer is None else outer.factors or ()
+    return ClassWeights.listed([negative, positive * float(settings.get("scale_pos_weight", 1))])
 
 
 def _spelling(name: Hashable) -> str:
@@ -175,7 +211,7 @@ def _schema(
     names: list[Any] = header["feature_names"].split(" ")
     named = names != [f"Column_{position}" for position in range(len(names))]
     schema = numeric_schema(names if named else [*default_names(len(names))], named)
-    schema = replace(schema, spelling=_spelling)
+    schema = replace(schema, spelling=_spelling, arrays_hold_codes=True, rounds_integer_arrays=True)
     features = list(schema.features)
     missing_kind = _joined(members, "decision_type", int) >> _MISSING_SHIFT
     for position in set(_joined(members, "split_feature", int)[missing_kind == _ZERO_MISSING]):

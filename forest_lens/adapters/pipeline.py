@@ -1,9 +1,7 @@
 """The steps before a model, folded into its trees so that they read the user's own columns."""
 
 import copy
-import warnings
-from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import _safe_indexing
 
 from forest_lens.adapters.boosting import missing_note
@@ -26,11 +23,14 @@ from forest_lens.adapters.pipeline_features import (
 )
 from forest_lens.adapters.pipeline_feed import Prepare, as_fitted, run_feed, with_plain_types
 from forest_lens.adapters.pipeline_graph import Expected, Graph, NamedSteps, Table, passes_on
+from forest_lens.adapters.pipeline_names import named_apart
 from forest_lens.adapters.pipeline_splits import Splits
 from forest_lens.adapters.pipeline_steps import Effect
+from forest_lens.adapters.pipeline_supervision import may_have_seen_y
 from forest_lens.adapters.source import Given, Imported, fitted_names, numeric_schema
 from forest_lens.forest import Forest
-from forest_lens.schema import NONE, Feature, Schema
+from forest_lens.objective import ClassWeights
+from forest_lens.schema import Feature, Schema
 from forest_lens.tables import listed
 
 #: A dropped column of text keeps this many of its commonest labels, as levels.
@@ -42,22 +42,18 @@ def read(steps: NamedSteps, read_last: Callable[[Given], Imported], X: Any) -> I
     active = tuple(step for _, step in steps if not passes_on(step))
     if not active:
         inner = read_last(lambda: X)
-        return replace(
-            inner, forest=_without_bags_if_unrepeatable(inner.forest, steps, Graph(None))
-        )
+        return replace(inner, forest=_with_steps_allowed_for(inner.forest, steps, Graph(None)))
     inputs = _inputs(active[0])
     inner = read_last(lambda: None if X is None else run_feed(active, as_fitted(inputs, X)))
     rows = None if X is None else as_fitted(inputs, X)
     graph, table = _trace(steps, inputs, rows, inner.forest.schema)
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        # The probes hold unseen levels and undefined logarithms on purpose.
-        imported = _fold(inner, graph, table, inputs, rows)
+    imported = _fold(inner, graph, table, inputs, rows)
     schema = imported.forest.schema
     notes = {**inner.forest.notes, **missing_note(schema), **_notes(graph, schema)}
     if schema.prepare is not None:
-        check_import(inner, [])
+        check_import(inner)
     forest = replace(imported.forest, source=f"{inner.forest.source} in a Pipeline", notes=notes)
-    return replace(imported, forest=_without_bags_if_unrepeatable(forest, steps, graph))
+    return replace(imported, forest=_with_steps_allowed_for(forest, steps, graph))
 
 
 def _inputs(first: Any) -> Schema | None:
@@ -122,7 +118,9 @@ def _fold(
     features = {s: _with_refusals(f, answers.refused[s]) for s, f in features.items()}
     if graph.opaque:
         reached = sorted({graph.columns[end].source for end in ends})
-        features = _named_apart(graph, {source: features[source] for source in reached})
+        features = named_apart(
+            graph, {source: features[source] for source in reached}, inputs, rows
+        )
         schema = Schema(tuple(features.values()), prepare=_prepare(graph, inputs, features))
     else:
         assert inputs is not None
@@ -151,22 +149,9 @@ def _fold(
             if feature.levels is not None
         },
         sparse=sparse.issparse(rows),
-        sample=_with_known_blanks(graph.sample, uses) if graph.opaque else None,
+        sample=graph.sample if graph.opaque else None,
+        forgets_missing_code=False,
     )
-
-
-def _with_known_blanks(sample: Any, uses: dict[int, Uses]) -> Any:
-    """Rows for the check, with None or NaN as the encoders know it. To us both are missing."""
-    if not isinstance(sample, pd.DataFrame):
-        return sample
-    sample = sample.copy(deep=False)
-    for source, (_, column) in enumerate(sample.items()):
-        own = uses.get(source, Uses())
-        if own.levels and NONE not in own.levels and column.hasnans:
-            values = np.where(column.isna(), own.blank, column.to_numpy(object))
-            dtype = object if own.blank is None else column.dtype
-            sample.isetitem(source, pd.Series(values, sample.index, dtype))
-    return sample
 
 
 def _with_zero_missing(forest: Forest) -> Schema:
@@ -244,23 +229,13 @@ def _dropped(column: pd.Series | None) -> Feature:
     return Feature("", tuple(commonest.tolist()) or None, ignored=True)
 
 
-def _named_apart(graph: Graph, features: dict[int, Feature]) -> dict[int, Feature]:
-    """`features`, with the step's label before the name of any output whose name is taken."""
-    labels = {source: step.label for step in graph.opaque for source in step.columns}
-    names: dict[int, Hashable] = {source: feature.name for source, feature in features.items()}
-    for pattern in ("{label}__{name}", "{name}_{source}"):
-        counts = Counter(names.values())
-        for source, name in names.items():
-            if counts[name] > 1 and source in labels:
-                names[source] = pattern.format(label=labels[source], name=name, source=source)
-    return {source: replace(feature, name=names[source]) for source, feature in features.items()}
-
-
 def _prepare(graph: Graph, inputs: Schema | None, features: dict[int, Feature]) -> Prepare:
     feeds = [((), list(range(len(inputs or ())))), *((s.feed, s.columns) for s in graph.opaque)]
     parts = [(feed, [j for j, s in enumerate(own) if s in features]) for feed, own in feeds]
     names = [feature.name for feature in features.values()]
-    return Prepare(inputs, copy.deepcopy([part for part in parts if part[1]]), names)
+    read = {source for step in graph.opaque for source in step.reads}
+    untouched = tuple(features[s].name for s in parts[0][1] if s not in read)
+    return Prepare(inputs, copy.deepcopy([part for part in parts if part[1]]), names, untouched)
 
 
 def _dtypes(graph: Graph, ends: list[int], inner: Imported) -> dict[int, Any]:
@@ -293,19 +268,33 @@ def _notes(graph: Graph, schema: Schema) -> dict[str, str]:
     return notes
 
 
-def _without_bags_if_unrepeatable(forest: Forest, steps: NamedSteps, graph: Graph) -> Forest:
-    """Trees fitted on other values than the training rows now give cannot replay them."""
+def _with_steps_allowed_for(forest: Forest, steps: NamedSteps, graph: Graph) -> Forest:
+    """The forest without bags, if its steps leave no row unseen or make the bags unrepeatable."""
     transformers = [step.transformer for step in graph.steps] + [
         o.transformer for o in graph.opaque
     ]
-    reason = None
-    if any(isinstance(step, TargetEncoder) for step in transformers):
-        reason = "its TargetEncoder has seen every training row's target"
+    reason, objective = None, forest.objective
+    if supervised := [step for step in transformers if may_have_seen_y(step)]:
+        reason = f"its {type(supervised[0]).__name__} may have seen every training row's target"
     if any(getattr(step, "_fit_svd_solver", None) == "randomized" for step in transformers):
         reason = "its randomized PCA gave the training rows other values while it was fitted"
-    if any(hasattr(step, "fit_resample") for _, step in steps):
+    for sampler in (step for _, step in steps if hasattr(step, "fit_resample")):
         reason = "its pipeline resampled the training rows"
+        if _balances(sampler):
+            objective = replace(objective, class_weights=ClassWeights())
     if reason is None:
         return forest
     trees = replace(forest.trees, size=None)
-    return replace(forest, trees=trees, bags=None, why_no_bags=reason, leaves_are_means=False)
+    return replace(forest, trees=trees, objective=objective, bags=None, why_no_bags=reason)
+
+
+def _balances(sampler: Any) -> bool:
+    """Whether one of imbalanced-learn's samplers leaves every class about equally common."""
+    resizes = getattr(sampler, "_sampling_type", None) in ("over-sampling", "under-sampling")
+    return resizes and sampler.sampling_strategy in (
+        "auto",
+        "all",
+        "not majority",
+        "not minority",
+        1,
+    )

@@ -80,14 +80,19 @@ class Prepare:
 
     Attributes:
         parts: Each feed, with the positions of the features among the columns that it gives.
+        untouched: The user's columns that go through no step which is run.
     """
 
     inputs: Schema | None
     parts: Sequence[tuple[Feed, list[int]]]
     names: Sequence[Hashable]
+    untouched: tuple[Hashable, ...] = ()
+
+    def table(self, X: Any) -> Any:
+        return with_plain_types(as_fitted(self.inputs, X))
 
     def __call__(self, X: Any) -> Any:
-        rows = with_plain_types(as_fitted(self.inputs, X))
+        rows = self.table(X)
         tables = [as_table(run_feed(feed, rows)) for feed, _ in self.parts]
         chosen = [Pick(own).transform(t) for t, (_, own) in zip(tables, self.parts, strict=True)]
         if all(isinstance(table, np.ndarray) and table.dtype.kind == "f" for table in chosen):

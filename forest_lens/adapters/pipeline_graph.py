@@ -61,12 +61,16 @@ class Expected(NamedTuple):
 
 
 class Opaque(NamedTuple):
-    """A step that cannot be folded, whose outputs are the sources `columns`."""
+    """A step that cannot be folded, whose outputs are the sources `columns`.
+
+    `reads` are the sources that its inputs come from.
+    """
 
     label: str
     transformer: Any
     columns: list[int]
     feed: Feed
+    reads: set[int]
 
 
 class Edges(NamedTuple):
@@ -164,7 +168,8 @@ class Graph:
             list(names),
             list(made.dtypes) if isinstance(made, pd.DataFrame) else dtypes * len(names),
         )
-        self.opaque.append(Opaque(label, step, sources.columns, feed))
+        reads = {self.columns[column].source for column in table.columns}
+        self.opaque.append(Opaque(label, step, sources.columns, feed, reads))
         return sources._replace(is_sparse=sparse.issparse(made))
 
     def _output_names(self, step: Any, table: Table) -> list[Hashable] | None:

@@ -9,18 +9,21 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.tree import DecisionTreeClassifier
 
 from forest_lens.adapters import boosting
-from forest_lens.adapters.boosting import Objective, boosted_forest, by_output, in_bit_set
+from forest_lens.adapters.boosting import boosted_forest, by_output, in_bit_set
 from forest_lens.adapters.sklearn_trees import per_root_cover, read_trees
 from forest_lens.adapters.source import (
     FLOAT32_MAX,
     Imported,
+    class_weights,
     fitted_names,
     present_levels,
     require_fitted,
     require_known,
 )
 from forest_lens.forest import Forest
-from forest_lens.losses import IDENTITY, LOSSES, logit, pinball, softmax
+from forest_lens.links import IDENTITY, logit, softmax
+from forest_lens.losses import exponential, huber, pinball
+from forest_lens.objective import Objective
 from forest_lens.schema import Feature, Schema
 from forest_lens.trees import LevelSets, Trees
 
@@ -31,10 +34,9 @@ MODELS = (*_CLASSIC, *_HISTOGRAM, ensemble.AdaBoostClassifier, ensemble.AdaBoost
 _OBJECTIVES = {
     "squared_error": boosting.SQUARED,
     "absolute_error": boosting.ABSOLUTE,
-    "huber": boosting.OTHER,
     "poisson": boosting.POISSON,
     "gamma": boosting.GAMMA,
-    "exponential": Objective(logit(2), LOSSES["log_loss"], own_loss=False),
+    "exponential": Objective(logit(2), exponential()),
 }
 _HISTOGRAM_FIELDS = {
     "value", "count", "feature_idx", "num_threshold", "missing_go_to_left", "left", "right", "gain",
@@ -59,7 +61,10 @@ def read(model: Any) -> Imported:
 
 def _objective(model: Any) -> Objective:
     if model.loss == "log_loss":
-        return boosting.BINARY if len(model.classes_) == 2 else boosting.MULTICLASS
+        plain = boosting.BINARY if len(model.classes_) == 2 else boosting.MULTICLASS
+        return replace(plain, class_weights=class_weights(model, model))
+    if model.loss == "huber":  # Each round sets its own limit; this is the last round's.
+        return Objective(IDENTITY, huber(model._loss.closs.delta))
     if model.loss == "quantile":
         quantile = model.alpha if isinstance(model, _CLASSIC) else model.quantile
         return Objective(IDENTITY, pinball(quantile))
@@ -115,12 +120,14 @@ def _read_adaboost(model: Any) -> Forest:
     trees = read_trees(members, lambda j: weights[j] * votes[j], schema)
     totals = np.add.reduceat(trees.gain, trees.roots)
     shares = np.divide(weights, totals, out=np.zeros_like(totals), where=totals > 0)
+    # The votes were divided by their sum, and the loss is that of the votes as they were cast.
+    rate = float(model.estimator_weights_.sum()) * (n_classes - 1) ** 2 / n_classes
     link = logit() if n_classes == 2 else softmax(1 / (n_classes - 1))
     return boosted_forest(
         model,
         replace(trees, gain=trees.gain * np.repeat(shares, np.diff(trees.starts))),
         schema,
-        Objective(link, LOSSES["log_loss"], own_loss=False),
+        Objective(link, exponential(rate), class_weights=class_weights(model, members[0])),
         base=np.zeros(ballots.shape[1]),
         tree_weights=weights,
         **by_output(len(members), 1),

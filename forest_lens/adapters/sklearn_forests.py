@@ -13,6 +13,7 @@ from forest_lens.adapters.sklearn_trees import per_root_cover, read_trees
 from forest_lens.adapters.source import (
     FLOAT32_MAX,
     Imported,
+    class_weights,
     fitted_names,
     present_levels,
     require_fitted,
@@ -71,6 +72,7 @@ def read(model: Any, with_bags: bool) -> Imported:
     forest = bagged_forest(
         trees,
         criterion,
+        class_weights(model, members[0] if isinstance(model, _BAGGING) else model),
         source=source,
         schema=schema,
         targets=targets,

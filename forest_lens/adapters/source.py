@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Floats2
+from forest_lens.objective import ClassWeights
 from forest_lens.schema import Feature, Schema, default_names
 from forest_lens.tables import as_table
 
@@ -40,6 +41,8 @@ class Imported:
         sparse: Whether the model needs a sparse matrix.
         sparse_allows_missing: Whether the model takes NaN in a sparse matrix, if it does at all.
         splits_on_values: Whether thresholds sit on training values, not between them.
+        forgets_missing_code: Whether it may have been fitted with a number, such as -999, that
+            stood for missing, without keeping a record.
         sample: Some of the user's rows. Where the schema has `prepare`, no others can be made up.
     """
 
@@ -53,6 +56,7 @@ class Imported:
     sparse: bool = False
     sparse_allows_missing: bool = True
     splits_on_values: bool = False
+    forgets_missing_code: bool = False
     sample: Any = None
 
 
@@ -75,6 +79,15 @@ def fitted_names(model: Any) -> tuple[list[Hashable], bool]:
     if hasattr(model, "feature_names_in_"):
         return list(map(str, model.feature_names_in_)), True
     return list(default_names(model.n_features_in_)), False
+
+
+def class_weights(model: Any, weigher: Any) -> ClassWeights | None:
+    """The `class_weight` of `weigher`, which is the classifier `model` or a tree in it."""
+    if (setting := getattr(weigher, "class_weight", None)) is None:
+        return None
+    several = isinstance(model.classes_, list)
+    classes = [labels.tolist() for labels in (model.classes_ if several else [model.classes_])]
+    return ClassWeights.of(setting, classes)
 
 
 def present_levels(categories: Any) -> tuple[Hashable, ...]:

@@ -13,19 +13,21 @@ from sklearn.pipeline import Pipeline
 
 from forest_lens.adapters.source import require_fitted
 from forest_lens.forest import Forest
-from forest_lens.losses import IDENTITY, LOSSES, Columns, Link
+from forest_lens.links import IDENTITY, Columns, Link
+from forest_lens.losses import of_transformed
+from forest_lens.objective import Decision
 
 
 class Unwrapped(NamedTuple):
-    """The model at the core, the named steps before it, and the wrappers that change its target."""
+    """The model at the core, the named steps before it, and the wrappers that change its answer."""
 
     core: Any
     steps: list[tuple[str, Any]]
-    retargeters: list[Any]
+    wrappers: list[Any]
 
 
 def unwrap(model: Any) -> Unwrapped:
-    steps, retargeters = [], []
+    steps, wrappers = [], []
     while True:
         if isinstance(model, FrozenEstimator):
             model = model.estimator
@@ -36,13 +38,13 @@ def unwrap(model: Any) -> Unwrapped:
             model = _best(model)
         elif isinstance(model, TransformedTargetRegressor):
             require_fitted(model, hasattr(model, "regressor_"))
-            retargeters.append(model)
+            wrappers.append(model)
             model = model.regressor_
         elif isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
-            # These move the cut between the classes, and leave the probabilities alone.
+            wrappers.append(model)
             model = getattr(model, "estimator_", model.estimator)
         else:
-            return Unwrapped(model, steps, retargeters)
+            return Unwrapped(model, steps, wrappers)
 
 
 def _best(search: Any) -> Any:
@@ -71,10 +73,39 @@ class _OnTargets:
         return table.reshape(raw.shape)
 
 
-def with_target_link(forest: Forest, wrapper: Any) -> Forest:
+def wrapped(forest: Forest, wrapper: Any) -> Forest:
+    """The forest of one of `Unwrapped.wrappers`, given that of the model in it."""
+    if isinstance(wrapper, TransformedTargetRegressor):
+        return _with_target_link(forest, wrapper)
+    return _with_threshold(forest, wrapper)
+
+
+def _with_threshold(forest: Forest, wrapper: Any) -> Forest:
+    """These wrappers move the cut between two classes, and leave the probabilities alone."""
+    if isinstance(wrapper, TunedThresholdClassifierCV):
+        require_fitted(wrapper, hasattr(wrapper, "best_threshold_"))
+        threshold, label = wrapper.best_threshold_, wrapper._curve_scorer._get_pos_label()
+    else:
+        threshold, label = wrapper.threshold, wrapper.pos_label
+    position = 1 if label is None else forest.responses.tolist().index(label)
+    if isinstance(threshold, str):
+        threshold = 0.5
+    elif wrapper.response_method == "decision_function":
+        raw = np.array([[threshold if position else -threshold]], float)
+        threshold = forest.link.inverse(raw)[0, position]
+    decision = Decision(float(threshold), position)
+    return replace(forest, objective=replace(forest.objective, decision=decision)).facing(position)
+
+
+def _with_target_link(forest: Forest, wrapper: Any) -> Forest:
     """The forest of a TransformedTargetRegressor, given that of the regressor in it."""
     if wrapper.transformer is None and wrapper.func is None:
         return forest
+    if not forest.objective.link_is_known:
+        raise TypeError(
+            "A custom objective inside a TransformedTargetRegressor has no link that can be "
+            "declared. Open its `regressor_`, with the transformed targets."
+        )
     transformer, inner = copy.deepcopy(wrapper.transformer_), forest.link
     forward = getattr(transformer, "func", None) or transformer.transform
     backward = getattr(transformer, "inverse_func", None) or transformer.inverse_transform
@@ -87,6 +118,8 @@ def with_target_link(forest: Forest, wrapper: Any) -> Forest:
         _OnTargets(backward, inner),
         _OnTargets(forward) if inner == IDENTITY else None,
     )
-    # A deviance of the transformed target says nothing about the target's own sign.
-    loss = LOSSES["squared_error"] if forest.loss.non_negative else forest.loss
-    return replace(forest, link=link, loss=loss)
+    loss = forest.objective.loss
+    if loss is not None:
+        loss = of_transformed(loss, _OnTargets(forward), name)
+        loss = loss if link.transform else replace(loss, newton=None)
+    return replace(forest, objective=replace(forest.objective, link=link, loss=loss))

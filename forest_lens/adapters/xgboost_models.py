@@ -13,7 +13,7 @@ from scipy import special
 from sklearn.base import is_classifier
 
 from forest_lens.adapters import boosting
-from forest_lens.adapters.boosting import Objective, boosted_forest, with_both_classes
+from forest_lens.adapters.boosting import boosted_forest, with_both_classes
 from forest_lens.adapters.source import (
     Given,
     Imported,
@@ -27,17 +27,18 @@ from forest_lens.adapters.source import (
     response,
 )
 from forest_lens.kernels.types import Floats, Floats2
-from forest_lens.losses import IDENTITY, LOG, LOSSES, deviance, pinball
+from forest_lens.links import IDENTITY, LOG, SORTED
+from forest_lens.losses import SQUARED_LOG_ERROR, deviance, pinball, pseudo_huber
+from forest_lens.objective import ClassWeights, Decision, Objective, unknown_objective
 from forest_lens.schema import Feature, Schema, default_names
 from forest_lens.tables import as_numbers
 from forest_lens.trees import LevelSets, Trees
 
-_SURVIVAL = Objective(LOG, LOSSES["squared_error"], own_loss=False)
+_SURVIVAL = Objective(LOG, None, estimates_target=False)
 _OBJECTIVES = {
     "reg:squarederror": boosting.SQUARED,
     "reg:absoluteerror": boosting.ABSOLUTE,
-    "reg:squaredlogerror": boosting.OTHER,
-    "reg:pseudohubererror": boosting.OTHER,
+    "reg:squaredlogerror": Objective(IDENTITY, SQUARED_LOG_ERROR),
     "reg:logistic": boosting.SHARES,
     "reg:gamma": boosting.GAMMA,
     "count:poisson": boosting.POISSON,
@@ -45,9 +46,9 @@ _OBJECTIVES = {
     "binary:logitraw": boosting.BINARY,
     "multi:softprob": boosting.MULTICLASS,
     "multi:softmax": boosting.MULTICLASS,
-    "rank:pairwise": boosting.OTHER,
-    "rank:ndcg": boosting.OTHER,
-    "rank:map": boosting.OTHER,
+    "rank:pairwise": boosting.RANKING,
+    "rank:ndcg": boosting.RANKING,
+    "rank:map": boosting.RANKING,
     "survival:cox": _SURVIVAL,
     "survival:aft": _SURVIVAL,
 }
@@ -73,7 +74,8 @@ def read(model: Any, given: Given) -> Imported:
     members, outputs, rounds, drop_weights = _members(model, learner, wrapped)
     sizes = learner["learner_model_param"]
     n_outputs = max(int(sizes["num_class"]), int(sizes["num_target"]))
-    objective, names = _objective(model, learner["objective"], n_outputs)
+    recorded = _recorded_objective(model, booster, learner["objective"], n_outputs)
+    objective = _objective(model, recorded, learner, members)
     schema = _schema(export, members, given, model.missing if wrapped else np.nan)
     # One round of several trees is a random forest, whose leaves are already divided among them.
     n_parallel = int(np.sum((rounds == 0) & (outputs == 0)))
@@ -86,7 +88,7 @@ def read(model: Any, given: Given) -> Imported:
         _trees(members, drop_weights, schema),
         schema,
         objective,
-        base=np.broadcast_to(_base(learner, objective), n_outputs),
+        base=np.broadcast_to(_base(learner, recorded), n_outputs),
         tree_weights=(
             1.0 if averaged else _learning_rate(booster, members[0], n_parallel) * drop_weights
         )
@@ -96,7 +98,6 @@ def read(model: Any, given: Given) -> Imported:
         cover_means="sum of hessians",
         gain_means=boosting.NEWTON_GAIN,
         averaged=averaged,
-        names=names,
     )
     labelled = {
         position: pd.CategoricalDtype(pd.Index(feature.levels, _label_dtype(learner, position)))
@@ -104,8 +105,15 @@ def read(model: Any, given: Given) -> Imported:
         if feature.levels is not None and feature.to_code is None
     }
     respond = _Response(learner["objective"]["name"], wrapped, forest.is_classifier)
-    forest = replace(forest, offset_replaces_base=True)
-    return Imported(forest, model, respond, precision=2e-5, dtypes=labelled, splits_on_values=True)
+    return Imported(
+        forest,
+        model,
+        respond,
+        precision=2e-5,
+        dtypes=labelled,
+        splits_on_values=True,
+        forgets_missing_code=not wrapped,
+    )
 
 
 class _Response:
@@ -150,17 +158,60 @@ def _members(model: Any, learner: Any, wrapped: bool) -> tuple[list[Any], Any, A
     return members, outputs, rounds, np.array(drop_weights[: len(members)], np.float64)
 
 
-def _objective(model: Any, saved: Any, n_outputs: int) -> tuple[Objective, list[Hashable] | None]:
-    """The objective, and the names of the outputs where it gives them any."""
+def _objective(model: Any, recorded: Objective, learner: Any, members: list[Any]) -> Objective:
+    """What the model was fitted to do. A custom objective is recorded as the default one."""
+    saved = learner["objective"]
+    objective = replace(recorded, name=saved["name"], offset_replaces_base=True)
+    is_custom = callable(getattr(model, "objective", None))
+    if saved["name"] == "reg:squarederror" and (is_custom or _looks_custom(learner, members)):
+        return replace(unknown_objective("custom"), offset_replaces_base=True)
+    if is_custom:  # A classifier's probabilities still come through the recorded link.
+        return replace(objective, loss=None, name="custom")
+    if objective.loss is None or not objective.loss.for_classes:
+        return objective
+    weight = float(saved.get("reg_loss_param", {}).get("scale_pos_weight", 1))
+    objective = replace(objective, class_weights=ClassWeights.listed([1.0, weight]))
+    if saved["name"] == "binary:logitraw" and boosting.classifies(model):
+        # The wrapper takes the raw output for a probability, and cuts it at a half.
+        return replace(objective, decision=Decision(float(special.expit(0.5))))
+    return objective
+
+
+def _looks_custom(learner: Any, members: list[Any]) -> bool:
+    """Whether the trees show that they were not fitted by squared error.
+
+    XGBoost estimates the intercept for its own objectives, and leaves it at a half for any other.
+    And under squared error a root's cover is the weight of its rows, which cannot drift.
+    """
+    sizes = learner["learner_model_param"]
+    estimated = sizes.get("boost_from_average") == "1"
+    if estimated and (_numbers(sizes["base_score"]) == 0.5).all():
+        return bool(abs(members[0]["base_weights"][0]) > 1e-6)
+    covers = np.array([tree["sum_hessian"][0] for tree in members[:: int(sizes["num_target"])]])
+    change = covers - covers.mean()
+    drifts = change[1:] @ change[:-1] > min(4 / np.sqrt(len(covers)), 0.8) * (change @ change)
+    return bool(drifts and np.ptp(covers) > 1e-3 * covers.max() and (covers % 1).any())
+
+
+def _sorts_quantiles(booster: Any, n_outputs: int) -> bool:
+    """Whether this version of XGBoost puts each row's quantiles in order."""
+    falling = np.linspace(1e30, -1e30, n_outputs)[None]
+    row = np.zeros((1, booster.num_features()))
+    answer = booster.inplace_predict(row, base_margin=falling, validate_features=False)
+    return bool(answer[0, 0] < answer[0, -1])
+
+
+def _recorded_objective(model: Any, booster: Any, saved: Any, n_outputs: int) -> Objective:
     name = saved["name"]
     if name == "reg:tweedie":
         power = float(saved["tweedie_regression_param"]["tweedie_variance_power"])
-        return Objective(LOG, deviance(round(power, 6))), None
+        return Objective(LOG, deviance(round(power, 6)))
+    if name == "reg:pseudohubererror":
+        return Objective(IDENTITY, pseudo_huber(float(saved["pseudo_huber_param"]["huber_slope"])))
     if name == "reg:quantileerror":
         quantiles = _numbers(saved["quantile_loss_param"]["quantile_alpha"]).round(6)
-        if len(quantiles) == 1:
-            return Objective(IDENTITY, pinball(quantiles[0])), None
-        return replace(boosting.ABSOLUTE, own_loss=False), [f"quantile {q:g}" for q in quantiles]
+        sorts = n_outputs > 1 and _sorts_quantiles(booster, n_outputs)
+        return Objective(SORTED if sorts else IDENTITY, pinball(*quantiles))
     if name == "binary:hinge":
         raise TypeError(
             f"This {type(model).__name__} has the objective 'binary:hinge', which gives labels but "
@@ -170,8 +221,8 @@ def _objective(model: Any, saved: Any, n_outputs: int) -> tuple[Objective, list[
         boosting.refuse_objective(model, name)
     if name in ("binary:logistic", "binary:logitraw", "reg:logistic"):
         two_classes = is_classifier(model) if hasattr(model, "fit") else name != "reg:logistic"
-        return boosting.BINARY if two_classes and n_outputs == 1 else boosting.SHARES, None
-    return _OBJECTIVES[name], None
+        return boosting.BINARY if two_classes and n_outputs == 1 else boosting.SHARES
+    return _OBJECTIVES[name]
 
 
 def _numbers(text: str) -> Floats:
@@ -231,7 +282,7 @@ def _schema(export: Any, members: list[Any], given: Given, missing: float | None
             features[position] = replace(features[position], levels=codes, to_code=np.floor)
         else:
             features[position] = Feature(names[position], labels, allows_unseen=False)
-    return replace(schema, features=tuple(features))
+    return replace(schema, features=tuple(features), arrays_hold_codes=True)
 
 
 def _saved_labels(learner: Any, position: int) -> Any:

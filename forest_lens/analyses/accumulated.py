@@ -10,12 +10,11 @@ import pandas as pd
 from forest_lens.analyses.correlation import Associations, associations, order_levels
 from forest_lens.analyses.distribution import distribution, grid_for, points_table
 from forest_lens.analyses.panels import chosen_features, curve_ranges, curves_shown
-from forest_lens.analyses.shuffling import versions
-from forest_lens.analyses.study import Study, about, background_rows
+from forest_lens.analyses.study import Study, about
+from forest_lens.analyses.what_if import raw_changes, rows_to_average
 from forest_lens.data import Rows
-from forest_lens.forest import Forest
-from forest_lens.kernels import permutation
 from forest_lens.kernels.types import Flags2, Floats, Floats2, Floats3, Ints, Ints2
+from forest_lens.model import Model
 from forest_lens.results import About, Drawn, Result
 from forest_lens.schema import FeatureKeys
 
@@ -55,7 +54,7 @@ class AccumulatedEffects(Result):
 
         Args:
             features: The features to draw, by name; by default the `top` strongest.
-            output: The class or target. By default all classes are drawn, or the second of two.
+            output: The class or target. By default all classes are drawn, or the positive one.
             top: How many features to draw by default.
             ax: The axes to draw on, for one feature.
         """
@@ -165,11 +164,11 @@ def accumulated_effects(
         >>> effects.table.columns.tolist(), len(effects.table)
         (['feature', 'value', 'level', 'output', 'effect'], 5)
     """
-    forest, schema = study.forest, study.forest.schema
-    rows = background_rows(study, X).counted()
+    model, rows = rows_to_average(study, X, features)
+    schema, rows = model.schema, rows.counted()
     alike = associations(schema, rows, random_state)
     ladders = {j: _ladder(alike, j, rows, grid) for j in schema.positions(features)}
-    width, rises = len(forest.responses), _rises_by_spot(study, rows, ladders)
+    width, rises = len(model.responses), _rises_by_spot(model, rows, ladders, study.n_jobs)
     effects = [
         ladder.effect(rise, np.ascontiguousarray(rows.matrix[:, j]), rows.weights)
         for (j, ladder), rise in zip(ladders.items(), rises, strict=True)
@@ -177,7 +176,7 @@ def accumulated_effects(
     table = points_table(
         schema,
         {j: ladder.points.repeat(width) for j, ladder in ladders.items()},
-        output=forest.responses.take(np.tile(np.arange(width), sum(map(len, effects)))),
+        output=model.responses.take(np.tile(np.arange(width), sum(map(len, effects)))),
         effect=np.concatenate(effects).ravel(),
     )
     ordered = any(ladder.order is not None for ladder in ladders.values())
@@ -185,7 +184,7 @@ def accumulated_effects(
     return AccumulatedEffects(
         table=table,
         distribution=distribution(schema, list(ladders), rows),
-        about=about(study, rows, forest.response_scale, **details),
+        about=about(study, rows, model.response_scale, model, **details),
     )
 
 
@@ -210,28 +209,29 @@ def _ladder(alike: Associations, position: int, rows: Rows, grid: Any) -> _Ladde
     return _Ladder(points, order, anchor)
 
 
-def _rises_by_spot(study: Study, rows: Rows, ladders: Mapping[int, _Ladder]) -> list[Floats3]:
+def _rises_by_spot(
+    model: Model, rows: Rows, ladders: Mapping[int, _Ladder], n_jobs: int | None
+) -> list[Floats3]:
     """For each ladder, (spots, 2, outputs) the weighted rises to and from its rows' own values."""
-    forest = study.forest
     targets, steps = zip(*(ladder.moves() for ladder in ladders.values()), strict=True)
     starts = np.cumsum([0, *map(len, steps)])
-    blocks = forest.map_rows(
+    blocks = model.map_rows(
         _rises,
         rows,
         ladders,
         starts,
         np.concatenate(targets),
         np.concatenate(steps) > 0,
-        n_jobs=study.n_jobs,
+        n_jobs=n_jobs,
         label="Accumulated effects",
         passes=6,
-        bytes_each=len(forest.schema) * (80.0 + 48 * len(forest.responses)),
+        bytes_each=len(model.schema) * (80.0 + 48 * len(model.responses)),
     )
-    return np.split(sum(blocks, np.zeros((starts[-1], 2, len(forest.responses)))), starts[1:-1])
+    return np.split(sum(blocks, np.zeros((starts[-1], 2, len(model.responses)))), starts[1:-1])
 
 
 def _rises(
-    forest: Forest,
+    model: Model,
     ladders: Mapping[int, _Ladder],
     starts: Ints,
     targets: Floats2,
@@ -239,19 +239,15 @@ def _rises(
     rows: Rows,
 ) -> Floats3:
     """`_rises_by_spot` for one block, with the spots of all the ladders end to end."""
-    trees, n_features, chosen = forest.trees, len(forest.schema), list(ladders)
+    n_features, chosen = len(model.schema), list(ladders)
     spots = np.column_stack([ladder.spots(rows.matrix[:, j]) for j, ladder in ladders.items()])
     spots += starts[:-1]
     moved = np.repeat(rows.matrix[:, :, None], 2, axis=2)
     moved[:, chosen] = np.where(moving[spots], targets[spots], moved[:, chosen])
-    change = np.zeros((len(rows), 2, n_features, forest.n_outputs))
-    permutation.changes(
-        trees.nodes, trees.sets, trees.roots, trees.value, forest.first_output,
-        versions(rows.matrix, moved.swapaxes(1, 2)), np.arange(n_features, dtype=np.uint32),
-        forest.is_plain(rows), rows.bags, change,
-    )  # fmt: skip
-    own = forest.raw(rows)[:, None, None]
-    rise = forest.link.inverse(own + change[:, :, chosen]) - forest.link.inverse(own)
+    each_alone = np.arange(n_features, dtype=np.uint32)
+    change = raw_changes(model, rows, moved.swapaxes(1, 2), each_alone, n_features)
+    own = model.raw(rows)[:, None, None]
+    rise = model.link.inverse(own + change[:, :, chosen]) - model.link.inverse(own)
     rise *= rows.weights[:, None, None, None]
     sums = np.empty((starts[-1], 2, rise.shape[3]))
     for side, output in np.ndindex(sums.shape[1:]):

@@ -1,6 +1,7 @@
 """Predictions broken down by feature: the result of `contributions` and of `shap_values`."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from forest_lens.analyses.panels import row_position
 from forest_lens.analyses.study import Study, about
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
@@ -56,11 +58,11 @@ class Attributions(Result):
     def summary(self) -> pd.DataFrame:
         """Each feature's weighted mean absolute contribution, or one row's own; largest first.
 
-        Of two classes only the second is shown, as the first mirrors it.
+        Of two classes only the positive one is shown, as the other mirrors it.
         """
         values, outputs = np.atleast_3d(self.values), self.outputs
-        if len(outputs) == 2 and self.about["scale"] == "probability":
-            values, outputs = values[..., 1:], outputs[1:]
+        if len(outputs) == 2 and (scale := self.about["scale"]).is_probability:
+            values, outputs = values[..., [scale.positive]], outputs[[scale.positive]]
         name, shown = "contribution", values[0]
         if len(values) > 1:
             name = "mean_absolute_contribution"
@@ -73,7 +75,7 @@ class Attributions(Result):
         self,
         kind: str | None = None,
         *,
-        row: int = 0,
+        row: Hashable = None,
         feature: Hashable = None,
         output: Hashable = None,
         top: int = 12,
@@ -85,9 +87,9 @@ class Attributions(Result):
         Args:
             kind: `"waterfall"`, `"beeswarm"`, `"bar"` (mean size) or `"dependence"` (one
                 feature's contribution against its value).
-            row: The position of the row for a waterfall.
+            row: The index label of the row for a waterfall; by default the first row.
             feature: The feature for a dependence plot; by default the strongest.
-            output: The class or target. The default is the second of two classes, a waterfall's
+            output: The class or target. The default is the positive class, a waterfall's
                 likeliest class, or else the first output.
             top: How many features to name.
             relativities: Read a log link's waterfall as multiplying factors.
@@ -95,21 +97,26 @@ class Attributions(Result):
         """
         from forest_lens.plots import attributions
 
-        kind = kind or ("waterfall" if len(self.values) == 1 else "beeswarm")
+        kind = kind or ("waterfall" if len(self.values) == 1 or row is not None else "beeswarm")
         require_choice("kind", kind, ("waterfall", "beeswarm", "bar", "dependence"))
         require_relativities(relativities, self.about)
-        if not -len(self.values) <= row < len(self.values):
-            raise ValueError(f"`row` is a position below {len(self.values):,}, not {row!r}.")
+        place = 0 if row is None else row_position(self._rows.index, row)
         predictions = self.prediction.reshape(len(self.values), -1)
-        likeliest = predictions[row] if kind == "waterfall" else None
-        column = choose_output(self.outputs, output, self.about, likeliest)
+        likeliest = predictions[place] if kind == "waterfall" else None
+        column = choose_output(self.outputs, output, self.about["scale"], likeliest)
         values = np.atleast_3d(self.values)[:, :, column]
         unit = attributions.Unit(self.outputs[column], self.about["scale"])
         if kind == "waterfall":
-            steps = self.data.iloc[[row]].astype(object).T.set_axis(["value"], axis=1)
-            steps = steps.rename_axis("feature").reset_index().assign(contribution=values[row])
+            steps = self.data.iloc[[place]].astype(object).T.set_axis(["value"], axis=1)
+            steps = steps.rename_axis("feature").reset_index().assign(contribution=values[place])
             return attributions.waterfall(
-                steps, predictions[row, column], unit, top, relativities, ax
+                steps,
+                predictions[place, column],
+                self._rows.index[place],
+                unit,
+                top,
+                relativities,
+                ax,
             )
         size = np.average(np.abs(values), axis=0, weights=self._rows.weights)
         if kind == "bar":
@@ -124,18 +131,31 @@ class Attributions(Result):
         """A `shap.Explanation`, for shap's own plots. It needs shap to be installed."""
         import shap
 
+        # shap colours whatever it can read as a number, and leaves text grey.
+        data: NDArray[Any] = self._rows.matrix
+        if not self._schema.all_numeric:
+            data = data.astype(object)
+            for position, feature in enumerate(self._schema.features):
+                if feature.levels is not None:
+                    data[:, position] = [_as_text(label) for label in self.data.iloc[:, position]]
         return shap.Explanation(
             self.values,
             base_values=np.broadcast_to(self.baseline, self.prediction.shape).copy(),
-            data=self._rows.matrix,
+            data=data,
             display_data=self.data.to_numpy(),
             feature_names=[str(name) for name in self._schema.names],
             output_names=[str(name) for name in self.outputs] if len(self.outputs) > 1 else None,
         )
 
 
+def _as_text(label: Hashable) -> str:
+    """A level, in quotes if it could be taken for a number."""
+    text = str(label)
+    return text if pd.isna(pd.to_numeric(text, errors="coerce")) else f"'{text}'"
+
+
 def require_relativities(wanted: bool, described: About) -> None:
-    if wanted and described["scale"] != "log":
+    if wanted and not described["scale"].is_log:
         raise ValueError(
             f"Relativities need a log link, but this model adds up on the {described['scale']} "
             "scale. Leave `relativities` out."
@@ -166,6 +186,6 @@ def attributions(
         **parts_and_sum(rows, values, baseline),
         outputs=forest.outputs,
         about=about(study, rows, forest.raw_scale, **more),
-        _rows=rows,
+        _rows=replace(rows, given=None, groups=None),
         _schema=Schema(forest.schema.features),
     )

@@ -8,7 +8,8 @@ from scipy import special
 from sklearn.tree import DecisionTreeRegressor
 
 from forest_lens.analyses.correlation import Associations
-from forest_lens.analyses.shuffling import Donors, Groups
+from forest_lens.analyses.shuffle_errors import Donors
+from forest_lens.analyses.shuffling import Groups
 from forest_lens.data import Rows
 from forest_lens.kernels.types import Floats, Indices2
 from forest_lens.limits import require_memory

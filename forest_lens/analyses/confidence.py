@@ -2,20 +2,21 @@
 
 import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from forest_lens.analyses.error_scale import drawn_by_group, on_response_scale
+from forest_lens.analyses.error_scale import on_response_scale
+from forest_lens.analyses.objections import to_split_clusters
 from forest_lens.analyses.panels import chosen_output
 from forest_lens.analyses.study import Study, about, in_bag, remembered
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Counts2, Floats2, Floats3
-from forest_lens.limits import require_choice, require_fraction, require_memory
+from forest_lens.limits import NotApplicableError, require_choice, require_fraction, require_memory
 from forest_lens.parallel import join_blocks, progress
 from forest_lens.results import About, Drawn, Result, per_row_table
 
@@ -77,12 +78,21 @@ def confidence_intervals(
     forest, level = study.forest, require_fraction("level", level)
     require_choice("method", method, _METHODS)
     if forest.bags is None:
-        raise ValueError(
+        raise NotApplicableError(
             f"The jackknife needs each tree's bag, and has none, because {forest.why_no_bags}. "
             "Pass a bootstrapped forest as Lens(model, train=(X, y)), or use prediction_intervals."
         )
     if forest.n_rounds < 3:
-        raise ValueError("The jackknife needs at least 3 trees, and works best with thousands.")
+        raise NotApplicableError(
+            "The jackknife needs at least 3 trees, and works best with thousands."
+        )
+    if study.train is not None and to_split_clusters(
+        replace(study.train, bags=in_bag(study).counts)
+    ):
+        raise NotApplicableError(
+            "The forest drew single rows and not whole `groups`, so its jackknife would take them "
+            "for independent. Refit with fl.ForestRegressor().fit(X, y, groups=)."
+        )
     rows = forest.read(X)
     influence = remembered(study, ("influence", method), lambda: _influence(study, method))
     blocks = forest.map_rows(
@@ -137,7 +147,7 @@ class _Influence:
 
 def _influence(study: Study, method: str) -> _Influence:
     bags = in_bag(study).counts
-    if drawn_by_group(study.forest):
+    if study.forest.bags_by_group:
         bags = np.unique(bags, axis=1)
     n_trees, n_units = bags.shape
     what = f"The jackknife of {n_trees:,} trees"
@@ -201,7 +211,7 @@ def _truncated_mean(low: Floats2, high: Floats2) -> Floats2:
 def _on_response(forest: Forest, raw: Floats2, variance: Floats2, level: float) -> dict[str, Any]:
     reach = special.ndtri((1 + level) / 2) * np.sqrt(variance)
     ends = forest.link.inverse(raw - reach), forest.link.inverse(raw + reach)
-    least = 0.0 if forest.is_classifier or forest.loss.non_negative else -np.inf
+    least = 0.0 if forest.is_classifier or forest.objective.is_non_negative else -np.inf
     prediction = forest.link.inverse(raw)
     most = np.maximum(prediction, 1.0) if forest.is_classifier else np.inf
     return {

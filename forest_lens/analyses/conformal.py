@@ -9,20 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forest_lens.analyses.arithmetic import effective_rows, group_means
-from forest_lens.analyses.assessed import choice_of_rows
-from forest_lens.analyses.study import Study, remembered, scoring_rows
 from forest_lens.data import Rows
-from forest_lens.kernels.types import Flags, Floats, Masks
-from forest_lens.limits import require_choice
+from forest_lens.kernels.types import Flags, Floats
+from forest_lens.limits import NotApplicableError
 
 _FOLDS = 5
 _ROUNDING = 1e-12
-
-
-def calibration_rows(study: Study, on: str | None) -> tuple[str, Rows]:
-    """The rows to calibrate on. Out-of-bag rows come first, to leave the test rows as a check."""
-    on = require_choice("on", choice_of_rows(study, on, prefer="oob"), ("oob", "test"))
-    return on, remembered(study, ("rows", on), lambda: scoring_rows(study, on))
 
 
 def is_enough(weights: Floats, level: float) -> bool:
@@ -34,7 +26,7 @@ def require_enough_rows(rows: Rows, level: float) -> None:
     """Refuse a level that even the largest error seen cannot vouch for."""
     if not is_enough(rows.weights, level):
         n_rows, needed = effective_rows(rows.weights), level / (1 - level)
-        raise ValueError(
+        raise NotApplicableError(
             f"A level of {level:g} needs at least {math.ceil(needed - 1e-6):,} rows to calibrate "
             f"on, and the {rows.name} rows are worth {n_rows:,.0f}. Lower `level`, or add rows."
         )
@@ -74,25 +66,6 @@ def folds(weights: Floats) -> Iterator[tuple[Flags, Floats]]:
         yield fold == number, others if others.any() else weights
 
 
-def can_check(study: Study, rows: Rows, calibrated_on: str | None) -> bool:
-    """Whether `rows` are labelled, and are not in the main rows that shaped the answer."""
-    if rows.target is None:
-        return False
-    used = {"train": study.train, "test": study.test if calibrated_on == "test" else None}
-    prints, seen = _fingerprints(rows), np.zeros(len(rows), bool)
-    for name, own in used.items():
-        if own is not None and own.target is not None:
-            known = _known_fingerprints(study, name, own)
-            seen |= known.take(np.searchsorted(known, prints), mode="clip") == prints
-    return bool(seen.mean() <= 0.5)
-
-
-def checking_test_rows(study: Study, calibrated_on: str | None) -> Rows | None:
-    """The lens's test rows, if they are labelled and were not used to calibrate."""
-    usable = study.test is not None and study.test.target is not None and calibrated_on != "test"
-    return study.test if usable else None
-
-
 def cross_checked(rows: Rows) -> str:
     """The name of a check in which each fold of `rows` was calibrated on the others."""
     return f"{rows.name} rows, each fifth calibrated on the rest"
@@ -111,7 +84,9 @@ def coverage_table(
     for grouping in (np.zeros_like(groups), groups):
         coverage, error, weight = group_means(grouping, covered, weights)
         more = {name: group_means(grouping, values, weights)[0] for name, values in means.items()}
+        squares = np.bincount(grouping, weights**2)
         parts.append({**more, "coverage": coverage, "std_error": error, "weight": weight})
+        parts[-1]["effective_rows"] = weight**2 / squares[squares > 0]
     names = ["all", *map(name_group, np.flatnonzero(np.bincount(groups, weights)).tolist())]
     columns = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     return pd.DataFrame({"output": [output] * len(names), "group": names, **columns})
@@ -122,18 +97,3 @@ def overall(table: pd.DataFrame) -> float:
     if table.empty:
         return np.nan
     return float(table["coverage"].to_numpy()[table["group"].to_numpy() == "all"].mean())
-
-
-def _known_fingerprints(study: Study, name: str, rows: Rows) -> Masks:
-    return remembered(study, ("fingerprints", name), lambda: np.sort(_fingerprints(rows)))
-
-
-def _fingerprints(rows: Rows) -> Masks:
-    """(rows) a hash of each row's features and targets."""
-    rng, prints = np.random.default_rng(0), np.zeros(len(rows), np.uint64)
-    for part in (rows.matrix, rows.observed):
-        # Round numbers differ only in their top bits, which a 64-bit product would drop.
-        halves = np.ascontiguousarray(part).view(np.uint32)
-        factors = rng.integers(2**64, size=halves.shape[1], dtype=np.uint64)
-        prints += np.einsum("rk,k->r", halves, factors)
-    return prints

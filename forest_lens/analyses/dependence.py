@@ -9,8 +9,9 @@ import pandas as pd
 
 from forest_lens.analyses.distribution import distribution, grid_for, points_table
 from forest_lens.analyses.panels import chosen_features, chosen_output, curve_ranges, curves_shown
-from forest_lens.analyses.study import Study, about, background_rows
+from forest_lens.analyses.study import Study, about
 from forest_lens.analyses.sweep import sweep_each, sweep_pair
+from forest_lens.analyses.what_if import rows_to_average
 from forest_lens.kernels.types import Floats3
 from forest_lens.limits import require_count, require_memory
 from forest_lens.results import About, Drawn, Result, choose_output
@@ -74,7 +75,7 @@ class PartialDependence(Result):
 
         Args:
             features: The features to draw, by name; by default the `top` strongest.
-            output: The class or target. By default all classes are drawn, or the second of two;
+            output: The class or target. By default all classes are drawn, or the positive one;
                 individual curves are drawn for one only.
             centred: Start every curve at zero, so that differences in shape stand out.
             top: How many features to draw by default.
@@ -83,7 +84,7 @@ class PartialDependence(Result):
         from forest_lens.plots import effects
 
         outputs, scale = pd.Index(self.table["output"].unique()), self.about["scale"]
-        column = choose_output(outputs, output, self.about)
+        column = choose_output(outputs, output, self.about["scale"])
         table = curves_shown(self.table, outputs[column] if self.curves else output, scale)
         names = chosen_features(self.summary()["feature"], features, top)
         curves = {name: self.curves[name][:, :, column] for name in names if self.curves}
@@ -110,7 +111,7 @@ class PairDependence(Result):
     )
 
     def plot(self, *, output: Hashable = None, ax: Any = None) -> Drawn:
-        """Draw a heat map for one class or target: by default the first, or the second of two."""
+        """Draw a heat map for one class or target: by default the first, or the positive one."""
         from forest_lens.plots import effects
 
         shown = self.table["output"] == chosen_output(self.table, output, self.about["scale"])
@@ -140,26 +141,26 @@ def partial_dependence(
         >>> lens.partial_dependence("A", grid=[-1, 0, 1]).table["value"].tolist()
         [-1.0, 0.0, 1.0]
     """
-    forest, schema = study.forest, study.forest.schema
-    rows = background_rows(study, X)
+    model, rows = rows_to_average(study, X, features)
+    schema = model.schema
     grids = {j: grid_for(schema, j, rows, grid) for j in schema.positions(features)}
-    width = len(forest.responses)
+    width = len(model.responses)
     if ice:
         size = 8.0 * len(rows) * width * sum(map(len, grids.values()))
         require_memory(size, "The individual curves", "Pass fewer rows as X, or fewer features")
-    means, curves = sweep_each(forest, rows, grids, study.n_jobs, keep_rows=bool(ice))
+    means, curves = sweep_each(model, rows, grids, study.n_jobs, keep_rows=bool(ice))
     prediction = np.concatenate(list(means.values()))
     table = points_table(
         schema,
         {j: points.repeat(width) for j, points in grids.items()},
-        output=forest.responses.take(np.tile(np.arange(width), len(prediction))),
+        output=model.responses.take(np.tile(np.arange(width), len(prediction))),
         prediction=prediction.ravel(),
     )
     return PartialDependence(
         table=table,
         distribution=distribution(schema, list(grids), rows),
         curves={schema.features[j].name: own for j, own in curves.items() if ice},
-        about=about(study, rows, forest.response_scale),
+        about=about(study, rows, model.response_scale, model),
         _index=rows.index,
     )
 
@@ -182,25 +183,24 @@ def pair_dependence(
         >>> len(lens.pair_dependence("A", "B", grid=5).table)
         25
     """
-    forest, schema = study.forest, study.forest.schema
-    pair = schema.pair(a, b)
-    rows = background_rows(study, X)
+    model, rows = rows_to_average(study, X, [a, b])
+    schema, pair = model.schema, model.schema.pair(a, b)
     if isinstance(grid, list | tuple) and len(grid) == 2 and all(np.ndim(g) == 1 for g in grid):
         grid = {a: grid[0], b: grid[1]}
     grids = {j: grid_for(schema, j, rows, grid) for j in pair}
     require_count(
         "grid of a x grid of b", len(grids[pair[0]]) * len(grids[pair[1]]), 1, _MOST_CELLS
     )
-    surface = sweep_pair(forest, rows, grids, study.n_jobs)
+    surface = sweep_pair(model, rows, grids, study.n_jobs)
     *places, output = np.indices(surface.shape).reshape(3, -1)
     sides = [
-        points_table(schema, {j: grids[j][place]})[["value", "level"]].add_suffix(suffix)
+        points_table(schema, {j: grids[j][place]}).drop(columns="feature").add_suffix(suffix)
         for j, place, suffix in zip(pair, places, ("_a", "_b"), strict=True)
     ]
     table = pd.concat(sides, axis=1)
     return PairDependence(
-        table=table.assign(output=forest.responses.take(output), prediction=surface.ravel()),
+        table=table.assign(output=model.responses.take(output), prediction=surface.ravel()),
         features=(schema.features[pair[0]].name, schema.features[pair[1]].name),
         distribution=distribution(schema, pair, rows),
-        about=about(study, rows, forest.response_scale),
+        about=about(study, rows, model.response_scale, model),
     )

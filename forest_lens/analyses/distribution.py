@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forest_lens.data import Rows
+from forest_lens.data import Rows, Weighting
 from forest_lens.kernels.types import Floats
 from forest_lens.limits import require_count
 from forest_lens.schema import MISSING, Feature, Schema
@@ -37,7 +37,11 @@ def grid_for(schema: Schema, position: int, rows: Rows, grid: Any) -> Floats:
 def _default_grid(feature: Feature, values: Floats, size: int) -> Floats:
     missing = np.full(int(np.isnan(values).any()), np.nan)
     if feature.levels is not None:
-        return np.concatenate([np.arange(len(feature.levels)), missing])
+        codes = np.arange(len(feature.levels))
+        if feature.open_ended and len(codes) > size:
+            counts = np.bincount(values[~np.isnan(values)].astype(np.intp), minlength=len(codes))
+            codes = np.sort(np.argsort(-counts, kind="stable")[:size])
+        return np.concatenate([codes, missing])
     distinct = np.unique(values[np.isfinite(values)])
     if len(distinct) > size:
         # Mostly even in rank, which follows the data, and partly in value, which fills the tails.
@@ -58,10 +62,16 @@ def value_and_level(feature: Feature, points: Floats) -> dict[str, Any]:
 
 
 def points_table(schema: Schema, points: Mapping[int, Floats], **columns: Any) -> pd.DataFrame:
-    """`feature, value, level` for the points of several features, followed by `columns`."""
+    """`feature, value, level` for the points of several features, followed by `columns`.
+
+    If any is a column of dates, whose `value` is in days since 1970, there is a `date` too.
+    """
     parts = [value_and_level(schema.features[j], values) for j, values in points.items()]
     positions = np.repeat(list(points), [len(values) for values in points.values()])
     level = np.concatenate([part["level"] for part in parts])
+    if any(schema.features[j].date_type is not None for j in points):
+        dates = [_dates(schema.features[j], values) for j, values in points.items()]
+        columns = {"date": pd.concat(dates, ignore_index=True).infer_objects(), **columns}
     return pd.DataFrame(
         {
             "feature": schema.names.take(positions),
@@ -71,6 +81,12 @@ def points_table(schema: Schema, points: Mapping[int, Floats], **columns: Any) -
         },
         copy=False,
     )
+
+
+def _dates(feature: Feature, points: Floats) -> pd.Series:
+    if feature.date_type is None:
+        return pd.Series([pd.NaT] * len(points), dtype=object)
+    return feature.dates(points).astype(object)
 
 
 def distribution(schema: Schema, positions: Sequence[int], rows: Rows | None) -> pd.DataFrame:
@@ -86,7 +102,7 @@ def distribution(schema: Schema, positions: Sequence[int], rows: Rows | None) ->
 
 
 def _sketch(feature: Feature, values: Floats, rows: Rows) -> tuple[Floats, Floats]:
-    if rows.weighting == "none":
+    if rows.weighting is Weighting.NONE:
         values, weights = np.sort(values), rows.weights
     else:
         order = np.argsort(values)

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.analyses.arithmetic import divide
-from forest_lens.analyses.assessed import assessed_about, assessed_rows
-from forest_lens.analyses.scoring import resolve_loss
+from forest_lens.analyses.evidence import about_sets, class_weighted, rows_and_loss, sets_of_rows
 from forest_lens.analyses.study import Study
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
@@ -71,12 +70,13 @@ def error_curve(
         >>> bool(curve["loss"].iloc[-1] < curve["loss"].iloc[0])
         True
     """
-    forest, sets = study.forest, assessed_rows(study, on)
+    forest, sets = study.forest, {}
     wanted = "error_rate" if loss is None and forest.is_classifier else loss
     n_trees = np.cumsum(np.bincount(forest.rounds))
     tables = []
-    for name, rows in sets.items():
-        chosen = resolve_loss(forest, wanted, rows)
+    for name in sets_of_rows(study, on):
+        rows, chosen = rows_and_loss(study, name, wanted)
+        sets[name] = rows = class_weighted(study, rows) if wanted is None else rows
         parts = forest.map_rows(
             _block_sums, rows, chosen, n_jobs=study.n_jobs, label="Adding trees",
             passes=1 + forest.n_outputs / 2, bytes_each=4.0 * len(forest.trees),
@@ -86,7 +86,7 @@ def error_curve(
         tables.append(pd.DataFrame({"n_trees": n_trees, "on": name, "loss": mean, "share": share}))
     return ErrorCurve(
         table=pd.concat(tables, ignore_index=True),
-        about=assessed_about(study, sets, loss=chosen.name),
+        about=about_sets(study, sets, loss=chosen.name),
     )
 
 

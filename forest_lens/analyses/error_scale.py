@@ -21,7 +21,7 @@ from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels import ensemble
 from forest_lens.kernels.types import Floats, Floats2, Floats3, Indices2
-from forest_lens.losses import IDENTITY
+from forest_lens.links import IDENTITY
 from forest_lens.parallel import join_blocks
 
 # A row's leaves count as holding this many rows of average error, besides their own.
@@ -105,7 +105,7 @@ def fit_error_scale(
     unit_errors = np.abs(errors) * (1.0 if rows.exposure is None else rows.exposure[:, None] ** 0.5)
     amounts = np.column_stack([unit_errors * weights[:, None], weights])
     # Rows that may be held out in clusters would give one another's errors away.
-    if len(rows.bags) and not drawn_by_group(forest):
+    if len(rows.bags) and not forest.bags_by_group:
         pooled, nearby = _pool(forest, rows, amounts, n_jobs)
     else:
         pooled, nearby = np.zeros((len(forest.trees.nodes), amounts.shape[1])), 0 * amounts
@@ -125,11 +125,6 @@ def fit_error_scale(
     most = _MOST_VARIANCES if rows.exposure is None else np.inf
     model = replace(model, coefficients=np.array([_fit(*one, weights, most) for one in each]))
     return model, Estimate(moments[:, 0].copy(), model.scale(terms, averaging))
-
-
-def drawn_by_group(forest: Forest) -> bool:
-    """Whether the bags drew whole groups of rows."""
-    return forest.notes.get("bags") == "drawn by group"
 
 
 def on_response_scale(forest: Forest, raw: Floats2, variance: Floats2) -> Floats2:

@@ -10,11 +10,13 @@ import pandas as pd
 from scipy import special
 
 from forest_lens.analyses.arithmetic import divide
-from forest_lens.analyses.study import Study, about, scoring_rows
+from forest_lens.analyses.evidence import predictions, scoring_rows
+from forest_lens.analyses.study import Study, about
 from forest_lens.data import Aligned, Rows
 from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Floats, Floats2, Floats3, Indices
-from forest_lens.limits import require_count
+from forest_lens.limits import NotApplicableError, require_count
+from forest_lens.links import LOG, RATE, RESPONSE
 from forest_lens.results import About, choose_output
 from forest_lens.tables import as_columns
 
@@ -72,7 +74,7 @@ def given_experience(
     if exposure is not None:
         observed = observed / exposure
     name = columns.columns[0] if isinstance(columns.columns[0], str) else "y"
-    scale = "response" if exposure is None else "per unit of exposure"
+    scale = RESPONSE if exposure is None else RATE
     facts = {"rows": "given", "n_rows": len(volume), "weights": weighting, "scale": scale}
     return _weighed(observed, volume, modelled, facts | {"output": name}), aligned
 
@@ -82,13 +84,19 @@ def unseen_experience(
 ) -> tuple[Experience, Rows, int]:
     """A lens's experience of one output, with the rows and the output's position."""
     forest, rows = study.forest, scoring_rows(study, on)
+    if rows.offset is not None and rows.exposure is None and forest.link == LOG:
+        raise NotApplicableError(
+            "These rows have an offset and no exposure, so a long policy would pass for a risky "
+            "one. Pass both, as fl.Data(X, y, exposure=e, offset=np.log(e)); if all rows have the "
+            "same exposure, give ones."
+        )
     facts = about(study, rows, forest.response_scale)
-    column = choose_output(forest.responses, output, facts)
+    column = choose_output(forest.responses, output, facts["scale"])
     facts["output"] = forest.responses.tolist()[column]
     # Out of bag, two neighbours each help to predict the other, so every chance likeness between
     # them counts twice.
     variance_factor = 2.0 if len(rows.bags) else 1.0
-    modelled = [forest.predict(rows, study.n_jobs)[:, column]]
+    modelled = [predictions(study, rows)[:, column]]
     observed = rows.observed[:, column]
     return _weighed(observed, rows.weights, modelled, facts, variance_factor), rows, column
 

@@ -112,7 +112,9 @@ class Explanation(Result):
 
         require_relativities(relativities, self.about)
         unit = attributions.Unit(self.output, self.about["scale"])
-        return attributions.waterfall(self.table, self.prediction, unit, top, relativities, ax)
+        return attributions.waterfall(
+            self.table, self.prediction, self.about["row"], unit, top, relativities, ax
+        )
 
 
 def explain(study: Study, row: Any, *, output: Hashable = None) -> Explanation:
@@ -124,7 +126,7 @@ def explain(study: Study, row: Any, *, output: Hashable = None) -> Explanation:
     Args:
         row: A one-row table, a Series, a dictionary or a flat array; or the index label of one of
             the lens's own rows.
-        output: The class or target to explain. The default is the second of two classes, the
+        output: The class or target to explain. The default is the positive one of two classes, the
             likeliest of more, or else the first target.
 
     Examples:
@@ -135,7 +137,7 @@ def explain(study: Study, row: Any, *, output: Hashable = None) -> Explanation:
     forest, rows = study.forest, _one_row(study, row)
     values, baseline = along_paths(forest, rows)[0], at_roots(forest, rows)[0]
     prediction, described = baseline + values.sum(axis=0), about(study, rows, forest.raw_scale)
-    column = choose_output(forest.outputs, output, described, prediction)
+    column = choose_output(forest.outputs, output, described["scale"], prediction)
     ends = {"baseline": float(baseline[column]), "prediction": float(prediction[column])}
     return Explanation(
         **ends,

@@ -7,10 +7,11 @@ import pandas as pd
 
 from forest_lens.analyses.arithmetic import share_of
 from forest_lens.analyses.study import Study, about, remembered
-from forest_lens.analyses.unseen_gain import rows_to_rescore, unseen_gains
+from forest_lens.analyses.unseen_gain import Rescoring, rescoring, unseen_gains
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats
+from forest_lens.links import Scale
 from forest_lens.parallel import spans
 from forest_lens.results import About, Drawn, Result
 
@@ -46,6 +47,7 @@ def impurity_importance(study: Study, *, on: str | None = None) -> ImpurityImpor
     to one before averaging, so their figures differ a little. This gain was measured on the rows
     that chose the splits, and favours features with many values. With labelled unseen rows,
     `unseen_gain` rescores every split on them; it averages zero for noise, and sets the ranking.
+    A booster needs its training rows too. Where the column is left out, `.about` says why.
 
     Args:
         on: The rows for `unseen_gain`: `"test"`, `"oob"` or `"train"`; by default the test rows,
@@ -55,7 +57,7 @@ def impurity_importance(study: Study, *, on: str | None = None) -> ImpurityImpor
         >>> lens.impurity_importance().table.columns.tolist()
         ['feature', 'gain', 'share', 'count', 'unseen_gain']
     """
-    forest, rows = study.forest, rows_to_rescore(study, on)
+    forest, unseen = study.forest, rescoring(study, on)
     gain, count = remembered(study, "gain", lambda: feature_gains(forest))
     table = pd.DataFrame(
         {
@@ -65,11 +67,9 @@ def impurity_importance(study: Study, *, on: str | None = None) -> ImpurityImpor
             "count": count,
         }
     )
-    if rows is not None:
-        table["unseen_gain"] = remembered(
-            study, ("unseen", rows.name), lambda: _unseen(study, rows)
-        )
-    return ImpurityImportance(table=ranked(table), about=about_gain(study, rows))
+    if (rows := unseen.rows) is not None:
+        table["unseen_gain"] = remembered(study, ("unseen", rows.on), lambda: _unseen(study, rows))
+    return ImpurityImportance(table=ranked(table), about=about_gain(study, unseen))
 
 
 def feature_gains(forest: Forest, n_trees: int | None = None) -> tuple[Floats, Any]:
@@ -97,8 +97,16 @@ def ranked(table: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values(by, ascending=False, kind="stable", ignore_index=True)
 
 
-def about_gain(study: Study, rescored_on: Rows | None, n_trees: int | None = None) -> About:
+def gain_scale(forest: Forest) -> Scale:
+    return Scale(f"{forest.gain_means}, per tree")
+
+
+def about_gain(study: Study, unseen: Rescoring, n_trees: int | None = None) -> About:
     """The `.about` of a result that sums gain."""
     total = len(study.forest.trees)
-    trees = f"the first {n_trees:,} of {total:,}" if n_trees and n_trees < total else total
-    return about(study, rescored_on, f"{study.forest.gain_means}, per tree", trees=trees)
+    more: About = {"trees": total}
+    if n_trees and n_trees < total:
+        more["trees"] = f"the first {n_trees:,} of {total:,}"
+    if unseen.why_not and any(rows is not None for rows in (study.train, study.test)):
+        more["no_unseen_gain"] = unseen.why_not
+    return about(study, unseen.rows, gain_scale(study.forest), **more)

@@ -1,27 +1,32 @@
 """Friedman's H: how far features act together and not each on its own."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from forest_lens.analyses.study import Study, about, background_rows
+from forest_lens.analyses.study import Study, about
 from forest_lens.analyses.tour import Tour, tour_of
+from forest_lens.analyses.what_if import raw_when_set, rows_to_average
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.friedman import dependence_at_rows
 from forest_lens.kernels.lanes import WIDTH
-from forest_lens.kernels.types import Floats, Floats2, Ints
+from forest_lens.kernels.types import Floats, Floats2, Floats3, Ints
 from forest_lens.limits import require_choice, require_count, require_memory
+from forest_lens.model import Model
 from forest_lens.parallel import map_blocks, spans
 from forest_lens.results import About, Drawn, Result, choose_output
 from forest_lens.schema import FeatureKeys
 
 _DEFAULT_ROWS = 2000
 _DEFAULT_FEATURES = 64
+# Where a step must be run, every row is predicted with the values of every other.
+_ROWS_BY_PREDICTING, _FEATURES_BY_PREDICTING = 200, 10
 #: Sums of trees are held for a few blocks at once.
 _COPIES = 6
 #: A strength below this share of the predictions' spread is rounding error.
@@ -99,7 +104,8 @@ def interactions(
         X: The rows to average over; by default the training rows, or else the test rows.
         output: The class or target. By default variances are averaged over all of them.
         max_rows: Use a sample of this size, which `.about` records. By default all of `X` is used,
-            or 2,000 of the lens's own rows. Time grows in proportion.
+            or 2,000 of the lens's own rows. Time grows in proportion. Where a pipeline's step must
+            be run it grows with the square, and the defaults are 200 rows and 10 features.
         random_state: The seed of that sample.
 
     Examples:
@@ -107,16 +113,22 @@ def interactions(
         >>> found.table.columns.tolist(), len(found.table), len(found.overall)
         (['feature_a', 'feature_b', 'strength', 'h2'], 15, 6)
     """
-    forest, names = study.forest, study.forest.schema.names
-    asked, rows = forest.schema.positions(features), background_rows(study, X)
+    # `.overall` sets each feature against all the others, so all of them must be the user's.
+    model, rows = rows_to_average(study, X, None)
+    names, asked = model.schema.names, model.schema.positions(features)
     rows = replace(rows.counted(), offset=None)
-    if max_rows is not None or X is None:
-        size = _DEFAULT_ROWS if max_rows is None else require_count("max_rows", max_rows, least=2)
-        rows = rows.sample(size, random_state)
+    if max_rows is not None:
+        rows = rows.sample(require_count("max_rows", max_rows, least=2), random_state)
+    elif X is None:
+        rows = rows.sample(
+            _DEFAULT_ROWS if model is study.forest else _ROWS_BY_PREDICTING, random_state
+        )
     outputs, shown = _outputs(study, output)
-    chosen, which = _features_to_pair(study, rows, outputs, None if features is None else asked)
-    variances = _variances(study, rows, outputs, chosen)
-    raw = forest.predict_raw(rows, study.n_jobs)[:, outputs]
+    chosen, which = _features_to_pair(
+        study, model, rows, outputs, None if features is None else asked
+    )
+    variances = _variances(study, model, rows, outputs, chosen)
+    raw = model.predict_raw(rows, study.n_jobs)[:, outputs]
     spread = _variance(np.ascontiguousarray(raw.T), rows.weights).mean()
     first, second = (chosen[side] for side in np.triu_indices(len(chosen), 1))
     pairs = pd.DataFrame({"feature_a": names.take(first), "feature_b": names.take(second)})
@@ -125,7 +137,7 @@ def interactions(
     return Interactions(
         table=_ranked(pairs[np.isin(first, asked) | np.isin(second, asked)]),
         overall=_ranked(overall.iloc[asked]),
-        about=about(study, rows, forest.raw_scale, output=shown, pairs=which),
+        about=about(study, rows, model.raw_scale, model, output=shown, pairs=which),
     )
 
 
@@ -135,37 +147,80 @@ def _outputs(study: Study, wanted: Hashable) -> tuple[list[int], Hashable]:
     if wanted is None and forest.n_outputs > 1 + tour_of(study).complementary:
         every = "classes" if forest.is_classifier else "targets"
         return list(range(forest.n_outputs)), f"all {forest.n_outputs} {every}"
-    column = choose_output(forest.outputs, wanted, {"scale": forest.raw_scale})
+    column = choose_output(forest.outputs, wanted, forest.raw_scale)
     return [column], forest.outputs[column]
 
 
 def _features_to_pair(
-    study: Study, rows: Rows, outputs: Sequence[int], asked: list[int] | None
+    study: Study, model: Model, rows: Rows, outputs: Sequence[int], asked: list[int] | None
 ) -> tuple[Ints, str]:
-    n_features = len(study.forest.schema)
+    n_features = len(model.schema)
+    n_paired = _DEFAULT_FEATURES if isinstance(model, Forest) else _FEATURES_BY_PREDICTING
     if asked is not None and len(asked) > 1:
         return np.array(asked), f"all among the {len(asked):,} features asked for"
-    if n_features <= _DEFAULT_FEATURES:
+    if n_features <= n_paired:
         return np.arange(n_features), "all" if asked is None else "all of one feature"
-    with_rest = _variances(study, rows, outputs, np.arange(0)).with_rest
-    strongest = np.argsort(-with_rest, kind="stable")[:_DEFAULT_FEATURES]
-    which = f"the {_DEFAULT_FEATURES} of {n_features:,} features that interact most with the rest"
+    with_rest = _variances(study, model, rows, outputs, np.arange(0)).with_rest
+    strongest = np.argsort(-with_rest, kind="stable")[:n_paired]
+    which = f"the {n_paired} of {n_features:,} features that interact most with the rest"
     if asked is None:
         return np.sort(strongest), f"among {which}"
     return np.union1d(strongest, asked), f"of one feature with {which}"
 
 
-def _variances(study: Study, rows: Rows, outputs: Sequence[int], chosen: Ints) -> _Variances:
+def _variances(
+    study: Study, model: Model, rows: Rows, outputs: Sequence[int], chosen: Ints
+) -> _Variances:
+    if isinstance(model, Forest):
+        parts = _parts_from_trees(study, rows, outputs, chosen)
+    else:
+        parts = iter(_parts_by_predicting(model, rows, chosen, study.n_jobs)[list(outputs)])
+    n_features, (first, second) = len(model.schema), np.triu_indices(len(chosen), 1)
+    found = []
+    for summed in parts:
+        single, rest, joint = np.split(summed, [n_features, 2 * n_features])
+        together = joint + single[chosen[first]] + single[chosen[second]]
+        found.append([_variance(part, rows.weights) for part in (rest - single, joint, together)])
+    return _Variances(*(np.mean(by_output, axis=0) for by_output in zip(*found, strict=True)))
+
+
+def _parts_by_predicting(model: Model, rows: Rows, chosen: Ints, n_jobs: int | None) -> Floats3:
+    """(outputs, 2 x features + pairs, rows) what `_dependence` gives, by the definition."""
+    n_features, pairs = len(model.schema), list(combinations(chosen.tolist(), 2))
+    what = f"Friedman's H on {len(rows):,} rows, each predicted with the values of every other,"
+    require_memory(24.0 * len(rows) ** 2 * model.n_outputs, what, "Pass `max_rows`")
+    sets = [(j,) for j in range(n_features)] + pairs
+    blocks = [slice(number, number + 1) for number in range(len(sets))]
+    found = map_blocks(
+        _swapped_means, (model, rows), blocks, cut=lambda block: sets[block.start],
+        n_jobs=n_jobs, label="Interactions",
+    )  # fmt: skip
+    on_set, on_others = (np.array(part) for part in zip(*found, strict=True))
+    single = on_set[:n_features]
+    joint = [on_set[n_features + k] - single[a] - single[b] for k, (a, b) in enumerate(pairs)]
+    stacked = np.array([*single, *(model.raw(rows) - on_others[:n_features]), *joint])
+    return stacked.transpose(2, 0, 1)
+
+
+def _swapped_means(model: Model, rows: Rows, members: tuple[int, ...]) -> tuple[Floats2, Floats2]:
+    """(rows, outputs) the partial dependence on some features, and on all others, at each row."""
+    settings = [{j: row[j] for j in members} for row in rows.matrix]
+    raw, shares = raw_when_set(model, rows, settings), rows.weights / rows.weights.sum()
+    return np.einsum("sro,r->so", raw, shares), np.einsum("sro,s->ro", raw, shares)
+
+
+def _parts_from_trees(
+    study: Study, rows: Rows, outputs: Sequence[int], chosen: Ints
+) -> Iterator[Floats2]:
     forest, tour = study.forest, tour_of(study)
-    n_features, (first, second) = len(forest.schema), np.triu_indices(len(chosen), 1)
-    n_arrays = _COPIES * (len(first) + 2 * n_features) + 8 * forest.trees.max_depth
-    what = f"Friedman's H for {len(first):,} pairs on {len(rows):,} rows"
+    n_features, n_pairs = len(forest.schema), math.comb(len(chosen), 2)
+    n_arrays = _COPIES * (n_pairs + 2 * n_features) + 8 * forest.trees.max_depth
+    what = f"Friedman's H for {n_pairs:,} pairs on {len(rows):,} rows"
     require_memory(8.0 * len(rows) * n_arrays, what, "Pass `max_rows` or fewer `features`")
     padding = -len(rows) % WIDTH
     columns = np.ascontiguousarray(np.pad(rows.matrix, ((0, padding), (0, 0)), "edge").T)
     weights = np.pad(rows.weights / rows.weights.sum(), (0, padding))
     steps = len(tour.stops) * len(weights) * (1 + min(len(chosen), 16) / 4) / len(forest.trees)
-    found = []
     for output in outputs:
         parts = map_blocks(
             _dependence,
@@ -177,10 +232,7 @@ def _variances(study: Study, rows: Rows, outputs: Sequence[int], chosen: Ints) -
         summed = next(parts)
         for part in parts:
             summed = summed + part
-        single, rest, joint = np.split(summed, [n_features, 2 * n_features])
-        together = joint + single[chosen[first]] + single[chosen[second]]
-        found.append([_variance(part, weights) for part in (rest - single, joint, together)])
-    return _Variances(*(np.mean(by_output, axis=0) for by_output in zip(*found, strict=True)))
+        yield summed[:, : len(rows)]
 
 
 def _dependence(

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.analyses import conformal
+from forest_lens.analyses.evidence import checking_rows, unseen_rows, why_no_evidence
 from forest_lens.analyses.panels import chosen_kinds, chosen_output
 from forest_lens.analyses.quantile_bounds import quantile_bounds
 from forest_lens.analyses.residual_bounds import Bounds, Calibration, calibrate
-from forest_lens.analyses.study import Study, about, remembered, scoring_rows, unseen_choices
+from forest_lens.analyses.study import Study, about, remembered
 from forest_lens.bands import equal_groups
 from forest_lens.data import Rows
-from forest_lens.limits import require_choice, require_fraction
+from forest_lens.limits import NotApplicableError, require_choice, require_fraction
 from forest_lens.results import About, Drawn, Result, per_row_table
 
 _WIDTH_GROUPS = 5
@@ -103,7 +104,7 @@ def prediction_intervals(
     """
     forest, level = study.forest, require_fraction("level", level)
     if forest.is_classifier:
-        raise ValueError(
+        raise NotApplicableError(
             "A classifier's outcome is a class, not a number. Use `prediction_sets` for the "
             "classes, or `confidence_intervals` for the probabilities."
         )
@@ -116,8 +117,9 @@ def prediction_intervals(
         by_width = _by_width(study, rows, bounds, level)
     else:
         rows, bounds = given, rule.bounds(given)
-        if conformal.can_check(study, rows, rule.on):
-            by_width, checked_on = _by_width(study, rows, bounds, level), "given rows"
+        if (new := checking_rows(study, given, rule.on)) is not None:
+            new_bounds = bounds if new is given else rule.bounds(new)
+            by_width, checked_on = _by_width(study, new, new_bounds, level), f"{new.name} rows"
         else:
             key = ("interval check", method, rule.on, level)
             by_width, checked_on = remembered(study, key, rule.check)
@@ -126,7 +128,9 @@ def prediction_intervals(
     return PredictionIntervals(
         table=per_row_table(rows.index, forest.responses, **columns),
         by_width=by_width.copy(),
-        about=about(study, rows, "response", **more, coverage=conformal.overall(by_width)),
+        about=about(
+            study, rows, forest.response_scale, **more, coverage=conformal.overall(by_width)
+        ),
         _own_rows=given is None,
     )
 
@@ -155,15 +159,15 @@ class _Rule:
 
     def own_bounds(self) -> tuple[Rows, Bounds, str]:
         """Rows of the lens, bounds that owe nothing to their own targets, and a name for both."""
-        rows = conformal.checking_test_rows(self.study, self.on)
+        rows = checking_rows(self.study, None, self.on)
         if rows is None and self.calibration is not None:
             rows = self.calibration.rows
             return rows, self.calibration.cross_bounds(self.level), conformal.cross_checked(rows)
-        rows = scoring_rows(self.study, None)
+        rows = unseen_rows(self.study, None)
         return rows, self.bounds(rows), f"{rows.name} rows"
 
     def check(self) -> tuple[pd.DataFrame, str]:
-        if not unseen_choices(self.study):
+        if why_no_evidence(self.study):
             return pd.DataFrame(), "nothing (pass labelled rows that the model has not seen)"
         rows, bounds, name = self.own_bounds()
         return _by_width(self.study, rows, bounds, self.level), name
@@ -183,8 +187,11 @@ def _rule(study: Study, level: float, method: str, on: str | None) -> _Rule:
     if method == "quantile":
         if on is not None:
             raise ValueError("Quantile forests are not calibrated on any rows. Leave out `on`.")
+        study.forest.objective.require_target_scale()
         return _Rule(study, level)
-    on, rows = conformal.calibration_rows(study, on)
+    # Out-of-bag rows come first, to leave the test rows as a check.
+    rows = unseen_rows(study, on, prefer="oob")
+    on = rows.on
     conformal.require_enough_rows(rows, level)
     calibration = remembered(
         study,

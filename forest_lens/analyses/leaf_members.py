@@ -15,7 +15,7 @@ from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels import neighbours, predict
 from forest_lens.kernels.types import Floats, Floats2, Indices, Indices2, Ints
-from forest_lens.limits import require_memory
+from forest_lens.limits import NotApplicableError, require_memory
 from forest_lens.parallel import map_blocks, spans
 
 
@@ -58,7 +58,7 @@ def in_bag_members(study: Study) -> LeafMembers:
     """The training rows whose weighted mean each leaf is."""
     forest = study.forest
     if not forest.averaged:
-        raise ValueError(
+        raise NotApplicableError(
             f"The trees of this {forest.source} correct one another, so its predictions are not "
             "weighted means of training rows. Use `proximities`, or the default intervals."
         )

@@ -146,7 +146,7 @@ def of_lens(
 
     Args:
         on: `"test"`, `"oob"` or `"train"`; by default the test rows, or else out of bag.
-        output: The class or target; by default the first, or the second of two classes.
+        output: The class or target; by default the first, or the positive one of two classes.
         bins: The number of bins, at most 1,000.
         level: The coverage of the bootstrap bands.
         n_resamples: The number of bootstrap resamples, from 20 to 10,000.

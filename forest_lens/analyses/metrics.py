@@ -10,6 +10,7 @@ from forest_lens.analyses.arithmetic import divide, group_means
 from forest_lens.bands import equal_groups
 from forest_lens.kernels.types import Floats, Floats2
 from forest_lens.losses import LOSSES, Loss
+from forest_lens.objective import Objective
 from forest_lens.results import long_table
 
 _GROUPS = 10
@@ -29,20 +30,22 @@ class Scored(NamedTuple):
         return float(np.average(np.where(counted, losses, 0.0), weights=self.weights))
 
 
-def for_numbers(scored: Scored, family: Loss, index: pd.Index) -> dict[str, pd.DataFrame]:
+def for_numbers(scored: Scored, own_loss: Loss | None, index: pd.Index) -> dict[str, pd.DataFrame]:
     """The scores, calibration and residuals of a numeric target."""
     observed, predicted, weights = scored.observed[:, 0], scored.predicted[:, 0], scored.weights
     squared_error = scored.mean(LOSSES["squared_error"])
     variance = np.average((observed - np.average(observed, weights=weights)) ** 2, weights=weights)
     varies = np.ptp(observed[weights > 0]) > 0
-    with np.errstate(divide="ignore", invalid="ignore"):  # Targets outside the family give NaN.
-        deviance = scored.mean(family)
     scores = {
         "rmse": np.sqrt(squared_error),
         "mae": scored.mean(LOSSES["absolute_error"]),
         "r2": 1 - squared_error / variance if varies else np.nan,
-        "deviance": deviance,
     }
+    if own_loss is not None:
+        with np.errstate(divide="ignore", invalid="ignore"):  # Targets outside its range give NaN.
+            scores["deviance"] = scored.mean(own_loss)
+        if own_loss.quantiles:
+            scores["below"] = np.average(observed <= predicted, weights=weights)
     residuals = {"prediction": predicted, "observed": observed, "residual": observed - predicted}
     return {
         "table": _score_table(scores),
@@ -51,13 +54,15 @@ def for_numbers(scored: Scored, family: Loss, index: pd.Index) -> dict[str, pd.D
     }
 
 
-def for_classes(scored: Scored, classes: Sequence[Hashable]) -> dict[str, pd.DataFrame]:
+def for_classes(
+    scored: Scored, classes: Sequence[Hashable], objective: Objective
+) -> dict[str, pd.DataFrame]:
     """The scores, calibration, confusion and figures by class of a set of classes."""
     n_classes, labels = len(classes), pd.Index(classes, tupleize_cols=False)
-    cell = scored.observed.argmax(axis=1) * n_classes + scored.predicted.argmax(axis=1)
+    cell = scored.observed.argmax(axis=1) * n_classes + objective.own_decision()(scored.predicted)
     confusion = np.bincount(cell, scored.weights, n_classes**2).reshape(n_classes, n_classes)
     right, present, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    shown = [1] if n_classes == 2 else list(range(n_classes))
+    shown = [objective.positive] if n_classes == 2 else list(range(n_classes))
     by_class = pd.DataFrame(
         {
             "class": labels,

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.evidence import unseen_rows, why_no_evidence
 from forest_lens.analyses.leaf_members import in_bag_members, nearest
-from forest_lens.analyses.study import Study, about, in_bag, scoring_rows, training_rows
+from forest_lens.analyses.study import Study, about, in_bag, training_rows
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats2
-from forest_lens.limits import require_count
-from forest_lens.losses import IDENTITY
+from forest_lens.limits import NotApplicableError, require_count
+from forest_lens.links import IDENTITY
 from forest_lens.results import About, Drawn, Result
 
 
@@ -76,9 +77,9 @@ def neighbours(study: Study, X: Any = None, k: int | None = 5) -> Neighbours:
     """
     forest, k = study.forest, None if k is None else require_count("k", k)
     members, train = in_bag_members(study), training_rows(study)
-    if X is None and (forest.bags is None or train.target is None):
-        raise ValueError("Pass the rows to predict as X. This lens has no out-of-bag rows to use.")
-    rows = scoring_rows(study, "oob") if X is None else forest.read(X)
+    if X is None and (reason := why_no_evidence(study, "oob")):
+        raise NotApplicableError(f"Pass the rows to predict as X. {reason}")
+    rows = unseen_rows(study, "oob") if X is None else forest.read(X)
     matrix, _ = nearest(forest, members, rows, k, study.n_jobs)
     if not forest.leaves_are_means or forest.link != IDENTITY or train.offset is not None:
         exact = "no, because the leaves are not plain means of the targets"

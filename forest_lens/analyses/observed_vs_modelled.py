@@ -18,18 +18,20 @@ from forest_lens.analyses.experience import (
 from forest_lens.analyses.panels import chosen_features
 from forest_lens.analyses.study import Study
 from forest_lens.analyses.sweep import sweep_each
+from forest_lens.analyses.what_if import in_users_columns
 from forest_lens.bands import band_edges, bins_by_field
 from forest_lens.data import NO_BAGS
 from forest_lens.estimators.columns import Columns
 from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Floats
-from forest_lens.limits import require_fraction
+from forest_lens.limits import NotApplicableError, require_fraction
 from forest_lens.parallel import map_blocks, spans
 from forest_lens.results import About, Drawn, Result
 from forest_lens.schema import Feature, FeatureKeys, Schema
 
 _BANDS = 20
 _STEPS_A_ROW = 50
+_MAX_LEVELS_PREDICTED = 100
 
 #: One field's part of the table, with the matrix value that stands for each group as `point`.
 _Part = dict[str, Any]
@@ -127,6 +129,7 @@ def observed_vs_modelled(
     if not hasattr(by, "columns"):
         frame = frame.rename(columns=lambda name: f"x{name}" if isinstance(name, int) else name)
     dates = frame.select_dtypes(["datetime", "datetimetz", "timedelta"]).columns
+    dates = dates.append(frame.columns[[isinstance(own, pd.PeriodDtype) for own in frame.dtypes]])
     fields = Columns.read(frame.astype(dict.fromkeys(dates, "category")) if len(dates) else frame)
     parts = _group(experience, fields.schema, dict(enumerate(fields.values)), bins, level, -1)
     return _result(experience, fields.schema, parts, level)
@@ -150,7 +153,7 @@ def of_lens(
     Args:
         features: One feature or several, by name or position; by default all.
         on: `"test"`, `"oob"` or `"train"`; by default the test rows, or else out of bag.
-        output: The class or target; by default the first, or the second of two classes.
+        output: The class or target; by default the first, or the positive one of two classes.
         bins: The number of bands, the values at which a new band starts, or a dictionary of
             either by feature.
         level: The coverage of the error bars.
@@ -159,16 +162,34 @@ def of_lens(
         >>> len(lens.observed_vs_modelled("A", bins=5).table)
         5
     """
-    schema = study.forest.schema
-    positions = schema.positions(features)
+    if (loss := study.forest.objective.loss) is not None and loss.quantiles:
+        raise NotApplicableError(
+            "The model predicts a quantile, which observed means say nothing about. `performance` "
+            "gives the share of rows below it."
+        )
     experience, rows, column = unseen_experience(study, on, output)
-    columns = {j: rows.matrix[:, j] for j in positions}
+    model, rows = in_users_columns(study, rows, features)
+    schema = model.schema
+    columns = {j: rows.matrix[:, j] for j in schema.positions(features)}
     parts = _group(experience, schema, columns, bins, level, study.n_jobs)
-    grids = {j: part["point"] for j, part in parts.items()}
-    means, _ = sweep_each(study.forest, replace(rows, bags=NO_BAGS), grids, study.n_jobs)
+    drawn = {j: _worth_predicting(schema.features[j], part["weight"]) for j, part in parts.items()}
+    grids = {j: part["point"][drawn[j]] for j, part in parts.items()}
+    means, _ = sweep_each(model, replace(rows, bags=NO_BAGS), grids, study.n_jobs)
     for j, part in parts.items():
-        part["partial_dependence"] = means[j][:, column]
-    return _result(experience, schema, parts, level)
+        part["partial_dependence"] = np.full(len(part["point"]), np.nan)
+        part["partial_dependence"][drawn[j]] = means[j][:, column]
+    return _result(
+        replace(experience, about=experience.about | dict(model.notes)), schema, parts, level
+    )
+
+
+def _worth_predicting(feature: Feature, weight: Floats) -> Any:
+    """All the groups, or only the heaviest of a column that may name every row."""
+    return (
+        np.argsort(-weight, kind="stable")[:_MAX_LEVELS_PREDICTED]
+        if feature.open_ended
+        else slice(None)
+    )
 
 
 def _group(

@@ -4,24 +4,32 @@ from dataclasses import replace
 from typing import Any
 
 from forest_lens.adapters import read_model
-from forest_lens.adapters.check import check_import
+from forest_lens.adapters.check import check_import, decides_as_read
+from forest_lens.analyses.declared import Declared
 from forest_lens.data import Rows, as_data, name_targets
 from forest_lens.forest import Forest
+from forest_lens.quiet import quietly
 
 
-def open_model(model: Any, train: Any, test: Any) -> tuple[Forest, Rows | None, Rows | None]:
+def open_model(
+    model: Any, train: Any, test: Any, declared: Declared | None = None
+) -> tuple[Forest, Rows | None, Rows | None]:
     """The model's forest under the user's own names, the training rows and the test rows."""
     pairs = {"training": train, "test": test}.items()
     given = {name: as_data(rows) for name, rows in pairs if rows is not None}
     X = next((data.X for data in given.values()), None)
     y = next((data.y for data in given.values() if data.y is not None), None)
-    imported = read_model(model, X, with_bags=train is not None)
-    forest = imported.forest
-    forest = replace(
-        forest,
-        schema=forest.schema if X is None else forest.schema.named_after(X),
-        targets=forest.targets if y is None else name_targets(forest.targets, y),
-    )
-    rows = {name: forest.read(data, name) for name, data in given.items()}
-    check_import(imported, list(rows.values()))
+    with quietly():  # Models warn of the unseen levels that the check's rows hold on purpose.
+        imported = read_model(model, X, with_bags=train is not None)
+        forest = (declared or Declared()).applied_to(imported.forest)
+        forest = replace(
+            forest,
+            schema=forest.schema if X is None else forest.schema.named_after(X),
+            targets=forest.targets if y is None else name_targets(forest.targets, y),
+        )
+        rows = {name: forest.read(data, name) for name, data in given.items()}
+        check_import(imported, [(data.X, rows[name]) for name, data in given.items()])
+        own_rule = declared is None or declared.decision_threshold is None
+        if own_rule and not decides_as_read(imported, list(rows.values())):
+            forest = replace(forest, objective=replace(forest.objective, decision=None))
     return forest, rows.get("training"), rows.get("test")

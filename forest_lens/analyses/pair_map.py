@@ -12,6 +12,7 @@ from forest_lens.analyses.impurity import about_gain, impurity_importance
 from forest_lens.analyses.regions import label_sets, levels_reaching, range_reaching, splits_on
 from forest_lens.analyses.split_map import SplitMap, cut_points, split_map, trees_used
 from forest_lens.analyses.study import Study, any_rows
+from forest_lens.analyses.unseen_gain import Rescoring
 from forest_lens.kernels.types import Ints
 from forest_lens.limits import require_count, require_memory
 from forest_lens.results import About, Drawn, Result
@@ -126,7 +127,7 @@ def _pairs(study: Study, positions: Sequence[int], n_trees: int | None) -> dict[
     size = 130.0 * (len(nodes) - 1) * sum(map(len, nodes.values()))
     require_memory(size, "The pair map", "Pass `n_trees`")
     parts = [_segments(study, j, other, nodes, n_trees) for j, other in permutations(nodes, 2)]
-    described = about_gain(study, None, n_trees)
+    described = about_gain(study, Rescoring(None), n_trees)
     matrix = np.empty((0, len(schema)))
     if rows is not None:
         drawn = rows.sample(_MOST_POINTS, random_state=0)

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from forest_lens.limits import require_choice, require_count
+from forest_lens.links import RESPONSE, Scale
 from forest_lens.results import choose_output
 from forest_lens.schema import FeatureKeys
 from forest_lens.tables import listed
@@ -18,10 +19,10 @@ def chosen_kinds(kinds: Sequence[str], kind: str | None, ax: Any) -> list[str]:
     return list(kinds if ax is None else kinds[:1])
 
 
-def chosen_output(table: pd.DataFrame, output: Hashable, scale: str = "response") -> Hashable:
+def chosen_output(table: pd.DataFrame, output: Hashable, scale: Scale = RESPONSE) -> Hashable:
     """The entry of the table's `output` column to draw. See `choose_output` for the default."""
     outputs = pd.Index(table["output"].unique())
-    chosen: Hashable = outputs[choose_output(outputs, output, {"scale": scale})]
+    chosen: Hashable = outputs[choose_output(outputs, output, scale)]
     return chosen
 
 
@@ -36,6 +37,17 @@ def chosen_features(ranked: Iterable[Hashable], wanted: FeatureKeys, top: int) -
     return chosen
 
 
+def row_position(index: pd.Index, label: Hashable) -> int:
+    """The position of the one row that has this index label."""
+    places = [place for place, own in enumerate(index) if own == label]
+    if len(places) != 1:
+        raise ValueError(
+            f"`row` is an index label, and {len(places)} of these rows have the label {label!r}. "
+            f"They are {listed(index)}."
+        )
+    return places[0]
+
+
 def curve_ranges(table: pd.DataFrame, column: str) -> pd.DataFrame:
     """The lowest and highest point of each feature's curves, widest first."""
     grouped = table.groupby(["feature", "output"], sort=False)[column]
@@ -44,8 +56,8 @@ def curve_ranges(table: pd.DataFrame, column: str) -> pd.DataFrame:
     return ends.sort_values("range", ascending=False, kind="stable")
 
 
-def curves_shown(table: pd.DataFrame, output: Hashable, scale: str) -> pd.DataFrame:
+def curves_shown(table: pd.DataFrame, output: Hashable, scale: Scale) -> pd.DataFrame:
     """The curves of the chosen output; by default those of every class, if there are over two."""
-    if output is None and scale == "probability" and table["output"].nunique() > 2:
+    if output is None and scale.is_probability and table["output"].nunique() > 2:
         return table
     return table[table["output"] == chosen_output(table, output, scale)]

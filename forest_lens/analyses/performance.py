@@ -3,16 +3,14 @@
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from forest_lens.analyses import metrics
-from forest_lens.analyses.assessed import assessed_about, assessed_rows, predictions
+from forest_lens.analyses.evidence import about_sets, predictions, scoring_rows, sets_of_rows
 from forest_lens.analyses.panels import chosen_kinds, chosen_output
 from forest_lens.analyses.study import Study
-from forest_lens.data import Rows
 from forest_lens.forest import Forest
-from forest_lens.losses import LOSSES, Loss
+from forest_lens.losses import pinball
 from forest_lens.results import About, Drawn, Result
 
 
@@ -69,10 +67,11 @@ class Performance(Result):
 def performance(study: Study, *, on: str | None = None) -> Performance:
     """Weighted scores on the test rows and the out-of-bag rows, side by side.
 
-    Regression gives `rmse`, `mae`, `r2` and the mean `deviance`: that of the model's own family,
-    Poisson for rates, or else the squared error. Classification gives `accuracy`, `precision`,
-    `recall`, `log_loss`, `brier` and `auc`: for the second of two classes, or the plain mean over
-    more. Out-of-bag scores flatter a model whose rows come in clusters.
+    Regression gives `rmse`, `mae`, `r2` and, if it is known, the mean of the model's own loss as
+    `deviance`. A quantile model adds the share of rows `below` it. Classification gives
+    `accuracy`, `precision`, `recall`, `log_loss`, `brier` and `auc`: for the positive one of two
+    classes, or the plain mean over more. Classes are decided as the model's `predict` decides
+    them, and the rows keep their own weights whatever the class weights were in fitting.
 
     Args:
         on: `"test"`, `"oob"` or `"train"` for one set of rows; by default all the unseen ones.
@@ -81,43 +80,43 @@ def performance(study: Study, *, on: str | None = None) -> Performance:
         >>> lens.performance().table["metric"].tolist()
         ['rmse', 'mae', 'r2', 'deviance']
     """
-    forest, sets = study.forest, assessed_rows(study, on)
-    family = _family(forest, list(sets.values()))
+    forest, objective = study.forest, study.forest.objective
+    objective.require_target_scale()
+    sets = {name: scoring_rows(study, name) for name in sets_of_rows(study, on)}
     parts: dict[str, list[pd.DataFrame]] = {}
     for name, rows in sets.items():
-        predicted = predictions(study, name, rows)
+        predicted = predictions(study, rows)
         for target, columns in zip(forest.targets, forest.target_columns, strict=True):
             scored = metrics.Scored(rows.observed[:, columns], predicted[:, columns], rows.weights)
             if target.classes is None:
-                tables = metrics.for_numbers(scored, family, rows.index)
+                loss = objective.loss if target.quantile is None else pinball(target.quantile)
+                tables = metrics.for_numbers(scored, loss, rows.index)
             else:
-                tables = metrics.for_classes(scored, target.classes)
+                tables = metrics.for_classes(scored, target.classes, objective)
             for key, table in tables.items():
                 table.insert(0, "on", name)
                 table.insert(1, "output", [target.name] * len(table))
                 parts.setdefault(key, []).append(table)
     joined = {key: pd.concat(each, ignore_index=key != "residuals") for key, each in parts.items()}
-    more = _positive_class(forest) if forest.is_classifier else {"deviance": family.name}
     return Performance(
         table=joined["table"],
         calibration=joined["calibration"],
         residuals=joined.get("residuals", pd.DataFrame()),
         by_class=joined.get("by_class", pd.DataFrame()),
         confusion=joined.get("confusion", pd.DataFrame()),
-        about=assessed_about(study, sets, **more),
+        about=about_sets(study, sets, **_definitions(forest)),
     )
 
 
-def _positive_class(forest: Forest) -> About:
-    """Which class the precision and the recall are of, for each target that has two."""
+def _definitions(forest: Forest) -> About:
+    """Which loss the deviance is; or which class precision and recall are of, and at what cut."""
+    objective = forest.objective
+    if not forest.is_classifier:
+        return {} if objective.loss is None else {"deviance": objective.loss.name}
     classes = (target.classes or () for target in forest.targets)
-    positive = [str(labels[1]) for labels in classes if len(labels) == 2]
-    return {"positive_class": ", ".join(positive)} if positive else {}
-
-
-def _family(forest: Forest, sets: list[Rows]) -> Loss:
-    """The deviance to report."""
-    if forest.loss.non_negative:
-        return forest.loss
-    rates = all(rows.exposure is not None and np.min(rows.observed) >= 0 for rows in sets)
-    return LOSSES["poisson" if rates else "squared_error"]
+    positive = [str(labels[objective.positive]) for labels in classes if len(labels) == 2]
+    facts: About = {"positive_class": ", ".join(positive)} if positive else {}
+    if (decision := objective.own_decision()).threshold is not None:
+        label = forest.responses[decision.of_class]
+        facts["decision"] = f"{label} from a probability of {decision.threshold:.4g}"
+    return facts

@@ -8,10 +8,12 @@ import pandas as pd
 
 from forest_lens.analyses import correlation
 from forest_lens.analyses.conditional import conditional_donors
-from forest_lens.analyses.scoring import resolve_loss
+from forest_lens.analyses.evidence import class_weighted, rows_and_loss
 from forest_lens.analyses.shuffling import Groups, mean_rise, shuffle
-from forest_lens.analyses.study import Study, about, any_rows, scoring_rows
-from forest_lens.limits import require_count, require_fraction
+from forest_lens.analyses.study import Study, about, any_rows
+from forest_lens.analyses.what_if import in_users_columns
+from forest_lens.limits import NotApplicableError, require_count, require_fraction
+from forest_lens.links import Scale
 from forest_lens.results import About, Drawn, Result
 from forest_lens.schema import Schema
 
@@ -79,7 +81,8 @@ def permutation_importance(
         groups: Features to shuffle together, as a dictionary from a name to its features or as a
             list of lists, or `"correlated"` for clusters of correlated features. Every other
             feature is shuffled alone.
-        loss: By default the loss that the model was fitted to. Otherwise `"squared_error"`,
+        loss: By default the loss that the model minimised, class weights included. Any other is
+            taken on the rows as they are: `"squared_error"`,
             `"absolute_error"`, `"poisson"`, `"gamma"`, `"brier"`, `"log_loss"`, `"error_rate"`, or
             a function of `(y, prediction)` that returns a loss for each row.
         per_tree: Score each tree on its own and average the trees, as Breiman did.
@@ -96,39 +99,52 @@ def permutation_importance(
     forest = study.forest
     require_count("n_repeats", n_repeats, most=_MOST_REPEATS)
     if per_tree and not (forest.averaged and forest.n_rounds == len(forest.trees)):
-        raise ValueError(
+        raise NotApplicableError(
             f"The trees of this {forest.source} do not each predict the target, so they cannot be "
             "scored one at a time. Leave `per_tree` out."
         )
-    rows = scoring_rows(study, on)
+    rows, scored = rows_and_loss(study, on, loss)
+    model, rows = in_users_columns(study, rows)
+    if per_tree and model is not forest:
+        raise NotApplicableError(
+            "A step of this pipeline comes between the columns and the trees, so the trees cannot "
+            "be scored one at a time. Leave `per_tree` out."
+        )
     details: About = {}
     if isinstance(groups, str) and groups == "correlated":
         least = require_fraction("min_correlation", min_correlation)
-        found = correlation.associations(forest.schema, any_rows(study) or rows, random_state)
-        groups = [forest.schema.names[cluster] for cluster in correlation.clusters(found, least)]
+        usual = (any_rows(study) or rows) if model is forest else rows
+        found = correlation.associations(model.schema, usual, random_state)
+        groups = [model.schema.names[cluster] for cluster in correlation.clusters(found, least)]
         details["groups"] = f"correlation of {least:g} or more in rows: {found.sample.name}"
-    members = _resolve_groups(forest.schema, groups)
+    members = _resolve_groups(model.schema, groups)
     rows = rows.counted()
-    scored = resolve_loss(forest, loss, rows)
     rng = np.random.default_rng(random_state)
     donors = shuffle(rows.weights, n_repeats, rng)[:, :, None]
     conditions: Groups = {}
     if conditional:
-        found = correlation.associations(forest.schema, rows, random_state, curved=True)
+        found = correlation.associations(model.schema, rows, random_state, curved=True)
         conditions = {name: found.conditions(group) for name, group in members.items()}
         donors = conditional_donors(found, rows, members, conditions, donors, rng, study.n_jobs)
         details["conditional"] = f"within cells learned from rows: {found.sample.name}"
+    rows = class_weighted(study, rows) if loss is None else rows
     importance, std_error = mean_rise(
-        forest, rows, list(members.values()), donors, scored, per_tree, study.n_jobs
+        model, rows, list(members.values()), donors, scored, per_tree, study.n_jobs
     )
     names = pd.Index(list(members), tupleize_cols=False)
     table = pd.DataFrame({"feature": names, "importance": importance, "std_error": std_error})
     details = {"loss": scored.name, "repeats": n_repeats, "seed": random_state, **details}
     return PermutationImportance(
         table=table.sort_values("importance", ascending=False, kind="stable", ignore_index=True),
-        groups=_named(forest.schema, members),
-        conditions=_named(forest.schema, conditions),
-        about=about(study, rows, "each tree's loss" if per_tree else "the model's loss", **details),
+        groups=_named(model.schema, members),
+        conditions=_named(model.schema, conditions),
+        about=about(
+            study,
+            rows,
+            Scale("each tree's loss" if per_tree else "the model's loss"),
+            model,
+            **details,
+        ),
     )
 
 

@@ -9,13 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forest_lens.analyses import conformal
-from forest_lens.analyses.assessed import predictions
+from forest_lens.analyses.evidence import checking_rows, predictions, unseen_rows
 from forest_lens.analyses.panels import chosen_kinds, chosen_output
 from forest_lens.analyses.study import Study, about, remembered
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Flags2, Floats, Floats2
-from forest_lens.limits import require_fraction
+from forest_lens.limits import NotApplicableError, require_fraction
 from forest_lens.results import About, Drawn, Result, per_row_table
 
 
@@ -106,19 +106,22 @@ def prediction_sets(
     """
     forest, level = study.forest, require_fraction("level", level)
     if not forest.is_classifier:
-        raise ValueError("This model predicts a number, not a class. Use `prediction_intervals`.")
+        raise NotApplicableError(
+            "This model predicts a number, not a class. Use `prediction_intervals`."
+        )
     given = None if X is None else forest.read(X)
-    on, own = conformal.calibration_rows(study, on)
+    own = unseen_rows(study, on, prefer="oob")
     conformal.require_enough_rows(own, level)
-    rule = _Rule(study, level, on, bool(per_class), bool(allow_empty))
+    rule = _Rule(study, level, own, bool(per_class), bool(allow_empty))
     if given is None:
         rows, probability, inside, checked_on = rule.own_sets()
         by_size, by_class = _coverage(forest, rows, inside)
     else:
         rows, probability = given, forest.predict(given, study.n_jobs)
         inside = rule.sets(probability)
-        if conformal.can_check(study, rows, on):
-            by_size, by_class, checked_on = *_coverage(forest, rows, inside), "given rows"
+        if (new := checking_rows(study, given, own.on)) is not None:
+            new_sets = inside if new is given else rule.sets(forest.predict(new, study.n_jobs))
+            by_size, by_class, checked_on = *_coverage(forest, new, new_sets), f"{new.name} rows"
         else:
             by_size, by_class, checked_on = remembered(study, ("check", *rule.key), rule.check)
     more = {
@@ -131,7 +134,7 @@ def prediction_sets(
         table=_table(forest, rows, probability, inside),
         by_size=by_size.copy(),
         by_class=by_class.copy(),
-        about=about(study, rows, "probability", **more),
+        about=about(study, rows, forest.response_scale, **more),
         _own_rows=given is None,
     )
 
@@ -142,30 +145,29 @@ class _Rule:
 
     study: Study
     level: float
-    on: str
+    calibrating: Rows
     per_class: bool
     allow_empty: bool
 
     @property
     def key(self) -> tuple[Hashable, ...]:
-        return "sets", self.level, self.on, self.per_class, self.allow_empty
+        return "sets", self.level, self.calibrating.on, self.per_class, self.allow_empty
 
     def sets(self, probability: Floats2) -> Flags2:
-        study = self.study
-        _, own = conformal.calibration_rows(study, self.on)
+        study, own = self.study, self.calibrating
 
         def thresholds() -> Floats:
-            return self._thresholds(own, self._doubt(predictions(study, self.on, own)), own.weights)
+            return self._thresholds(own, self._doubt(predictions(study, own)), own.weights)
 
         return self._doubt(probability) <= remembered(study, self.key, thresholds)
 
     def own_sets(self) -> tuple[Rows, Floats2, Flags2, str]:
         """Rows of the lens, their probabilities, sets that owe nothing to their own classes."""
-        if (test := conformal.checking_test_rows(self.study, self.on)) is not None:
-            probability = predictions(self.study, "test", test)
-            return test, probability, self.sets(probability), "test rows"
-        _, own = conformal.calibration_rows(self.study, self.on)
-        probability = predictions(self.study, self.on, own)
+        if (test := checking_rows(self.study, None, self.calibrating.on)) is not None:
+            probability = predictions(self.study, test)
+            return test, probability, self.sets(probability), f"{test.name} rows"
+        own = self.calibrating
+        probability = predictions(self.study, own)
         doubt, inside = self._doubt(probability), np.empty(probability.shape, bool)
         for held, weights in conformal.folds(own.weights):
             inside[held] = doubt[held] <= self._thresholds(own, doubt, weights)
@@ -179,8 +181,9 @@ class _Rule:
         """One less the probability; below any other for a class that is always in the set."""
         doubt = 1 - probability
         if not self.allow_empty:
+            decide = self.study.forest.objective.own_decision()
             for columns in self.study.forest.target_columns:
-                top = columns.start + probability[:, columns].argmax(axis=1)
+                top = columns.start + decide(probability[:, columns])
                 doubt[np.arange(len(doubt)), top] = -1.0
         return doubt
 
@@ -204,7 +207,7 @@ def _table(forest: Forest, rows: Rows, probability: Floats2, inside: Flags2) -> 
     for target, columns in zip(forest.targets, forest.target_columns, strict=True):
         labels = pd.Series(target.classes).to_numpy()
         own = {
-            "prediction": labels[probability[:, columns].argmax(axis=1)],
+            "prediction": labels[forest.objective.own_decision()(probability[:, columns])],
             "classes": _as_tuples(inside[:, columns], labels),
             "size": np.count_nonzero(inside[:, columns], axis=1),
         }

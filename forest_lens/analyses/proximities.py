@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from forest_lens.analyses.evidence import background_rows
 from forest_lens.analyses.leaf_members import LeafMembers, list_members, nearest
 from forest_lens.analyses.neighbours import observed_columns, pairs_table
-from forest_lens.analyses.study import Study, about, background_rows
+from forest_lens.analyses.study import Study, about
 from forest_lens.data import Rows
 from forest_lens.kernels.types import Floats, Floats2, Ints
-from forest_lens.limits import require_count
+from forest_lens.limits import NotApplicableError, require_count
+from forest_lens.links import Scale
 from forest_lens.results import About, Drawn, Result
 
 _MAD_TO_DEVIATION = 1.4826
@@ -77,7 +79,7 @@ def proximities(study: Study, X: Any = None, k: int | None = 20) -> Proximities:
     forest, k = study.forest, None if k is None else require_count("k", k)
     rows = background_rows(study, X).counted()
     if len(rows) < _LEAST_ROWS:
-        raise ValueError(
+        raise NotApplicableError(
             f"Proximities compare rows with one another, and need {_LEAST_ROWS} or more. For the "
             "training rows near one row, use `neighbours`."
         )
@@ -91,7 +93,7 @@ def proximities(study: Study, X: Any = None, k: int | None = 20) -> Proximities:
     return Proximities(
         matrix=matrix,
         points=pd.DataFrame(points, index=rows.index),
-        about=about(study, rows, "share of trees", neighbours=kept),
+        about=about(study, rows, Scale("share of trees"), neighbours=kept),
         _target=forest.targets[0].name,
     )
 

@@ -9,6 +9,7 @@ from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.neighbours import weighted_quantiles
 from forest_lens.kernels.types import Floats, Indices2, Ints
+from forest_lens.limits import NotApplicableError
 from forest_lens.parallel import join_blocks
 
 
@@ -16,7 +17,7 @@ def quantile_bounds(study: Study, rows: Rows, level: float) -> Bounds:
     """The two tail quantiles of the training targets, under the weights of each prediction."""
     forest, members, train = study.forest, in_bag_members(study), training_rows(study)
     if train.offset is not None or rows.offset is not None:
-        raise ValueError(
+        raise NotApplicableError(
             "Targets with different offsets cannot be pooled into quantiles. Use method='scaled'."
         )
     order, rank = remembered(study, "target ranks", lambda: _ranks(train))

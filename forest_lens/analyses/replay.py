@@ -13,7 +13,7 @@ from forest_lens.forest import Forest
 from forest_lens.kernels import predict
 from forest_lens.kernels.node_rows import IN_BAG
 from forest_lens.kernels.types import Counts2, Floats, Floats2, Indices
-from forest_lens.losses import IDENTITY
+from forest_lens.links import IDENTITY
 
 _TREES_WEIGHED = 3
 _REMEDY = (
@@ -49,6 +49,16 @@ class InBag:
         drawn = weights @ train.observed
         factors = np.divide(wanted, drawn, out=np.zeros_like(drawn), where=drawn > 0)
         return np.asarray(weights * (train.observed @ factors))
+
+
+def with_drawn_groups(forest: Forest, train: Rows | None) -> Rows | None:
+    """The training rows, with the clusters that a grouped forest drew if the user named none."""
+    bags = forest.bags if forest.bags_by_group else None
+    if train is None or train.groups is not None or bags is None or bags.shape[1] != len(train):
+        return train
+    # The rows of a cluster are drawn equally often by every tree.
+    factors = np.random.default_rng(0).integers(2**64, size=len(bags), dtype=np.uint64)
+    return replace(train, groups=np.einsum("tr,t->r", bags, factors), groups_are_named=False)
 
 
 def replay_training(forest: Forest, train: Rows, n_jobs: int | None) -> InBag:
@@ -95,7 +105,8 @@ def _find_weights(forest: Forest, train: Rows, counts: Counts2) -> InBag:
         return InBag(counts, train.weights)
     target = train.observed if link.transform is None else link.transform(train.observed)
     target = target - forest.start(train)
-    slack = 1e-6 * np.abs(target).max()
+    # The second part is the rounding of a mean of large numbers.
+    slack = 1e-6 * np.ptp(target, axis=0).max() + 1e-12 * np.abs(target).max()
     leaves = predict.reached_leaves(
         trees.nodes, trees.sets, trees.roots[:_TREES_WEIGHED], train.matrix, forest.is_plain(train)
     )

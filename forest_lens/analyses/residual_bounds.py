@@ -12,7 +12,7 @@ from forest_lens.analyses.error_scale import ErrorScale, Estimate, fit_error_sca
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Flags, Floats, Floats2
-from forest_lens.losses import LOG
+from forest_lens.links import LOG
 
 # With fewer rows, placing the two tails apart adds more noise than it takes out skew.
 _ROWS_FOR_TWO_TAILS = 400
@@ -95,7 +95,7 @@ def calibrate(forest: Forest, rows: Rows, scaled: bool, n_jobs: int | None) -> C
 
 def _is_non_negative(forest: Forest, rows: Rows) -> bool:
     """Whether the loss or an exposure implies it, or the targets stop at exactly zero."""
-    implied = forest.loss.non_negative or forest.link == LOG or rows.exposure is not None
+    implied = forest.objective.is_non_negative or forest.link == LOG or rows.exposure is not None
     return bool((_lowest(rows) >= 0 if implied else _lowest(rows) == 0).all())
 
 

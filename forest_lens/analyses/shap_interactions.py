@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forest_lens.analyses.attributions import parts_and_sum
+from forest_lens.analyses.panels import row_position
 from forest_lens.analyses.quadrature import expected_output, path_dependent
 from forest_lens.analyses.study import Study, about
 from forest_lens.kernels.types import Floats, Floats3
@@ -77,14 +78,14 @@ class ShapInteractions(Result):
         )
 
     def plot(
-        self, *, row: int | None = None, output: Hashable = None, top: int = 10, ax: Any = None
+        self, *, row: Hashable = None, output: Hashable = None, top: int = 10, ax: Any = None
     ) -> Drawn:
         """Draw a heat map of each pair's whole interaction, with main effects on the diagonal.
 
         Args:
-            row: The position of a row, to draw its signed values. By default their mean size is
+            row: A row's index label, to draw its signed values. By default their mean size is
                 drawn, unless there is only one row.
-            output: The class or target. The default is the second of two classes, a single row's
+            output: The class or target. The default is the positive class, a single row's
                 likeliest class, or else the first output.
             top: How many features to draw: those in the strongest pairs.
             ax: The axes to draw on.
@@ -95,17 +96,16 @@ class ShapInteractions(Result):
         if row is None and n_rows > 1:
             cells, predicted = self._sizes, None
         else:
-            row = require_count("row", row or 0, least=-n_rows, most=n_rows - 1)
-            cells = self.values[row].reshape(n_features, n_features, -1)
-            predicted = np.atleast_1d(self.prediction[row])
-        column = choose_output(self.outputs, output, self.about, predicted)
+            place = 0 if row is None else row_position(self._index, row)
+            cells, row = self.values[place].reshape(n_features, n_features, -1), self._index[place]
+            predicted = np.atleast_1d(self.prediction[place])
+        column = choose_output(self.outputs, output, self.about["scale"], predicted)
         whole = cells[:, :, column] * (2 - np.eye(n_features))
         strongest_pair = abs(whole - np.diag(whole.diagonal())).max(axis=1)
         shown = np.lexsort((-abs(whole.diagonal()), -strongest_pair))[: require_count("top", top)]
         names = self.features.take(shown)
         matrix = pd.DataFrame(whole[np.ix_(shown, shown)], names, names)
-        signed = predicted is not None
-        return interactions.heat_map(matrix, self.outputs[column], self.about["scale"], signed, ax)
+        return interactions.heat_map(matrix, self.outputs[column], self.about["scale"], row, ax)
 
 
 def shap_interactions(study: Study, X: Any) -> ShapInteractions:

@@ -13,7 +13,7 @@ from forest_lens.analyses.panels import chosen_features
 from forest_lens.analyses.regions import smaller_sides, splits_on
 from forest_lens.analyses.splits import beside_cuts
 from forest_lens.analyses.study import Study, any_rows
-from forest_lens.analyses.unseen_gain import rows_to_rescore, unseen_gains
+from forest_lens.analyses.unseen_gain import rescoring, unseen_gains
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Floats2, Ints
 from forest_lens.limits import require_count, require_memory
@@ -29,7 +29,7 @@ class SplitMap(Result):
 
     Attributes:
         table: `feature, value, level, gain, share, feature_share, count`; `unseen_gain` where
-            there are unseen rows, and `data_value` where there are training rows.
+            there are test rows, and `data_value` where there are training rows.
         by_class: For a classifier, `gain` divided among the classes; it shares the table's index.
         totals: `feature, gain, share` and any `unseen_gain`, most important first.
         distribution: `feature, value, level, share`: where the rows lie.
@@ -45,7 +45,7 @@ class SplitMap(Result):
     guide = (
         "Each panel shows where the trees cut a feature, and the gain that they earn there. A "
         "peak is a threshold that matters, and a broad mound is a smooth effect. A spike where the "
-        "grey strip shows few rows, with no gain on unseen rows, is the mark of an outlier."
+        "grey strip shows few rows is the mark of an outlier."
     )
 
     def summary(self) -> pd.DataFrame:
@@ -94,7 +94,9 @@ def split_map(
     values have the level `"(missing)"`. `share` is the part of all the model's gain, and
     `feature_share` that of the feature's; a feature's gains add up to its impurity importance.
 
-    No rows are needed. Labelled unseen rows add `unseen_gain`, the gain that holds on them.
+    No rows are needed. Labelled test rows add `unseen_gain`, the gain that holds on them.
+    Out-of-bag rows give it for each feature's total alone: a row that one tree left out helped
+    other trees to choose the same cut, and so is no witness for a single threshold.
     Training rows add `data_value`: a threshold is a midpoint, and this is the real value beside
     it, on the side away from the feature's median.
 
@@ -111,7 +113,8 @@ def split_map(
     """
     forest, schema = study.forest, study.forest.schema
     n_trees = trees_used(forest, n_trees)
-    positions, rows = schema.positions(features), rows_to_rescore(study, on)
+    positions, rescored = schema.positions(features), rescoring(study, on)
+    rows = rescored.rows
     gain, count = feature_gains(forest, n_trees)
     n_classes = len(forest.responses) * forest.is_classifier
     size = (130.0 + 16 * n_classes) * count[positions].sum()
@@ -145,7 +148,7 @@ def split_map(
         feature_share=share_of(sums[:, 0], feature_gain),
         count=np.concatenate([own.count for own in cuts.values()]),
     )
-    if rows is not None:
+    if rows is not None and rows.on != "oob":
         table["unseen_gain"] = sums[:, 1]
     if beside is not None:
         table["data_value"] = np.concatenate([own.data_value for own in cuts.values()])
@@ -154,7 +157,7 @@ def split_map(
         by_class=pd.DataFrame(sums[:, 2:], columns=forest.responses) if n_classes else None,
         totals=totals,
         distribution=distribution(schema, positions, any_rows(study)),
-        about=about_gain(study, rows, n_trees),
+        about=about_gain(study, rescored, n_trees),
     )
 
 

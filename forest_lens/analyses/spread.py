@@ -10,7 +10,7 @@ from forest_lens.analyses.study import Study, about
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats3
-from forest_lens.limits import require_fraction
+from forest_lens.limits import NotApplicableError, require_fraction
 from forest_lens.parallel import join_blocks
 from forest_lens.results import About, Drawn, Result, choose_output, per_row_table
 
@@ -32,11 +32,11 @@ class Spread(Result):
     )
 
     def plot(self, *, output: Hashable = None, ax: Any = None) -> Drawn:
-        """Draw each row's range for one class or target: the first, or the second of two."""
+        """Draw each row's range for one class or target: the first, or the positive one of two."""
         from forest_lens.plots import uncertainty
 
         outputs = pd.Index(self.table["output"].unique())
-        shown = self.table["output"] == outputs[choose_output(outputs, output, self.about)]
+        shown = self.table["output"] == outputs[choose_output(outputs, output, self.about["scale"])]
         return uncertainty.spread(self.table[shown], self.about["level"], self.about["scale"], ax)
 
 
@@ -58,7 +58,7 @@ def spread(study: Study, X: Any, level: float = 0.9) -> Spread:
     forest = study.forest
     require_fraction("level", level)
     if not forest.averaged:
-        raise ValueError(
+        raise NotApplicableError(
             f"`spread` does not apply to this {forest.source}: a boosted model's trees correct one "
             "another, so none is a prediction on its own. Use `prediction_intervals`."
         )

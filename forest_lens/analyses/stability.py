@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 from itertools import pairwise
 from numbers import Real
@@ -12,7 +13,9 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.analyses.distribution import grid_for
-from forest_lens.analyses.study import Study, about, background_rows, scoring_rows, unseen_choices
+from forest_lens.analyses.evidence import new_rows
+from forest_lens.analyses.study import Study, about
+from forest_lens.analyses.what_if import in_users_columns
 from forest_lens.bands import band_edges, score_edges, to_score
 from forest_lens.data import Rows, as_data
 from forest_lens.kernels.types import Floats
@@ -68,7 +71,7 @@ def stability(
     feature: Hashable,
     *,
     factor: float | None = None,
-    shift: float | None = None,
+    shift: Any = None,
     to: Any = None,
     scale: str = "prediction",
     bins: Any = None,
@@ -83,7 +86,7 @@ def stability(
     Args:
         feature: The field to change, by name or position.
         factor: Multiply the field by this.
-        shift: Add this to the field.
+        shift: Add this to the field; for dates, a `pd.Timedelta` or `pd.DateOffset`.
         to: Set the field to this value or level.
         scale: `"prediction"` for the difference, `"percent"` for the relative change of a
             positive prediction, or `"score"` for points of a score from 1 to 999. The score is
@@ -91,7 +94,7 @@ def stability(
         bins: The limits between the bands of change; by default round numbers.
         X: The rows to change. By default the test rows, or else the out-of-bag rows, or else the
             training rows, which move more than new ones because the trees have fitted them.
-        output: The class or target; by default the first, or the second of two classes.
+        output: The class or target; by default the first, or the positive one of two classes.
 
     Examples:
         >>> moved = lens.stability("A", shift=0.5)
@@ -99,14 +102,15 @@ def stability(
         (0.5, 1)
     """
     require_choice("scale", scale, ("prediction", "percent", "score"))
-    forest, rows = study.forest, _rows(study, X)
-    position = forest.schema.position(feature)
-    facts = about(study, rows, forest.response_scale)
-    column = choose_output(forest.responses, output, facts)
+    rows = new_rows(study) if X is None else study.forest.read(X)
+    model, rows = in_users_columns(study, rows, [feature])
+    position = model.schema.position(feature)
+    facts = about(study, rows, model.response_scale, model)
+    column = choose_output(model.responses, output, facts["scale"])
     matrix = rows.matrix.copy()
-    matrix[:, position], action = _changed(forest.schema, position, rows, X, factor, shift, to)
-    before = forest.predict(rows, study.n_jobs)[:, column]
-    after = forest.predict(replace(rows, matrix=matrix), study.n_jobs)[:, column]
+    matrix[:, position], action = _changed(model.schema, position, rows, X, factor, shift, to)
+    before = model.predict(rows, study.n_jobs)[:, column]
+    after = model.predict(replace(rows, matrix=matrix), study.n_jobs)[:, column]
     if scale == "score":
         edges = score_edges(before, rows.weights)
         before, after = to_score(before, edges), to_score(after, edges)
@@ -119,21 +123,13 @@ def stability(
                 "have no change in per cent. Use scale='prediction' or scale='score'."
             )
         change = 100 * change / before
-    name, response = forest.schema.features[position].name, forest.responses.tolist()[column]
+    name, response = model.schema.features[position].name, model.responses.tolist()[column]
     return Stability(
         table=_tabulate(change, rows.weights, bins, scale),
         about=facts | {"output": response, "feature": name, "action": action, "change_in": scale},
         _index=rows.index,
         _columns={"before": before, "after": after, "change": change, "weight": rows.weights},
     )
-
-
-def _rows(study: Study, X: Any) -> Rows:
-    if X is None and study.test is not None:
-        return study.test
-    if X is None and unseen_choices(study):
-        return scoring_rows(study, None)
-    return background_rows(study, X)
 
 
 def _changed(
@@ -148,6 +144,14 @@ def _changed(
         if feature.levels is not None and point[0] == len(feature.levels):
             raise ValueError(f"The model knows no level {to!r} of {feature.name!r}. Check `to`.")
         return point, f"set to {to}"
+    if feature.date_type is not None:
+        if not isinstance(shift, timedelta | np.timedelta64 | pd.DateOffset):
+            raise ValueError(
+                f"{feature.name!r} holds dates. Move it with shift=pd.Timedelta(days=7)."
+            )
+        return feature.encode(
+            feature.dates(rows.matrix[:, position]) + shift
+        ), f"shifted by {shift}"
     name, size = ("shift", shift) if factor is None else ("factor", factor)
     if not isinstance(size, Real) or not math.isfinite(size):
         raise ValueError(f"`{name}` must be a finite number, not {size!r}.")

@@ -6,12 +6,14 @@ from itertools import product
 
 import numpy as np
 
+from forest_lens.analyses.what_if import raw_when_set
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels import dependence
 from forest_lens.kernels.dependence import MOST_POINTS
 from forest_lens.kernels.types import Floats, Floats2, Floats3, Floats4, Ints, Masks
-from forest_lens.losses import IDENTITY
+from forest_lens.links import IDENTITY
+from forest_lens.model import Model
 
 #: Matrix values to try, by the position of their feature.
 Grids = Mapping[int, Floats]
@@ -46,21 +48,27 @@ def _pieces(size: int) -> Iterator[slice]:
 
 
 def sweep_each(
-    forest: Forest, rows: Rows, grids: Grids, n_jobs: int | None, keep_rows: bool = False
+    model: Model, rows: Rows, grids: Grids, n_jobs: int | None, keep_rows: bool = False
 ) -> tuple[dict[int, Floats2], dict[int, Floats3]]:
     """Set one feature at a time to each of its grid points, and predict the response.
 
     Returns the weighted means, (points, response columns) for each feature; and with `keep_rows`
     every row's own curve, (rows, points, response columns).
     """
-    width, n_kept = len(forest.responses), len(rows) * keep_rows
+    if not isinstance(model, Forest):
+        found = {
+            j: _by_predicting(model, rows, [{j: point} for point in grid], keep_rows, n_jobs)
+            for j, grid in grids.items()
+        }
+        return {j: own[0] for j, own in found.items()}, {j: own[1] for j, own in found.items()}
+    width, n_kept = len(model.responses), len(rows) * keep_rows
     means = {j: np.zeros((len(grid), width)) for j, grid in grids.items()}
     curves = {j: np.empty((n_kept, len(grid), width)) for j, grid in grids.items()}
-    pooled = forest.link == IDENTITY and not keep_rows
+    pooled = model.link == IDENTITY and not keep_rows
     for piece in _pieces(max(map(len, grids.values()))):
         part = {j: grid[piece] for j, grid in grids.items() if len(grid[piece])}
-        masks, start = _masks(forest, part), 0
-        blocks = forest.map_rows(
+        masks, start = _masks(model, part), 0
+        blocks = model.map_rows(
             _curves,
             rows,
             masks,
@@ -102,15 +110,19 @@ def _curves(
     return np.einsum("r,r...->...", rows.weights, response), response[: len(rows) * keep_rows]
 
 
-def sweep_pair(forest: Forest, rows: Rows, grids: Grids, n_jobs: int | None) -> Floats3:
+def sweep_pair(model: Model, rows: Rows, grids: Grids, n_jobs: int | None) -> Floats3:
     """(points of a, points of b, response columns) the weighted mean response over two grids."""
     (a, grid_a), (b, grid_b) = grids.items()
-    total = np.zeros((len(grid_a), len(grid_b), len(forest.responses)))
+    if not isinstance(model, Forest):
+        settings = [{a: first, b: second} for first, second in product(grid_a, grid_b)]
+        mean = _by_predicting(model, rows, settings, False, n_jobs)[0]
+        return mean.reshape(len(grid_a), len(grid_b), -1)
+    total = np.zeros((len(grid_a), len(grid_b), len(model.responses)))
     for piece_a, piece_b in product(_pieces(len(grid_a)), _pieces(len(grid_b))):
-        masks = _masks(forest, {a: grid_a[piece_a], b: grid_b[piece_b]})
+        masks = _masks(model, {a: grid_a[piece_a], b: grid_b[piece_b]})
         cells = total[piece_a, piece_b]
         # Rows share the walk over a tree, so fewer and larger blocks are faster.
-        for weighted in forest.map_rows(
+        for weighted in model.map_rows(
             _surface,
             rows,
             masks,
@@ -118,8 +130,8 @@ def sweep_pair(forest: Forest, rows: Rows, grids: Grids, n_jobs: int | None) -> 
             b,
             n_jobs=n_jobs,
             label="Pair dependence",
-            passes=1 if forest.link == IDENTITY else 20,
-            bytes_each=0 if forest.link == IDENTITY else 24.0 * cells.size,
+            passes=1 if model.link == IDENTITY else 20,
+            bytes_each=0 if model.link == IDENTITY else 24.0 * cells.size,
         ):
             cells += weighted
     return total / float(rows.weights.sum())
@@ -142,3 +154,22 @@ def _surface(forest: Forest, masks: _Masks, a: int, b: int, rows: Rows) -> Float
     response = forest.link.inverse(summed + start[:, None, None])
     weighted: Floats3 = np.einsum("r,r...->...", rows.weights, response)
     return weighted
+
+
+def _by_predicting(
+    model: Model, rows: Rows, settings: list[dict[int, float]], keep_rows: bool, n_jobs: int | None
+) -> tuple[Floats2, Floats3]:
+    """The mean response for each setting, and with `keep_rows` each row's, by the definition."""
+    blocks = model.map_rows(
+        _responses, rows, settings, keep_rows, n_jobs=n_jobs, label="Partial dependence",
+        passes=len(settings), bytes_each=24.0 * len(settings) * len(model.responses),
+    )  # fmt: skip
+    sums, curves = zip(*blocks, strict=True)
+    return np.sum(sums, axis=0) / rows.weights.sum(), np.concatenate(curves)
+
+
+def _responses(
+    model: Model, settings: list[dict[int, float]], keep_rows: bool, rows: Rows
+) -> tuple[Floats2, Floats3]:
+    response = model.link.inverse(raw_when_set(model, rows, settings)).swapaxes(0, 1)
+    return np.einsum("r,r...->...", rows.weights, response), response[: len(rows) * keep_rows]

@@ -6,14 +6,15 @@ import numpy as np
 from scipy import linalg, optimize
 from sklearn.linear_model import lars_path_gram
 
+from forest_lens.analyses.evidence import class_weighted, unseen_rows
 from forest_lens.analyses.opening import open_model
-from forest_lens.analyses.study import Study, scoring_rows
+from forest_lens.analyses.study import Study
 from forest_lens.data import Data, Rows
 from forest_lens.estimators.thinned import ThinnedForest, keep_trees
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import Floats, Floats2, Ints
-from forest_lens.limits import require_choice, require_count, require_memory
-from forest_lens.losses import IDENTITY
+from forest_lens.limits import NotApplicableError, require_choice, require_count, require_memory
+from forest_lens.links import IDENTITY
 
 # Keeps the equations solvable where trees are identical.
 _RIDGE = 1e-6
@@ -58,7 +59,7 @@ def thin(
     study = Study(*open_model(model, *((data, None) if out_of_bag else (None, data))), n_jobs)
     forest = study.forest
     _check_model(forest, out_of_bag)
-    rows, total = scoring_rows(study, on), len(forest.trees)
+    rows, total = class_weighted(study, unseen_rows(study, on)), len(forest.trees)
     require_memory(8.0 * total**2, "The products of every two trees", "Thin a smaller forest")
     centre = np.average(rows.observed, axis=0, weights=rows.weights)
     unseen = [rows.weights @ (bag == 0) / rows.weights.sum() for bag in rows.bags]
@@ -79,7 +80,7 @@ def _check_model(forest: Forest, out_of_bag: bool) -> None:
     if forest.is_classifier and len(forest.targets) > 1:
         raise TypeError("fl.thin takes one set of classes. Fit and thin a forest for each.")
     if out_of_bag and forest.bags is None:
-        raise ValueError(
+        raise NotApplicableError(
             f"The model has no out-of-bag rows, because {forest.why_no_bags}. Pass rows that it "
             'has not seen, with on="test".'
         )

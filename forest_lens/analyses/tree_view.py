@@ -1,6 +1,7 @@
 """One tree: its rules, its diagram and its partition."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -81,7 +82,9 @@ class TreeView(Result):
     def _answers(self, depth: int | None, output: Hashable) -> pd.DataFrame:
         """A row for each node, with the one output that is shown there, in words."""
         table, values = self._table(depth), self._value[self._down_to(depth)]
-        shown = np.array([choose_output(self.outputs, output, self.about, own) for own in values])
+        shown = np.array(
+            [choose_output(self.outputs, output, self.about["scale"], own) for own in values]
+        )
         table = table.iloc[np.arange(len(values)) * len(self.outputs) + shown]
         named = len(self.outputs) > 1
         pairs = zip(table["output"], table["value"], strict=True)
@@ -143,8 +146,10 @@ class TreeView(Result):
             index=np.arange(1, len(self._parent)),
         ).loc[nodes[1:]]
         matrix = np.empty((0, len(schema))) if self._rows is None else self._rows.matrix
-        by_class = output is None and len(self.outputs) > 2 and self.about["scale"] == "probability"
-        columns = slice(None) if by_class else [choose_output(self.outputs, output, self.about)]
+        by_class = output is None and len(self.outputs) > 2 and self.about["scale"].is_probability
+        columns = (
+            slice(None) if by_class else [choose_output(self.outputs, output, self.about["scale"])]
+        )
         return trees.partition(
             steps,
             pd.DataFrame(self._value, columns=self.outputs).iloc[:, columns],
@@ -194,5 +199,5 @@ def tree(study: Study, i: int = 0) -> TreeView:
         _has_missing=np.zeros(len(forest.schema), bool)
         if rows is None
         else np.isnan(rows.matrix).any(axis=0),
-        _rows=drawn,
+        _rows=None if drawn is None else replace(drawn, given=None, groups=None),
     )

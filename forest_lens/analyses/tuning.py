@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from forest_lens.adapters import read_model
-from forest_lens.analyses.scoring import resolve_loss
+from forest_lens.analyses.evidence import class_weighted, predictions, rows_and_loss
+from forest_lens.analyses.study import Study
 from forest_lens.data import Data
 from forest_lens.estimators.fitted import checked_table
 from forest_lens.estimators.settings import draw_seed, features_per_split
@@ -83,7 +83,7 @@ def tune(
         min_samples_leaf: By default those of 1, 5, 20, 100 and 500 that allow ten leaves.
         max_depth: By default `[None, 10, 5]`.
         loss: A name or a function, as in `Lens.permutation_importance`. By default the model's
-            own, or the Brier score for classes.
+            own, or the Brier score with its class weights for classes.
 
     Examples:
         >>> tuned = fl.tune(fl.ForestRegressor(), X, y, max_features=[1, 4], max_depth=[None])
@@ -160,14 +160,11 @@ def _values(name: str, given: Any) -> list[Any]:
 def _score(model: Any, data: Data, loss: Any) -> tuple[float, About]:
     """A fitted forest's mean out-of-bag loss, and what that rests on."""
     forest = read_model(model, data.X, with_bags=True).forest
-    if forest.bags is None:
-        raise ValueError(f"The model has no out-of-bag rows, because {forest.why_no_bags}.")
-    rows = replace(forest.read(data, "out-of-bag"), bags=forest.bags)
-    chosen = resolve_loss(forest, "brier" if loss is None and forest.is_classifier else loss, rows)
-    predicted = forest.predict(rows, model.n_jobs)
-    scored = ~np.isnan(predicted[:, 0])
-    if not rows.weights[scored].any():
-        raise ValueError("Every tree drew every row. Raise `n_estimators`.")
-    losses = forest.row_losses(chosen, rows.observed[scored], predicted[scored])
-    about = {"model": forest.source, **rows.about(), "n_rows": len(losses), "loss": chosen.name}
-    return float(np.average(losses, weights=rows.weights[scored])), about | dict(forest.notes)
+    study = Study(forest, forest.read(data, "training"), None, model.n_jobs)
+    rows, chosen = rows_and_loss(
+        study, "oob", "brier" if loss is None and forest.is_classifier else loss
+    )
+    losses = forest.row_losses(chosen, rows.observed, predictions(study, rows))
+    rows = class_weighted(study, rows) if loss is None else rows
+    about = {"model": forest.source, **rows.about(), "loss": chosen.name, **forest.notes}
+    return float(np.average(losses, weights=rows.weights)), about

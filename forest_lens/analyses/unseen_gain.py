@@ -4,94 +4,176 @@ A split's gain is proportional to the square of the step between its children's 
 unseen gain replaces one of those two factors by the step between the unseen rows' means (Zhou and
 Hooker's unbiased feature importance, on the scale of the gain). It averages zero for noise, and
 equals the gain if the unseen rows behave just as the bag did. A split with no unseen row on one
-side gets zero. In a booster, the means are Newton steps on what the earlier rounds left.
+side gets zero. In a booster, the means are Newton steps on the model's own loss, from what the
+earlier rounds left.
+
+Where leaves are not means, they misstate the step that earned the gain. It is then measured again
+on the training rows, and trusted only if it agrees with the gains that the model recorded.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from forest_lens.analyses.arithmetic import share_of
-from forest_lens.analyses.study import Study, in_bag, scoring_rows, unseen_choices
+from forest_lens.analyses.evidence import class_weighted, scoring_rows
+from forest_lens.analyses.study import Study, in_bag, remembered
 from forest_lens.analyses.tree_passes import map_trees, nodes_of, starts_of, sum_at_nodes
 from forest_lens.data import NO_BAGS, Rows
 from forest_lens.forest import Forest
 from forest_lens.kernels import predict
 from forest_lens.kernels.node_rows import DRAWS, OUT_OF_BAG
-from forest_lens.kernels.types import Counts2, Floats, Floats2
-from forest_lens.losses import IDENTITY
+from forest_lens.kernels.types import Floats, Floats2, Ints
+from forest_lens.limits import NotApplicableError
+from forest_lens.links import IDENTITY
+from forest_lens.losses import LOSSES
 
-_NUDGE = 1e-6
-_MOST_FACTOR = 4.0
+_MAX_FACTOR = 4.0
+#: The least cosine between the replayed steps and the recorded ones. Trees that each saw half of
+#: the rows reach about 0.9, and a replay with the wrong weights or offsets falls far below.
+_MIN_AGREEMENT = 0.75
+_TREES_COMPARED = 10
 
 
-def rows_to_rescore(study: Study, on: str | None) -> Rows | None:
-    """The rows that `on` names; by default unseen ones, if there are any."""
-    return scoring_rows(study, on) if on is not None or unseen_choices(study) else None
+class Rescoring(NamedTuple):
+    """The class-weighted rows to rescore splits on; or None, and why there are none."""
+
+    rows: Rows | None
+    why_not: str | None = None
+
+
+def rescoring(study: Study, on: str | None) -> Rescoring:
+    """The rows that `on` names, or by default unseen ones if there are any that can be used."""
+    try:
+        rows = scoring_rows(study, on)
+        if not study.forest.leaves_are_means:
+            _require_faithful_replay(study)
+        return Rescoring(class_weighted(study, rows))
+    except NotApplicableError as refusal:
+        if on is not None:
+            raise
+        return Rescoring(None, str(refusal))
 
 
 def unseen_gains(study: Study, rows: Rows, n_trees: int | None = None) -> Iterator[Floats]:
     """The unseen gain of every node, for successive runs of the first `n_trees` trees."""
-    forest, train = study.forest, study.train
-    # Medians and shrunken values misstate the step, so it is measured afresh where it can be.
-    if forest.leaves_are_means or train is None or train.target is None:
-        train = None
+    forest = study.forest
     if not forest.averaged:
-        seen = None if train is None else _boosting_sums(forest, train, study.n_jobs)
         unseen = _boosting_sums(forest, rows, study.n_jobs)
-        gains = _rescore(forest, slice(0, len(forest.trees)), seen, unseen)
+        gains = _rescore(forest, slice(0, len(forest.trees)), _fitted_sums(study), unseen)
         return iter([gains[: forest.trees.starts[n_trees or -1]]])
-    refit = None
-    if train is not None:
-        bag = in_bag(study)
-        refit = (train, bag.counts, residual_columns(forest, train, bag.row_weights))
-    columns = residual_columns(forest, rows, rows.weights)
+    fitted = None if forest.leaves_are_means else _in_their_bags(study)
+    unseen_rows = (
+        _in_their_bags(study) if rows.on == "train" else _Sample.of(forest, rows, OUT_OF_BAG)
+    )
     return map_trees(
-        _rescore_run, forest, rows, columns, refit,
+        _rescore_run, forest, unseen_rows.rows, unseen_rows, fitted,
         n_jobs=study.n_jobs, label="Rescoring splits", n_trees=n_trees,
     )  # fmt: skip
 
 
-def residual_columns(
-    forest: Forest, rows: Rows, weights: Floats, raw: Floats2 | None = None
-) -> Floats2:
+class _Sample(NamedTuple):
+    """Rows for an averaged forest, their `_newton_columns`, and how a tree counts them."""
+
+    rows: Rows
+    columns: Floats2
+    counting: int
+
+    @classmethod
+    def of(cls, forest: Forest, rows: Rows, counting: int) -> "_Sample":
+        return cls(rows, _newton_columns(forest, rows, forest.start(rows)), counting)
+
+    def sums(self, forest: Forest, run: slice) -> Floats2:
+        sums = sum_at_nodes(forest, self.rows, self.rows.bags, self.counting, self.columns, run)
+        return _own_outputs(forest, run, sums)
+
+
+def _in_their_bags(study: Study) -> _Sample:
+    """The training rows, as each tree of an averaged forest weighed them."""
+    bag = in_bag(study)
+    rows = replace(scoring_rows(study, "train"), weights=bag.row_weights, bags=bag.counts)
+    if bag.class_weighted or not bag.exact:
+        rows = class_weighted(study, rows)
+    return _Sample.of(study.forest, rows, DRAWS)
+
+
+def _fitted_sums(study: Study) -> Floats2:
+    def replay() -> Floats2:
+        rows = class_weighted(study, scoring_rows(study, "train"))
+        return _boosting_sums(study.forest, rows, study.n_jobs)
+
+    return remembered(study, "fitted sums", replay)
+
+
+def _require_faithful_replay(study: Study) -> None:
+    forest = study.forest
+    if forest.objective.own_loss().newton is None and _needs_own_loss(forest):
+        raise NotApplicableError(
+            "Rescoring a booster's splits needs the gradient of its loss, which is not known for "
+            "this one. Use permutation importance."
+        )
+    if study.train is None or study.train.target is None:
+        raise NotApplicableError(
+            "The leaves of this model are not means, so rescoring its splits needs the rows that "
+            "it was fitted on too. Pass Lens(model, train=(X, y), test=...), or use permutation "
+            "importance."
+        )
+    if remembered(study, "agreement", lambda: _agreement(study)) < _MIN_AGREEMENT:
+        raise NotApplicableError(
+            "Sent down the trees again, the training rows do not earn the gains that the model "
+            "recorded, so its splits cannot be rescored. Pass `train` with the weights and any "
+            "offset that it was fitted with, or use permutation importance."
+        )
+
+
+def _agreement(study: Study) -> float:
+    """The cosine between recorded and replayed steps, each scaled to its gain; by tree's gain."""
+    forest = study.forest
+    if forest.averaged:
+        run = slice(0, min(len(forest.trees), _TREES_COMPARED))
+        sums = _in_their_bags(study).sums(forest, run)
+    else:
+        run, sums = slice(0, len(forest.trees)), _fitted_sums(study)
+    splits = _Splits.of(forest, run)
+    step, balance = _step_and_balance(sums, splits.left)
+    gain, replayed = splits.gain.clip(0), _products(balance * step, step)
+    same_way = _products(splits.stored_step(forest, run), step) >= 0
+    along = np.bincount(splits.tree, np.where(same_way, 1, -1) * np.sqrt(gain * replayed))
+    recorded, found = np.bincount(splits.tree, gain), np.bincount(splits.tree, replayed)
+    if not recorded.any():
+        return 1.0
+    return float(np.average(share_of(along, np.sqrt(recorded * found)), weights=np.sqrt(recorded)))
+
+
+def _needs_own_loss(forest: Forest) -> bool:
+    """Whether steps are not just means, as they are in a forest of CART trees."""
+    return not forest.averaged or (forest.link != IDENTITY and forest.link.transform is None)
+
+
+def _newton_columns(forest: Forest, rows: Rows, raw: Floats2) -> Floats2:
     """(rows, 2 x outputs) whose sums have the Newton step from `raw` as their ratio.
 
-    The first half holds the denominators. By default `raw` is the start, before any tree.
+    The first half holds the denominators.
     """
-    link, n_outputs = forest.link, forest.n_outputs
-    raw = forest.start(rows) if raw is None else raw
-    slope: Floats2 = np.ones((1, n_outputs))
-    if link == IDENTITY or link.transform is not None:
-        residual = (
-            rows.observed if link.transform is None else link.transform(rows.observed)
-        ) - raw
+    link = forest.link
+    loss = forest.objective.own_loss() if _needs_own_loss(forest) else LOSSES["squared_error"]
+    assert loss.newton is not None
+    if link.transform is None:
+        derivatives = loss.newton(rows.observed, link.inverse(raw))
     else:
-        response = link.inverse(raw)[:, -n_outputs:]
-        residual = rows.observed[:, -n_outputs:] - response
-        if forest.is_classifier and n_outputs > 1:
-            slope = response * (1 - response)
-        else:
-            slope = (link.inverse(raw + _NUDGE)[:, -n_outputs:] - response) / _NUDGE
-    return np.hstack([weights[:, None] * slope, weights[:, None] * residual])
+        derivatives = loss.newton(link.transform(rows.observed), raw)
+    halves = (np.broadcast_to(part, rows.observed.shape) for part in derivatives)
+    return np.hstack([rows.weights[:, None] * half[:, forest.output_columns] for half in halves])
 
 
 def _rescore_run(
-    forest: Forest,
-    rows: Rows,
-    columns: Floats2,
-    refit: tuple[Rows, Counts2, Floats2] | None,
-    run: slice,
+    forest: Forest, _: Rows, unseen: _Sample, fitted: _Sample | None, run: slice
 ) -> Floats:
-    unseen = _own_outputs(
-        forest, run, sum_at_nodes(forest, rows, rows.bags, OUT_OF_BAG, columns, run)
-    )
-    if refit is None:
-        return _rescore(forest, run, None, unseen)
-    train, bags, fitted = refit
-    seen = _own_outputs(forest, run, sum_at_nodes(forest, train, bags, DRAWS, fitted, run))
-    return _rescore(forest, run, seen, unseen)
+    seen = None if fitted is None else fitted.sums(forest, run)
+    return _rescore(forest, run, seen, unseen.sums(forest, run))
 
 
 def _own_outputs(forest: Forest, run: slice, sums: Floats2) -> Floats2:
@@ -115,7 +197,7 @@ def _replay_rounds(forest: Forest, rows: Rows) -> Floats2:
     trees, sums = forest.trees, []
     raw = np.zeros((len(rows), forest.n_outputs)) + forest.start(rows)
     for first, last in pairwise(np.searchsorted(forest.rounds, np.arange(forest.n_rounds + 1))):
-        run, columns = slice(first, last), residual_columns(forest, rows, rows.weights, raw)
+        run, columns = slice(first, last), _newton_columns(forest, rows, raw)
         sums.append(
             _own_outputs(forest, run, sum_at_nodes(forest, rows, NO_BAGS, DRAWS, columns, run))
         )
@@ -126,32 +208,53 @@ def _replay_rounds(forest: Forest, rows: Rows) -> Floats2:
     return np.concatenate(sums)
 
 
+class _Splits(NamedTuple):
+    """The splits of a run of trees. `node` and `left` count from the run's first node."""
+
+    node: Ints
+    left: Ints
+    tree: Ints
+    gain: Floats
+
+    @classmethod
+    def of(cls, forest: Forest, run: slice) -> "_Splits":
+        trees, span = forest.trees, nodes_of(forest, run)
+        node = np.flatnonzero(trees.is_split[span])
+        left = trees.nodes["left"][span][node].astype(np.intp) - span.start
+        tree = np.repeat(np.arange(run.start, run.stop), np.diff(starts_of(forest, run)))[node]
+        return cls(node, left, tree, trees.gain[span][node])
+
+    def stored_step(self, forest: Forest, run: slice) -> Floats2:
+        value = forest.trees.value[nodes_of(forest, run)]
+        return (value[self.left] - value[self.left + 1]) / forest.tree_weights[self.tree, None]
+
+
 def _rescore(forest: Forest, run: slice, seen: Floats2 | None, unseen: Floats2) -> Floats:
-    """(nodes of the run) the unseen gain, from sums at the nodes or else from the stored values."""
-    trees, span = forest.trees, nodes_of(forest, run)
-    splits = np.flatnonzero(trees.is_split[span])
-    left = trees.nodes["left"][span][splits].astype(np.intp) - span.start
-    tree = np.repeat(np.arange(run.start, run.stop), np.diff(starts_of(forest, run)))[splits]
+    """(nodes of the run) the unseen gain, from sums at the nodes or else from the stored means."""
+    splits = _Splits.of(forest, run)
     if seen is None:
-        value, cover = trees.value[span], trees.cover[span, None]
-        step = (value[left] - value[left + 1]) / forest.tree_weights[tree, None]
-        balance = share_of(cover[left] * cover[left + 1], cover[splits])
+        step, balance = splits.stored_step(forest, run), np.ones((1, 1))
     else:
-        step, balance = _step_and_balance(seen, left)
-    own = np.einsum("sc,sc->s", balance * step, step)
-    cross = np.einsum("sc,sc->s", balance * step, _step_and_balance(unseen, left)[0])
-    gain = trees.gain[span][splits]
-    factor = share_of(gain, own)
-    if not forest.leaves_are_means:
-        # The gain may then have been earned by some other step, and a tiny one would blow it up.
-        usual = share_of(np.bincount(tree, gain), np.bincount(tree, own))
-        factor = np.minimum(factor, _MOST_FACTOR * usual[tree])
-    rescored = np.zeros(span.stop - span.start)
-    rescored[splits] = factor * cross
+        step, balance = _step_and_balance(seen, splits.left)
+    fitted = _products(balance * step, step)
+    kept = share_of(_products(balance * step, _step_and_balance(unseen, splits.left)[0]), fitted)
+    earned = splits.gain
+    if seen is not None:
+        # A tree that saw only some rows may have earned far more than this step does. Dividing by
+        # so small a step would blow the excess up, so that part can at most be kept or reversed.
+        usual = share_of(np.bincount(splits.tree, splits.gain), np.bincount(splits.tree, fitted))
+        earned = np.minimum(earned, _MAX_FACTOR * usual[splits.tree] * fitted)
+    rescored = np.zeros(len(unseen))
+    rescored[splits.node] = earned * kept + (splits.gain - earned) * kept.clip(-1, 1)
     return rescored
 
 
-def _step_and_balance(sums: Floats2, left: np.ndarray) -> tuple[Floats2, Floats2]:
+def _products(first: Floats2, second: Floats2) -> Floats:
+    products: Floats = np.einsum("sc,sc->s", first, second)
+    return products
+
+
+def _step_and_balance(sums: Floats2, left: Ints) -> tuple[Floats2, Floats2]:
     """The left mean less the right, and half the harmonic mean of their weights; or zeros."""
     weight_left, total_left = np.hsplit(sums.take(left, axis=0), 2)
     weight_right, total_right = np.hsplit(sums.take(left + 1, axis=0), 2)

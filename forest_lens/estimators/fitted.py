@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
@@ -77,6 +78,11 @@ class HoldsForest(Stored):
     def _probabilities(self, X: Any) -> Floats2:
         # A sum of a hundred hundredths can round to just above one.
         return np.minimum(self._response(X), 1.0)
+
+    def _classes(self, X: Any) -> NDArray[Any]:
+        response = self._response(X)
+        classes: NDArray[Any] = self.classes_
+        return classes.take(self.forest_.objective.own_decision()(response))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "forest_")

@@ -18,6 +18,7 @@ from forest_lens.estimators.training import Training, as_rates
 from forest_lens.forest import Forest, bagged_forest
 from forest_lens.kernels.types import Floats, Floats2
 from forest_lens.limits import require_choice
+from forest_lens.objective import ClassWeights
 from forest_lens.tables import listed
 from forest_lens.trees import Trees
 
@@ -93,12 +94,14 @@ class _RandomForest(HoldsForest):
         return bagged_forest(
             Trees(**{name: array for name, array in grown.items() if name != "bags"}),
             self.criterion,
+            ClassWeights.of(getattr(self, "class_weight", None), [training.target.classes or ()]),
             source=type(self).__name__,
             schema=training.columns.schema,
             targets=(training.target,),
             leaves_are_means=leaves_are_means,
             bags=grown.get("bags"),
             why_no_bags="every tree saw every training row (no bootstrap)",
+            bags_by_group=grouped,
             notes={"bags": "drawn by group"} if grouped else {},
         )
 
@@ -300,8 +303,7 @@ class ForestClassifier(ClassifierMixin, _RandomForest):  # type: ignore[misc]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """(rows) the class of highest probability."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_.take(likeliest)
+        return self._classes(X)
 
     def predict_proba(self, X: Any) -> Floats2:
         """(rows, classes) probabilities, in the order of `classes_`."""

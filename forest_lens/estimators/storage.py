@@ -3,7 +3,7 @@
 A change to this form takes a new `FORMAT`, and a step in `restore` that upgrades the old one.
 """
 
-from dataclasses import fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,19 @@ import numpy as np
 from forest_lens.data import Target
 from forest_lens.forest import Forest
 from forest_lens.kernels.types import NODE
+from forest_lens.links import IDENTITY
 from forest_lens.losses import LOSSES
+from forest_lens.objective import ClassWeights, Decision, Objective
 from forest_lens.schema import Feature, Schema
 from forest_lens.trees import Trees
 
-FORMAT = 1
+FORMAT = 2
 
 _NODE_FIELDS = ("threshold", "left", "feature", "level_set", "missing_left")
 _TREE_ARRAYS = ("starts", "sets", "value", "cover", "gain", "shown", "size", "source_id")
 _PLAIN = (
     "source", "base", "tree_weights", "first_output", "rounds", "cover_means", "gain_means",
-    "leaves_are_means", "bags", "why_no_bags",
+    "leaves_are_means", "bags", "bags_by_group", "why_no_bags",
 )  # fmt: skip
 
 
@@ -34,25 +36,39 @@ def store(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def restore(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of the estimator whose pickled state this is."""
-    if state.get("format") != FORMAT:
+    if state.get("format") not in range(1, FORMAT + 1):
         raise ValueError(
             f"This model was saved in format {state.get('format')!r}, and this release of "
             f"forest_lens reads up to format {FORMAT}. Upgrade forest_lens."
         )
-    forest = {} if state["forest"] is None else {"forest_": _rebuild(state["forest"])}
-    return {**state["attributes"], **forest}
+    attributes, flat = state["attributes"], state["forest"]
+    if flat is None:
+        return dict(attributes)
+    if state["format"] == 1:
+        flat = _from_format_1(flat, attributes)
+    return {**attributes, "forest_": _rebuild(flat)}
+
+
+def _from_format_1(flat: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 kept the class weights as a parameter, and the grouping as a note."""
+    weights = ClassWeights.of(attributes.get("class_weight"), [flat["targets"][0][1] or ()])
+    return flat | {
+        "objective": _flat_objective(Objective(IDENTITY, None, "stored", class_weights=weights)),
+        "bags_by_group": "bags" in flat["notes"],
+    }
 
 
 def _flatten(forest: Forest) -> dict[str, Any]:
-    schema = forest.schema
+    schema, loss = forest.schema, forest.objective.loss
     flat = {
         **{name: forest.trees.nodes[name] for name in _NODE_FIELDS},
         **{name: getattr(forest.trees, name) for name in _TREE_ARRAYS},
         **{name: getattr(forest, name) for name in _PLAIN},
         "notes": dict(forest.notes),
         "loss": next(
-            (name for name, loss in LOSSES.items() if loss.name == forest.loss.name), None
+            (name for name, known in LOSSES.items() if loss and known.name == loss.name), None
         ),
+        "objective": _flat_objective(forest.objective),
         "targets": [(target.name, target.classes) for target in forest.targets],
         "features": [(f.name, f.levels, f.allows_missing) for f in schema.features],
         "named": schema.named,
@@ -62,8 +78,21 @@ def _flatten(forest: Forest) -> dict[str, Any]:
     plain = _schema(flat)
     whole = all(getattr(plain, own.name) == getattr(schema, own.name) for own in fields(schema))
     flat["objects"] = {} if whole else {"schema": schema}
-    flat["objects"] |= {} if flat["loss"] else {"loss": forest.loss}
+    flat["objects"] |= {} if flat["loss"] else {"loss": loss}
     return flat
+
+
+def _flat_objective(objective: Objective) -> dict[str, Any]:
+    """All but the loss and the link, which is the identity in every forest that is stored."""
+    flat = asdict(replace(objective, link=None, loss=None))  # type: ignore[arg-type]
+    return {name: value for name, value in flat.items() if name not in ("link", "loss")}
+
+
+def _objective(flat: dict[str, Any]) -> Objective:
+    stored = dict(flat["objective"])
+    for name, kind in {"class_weights": ClassWeights, "decision": Decision}.items():
+        stored[name] = None if stored[name] is None else kind(**stored[name])
+    return Objective(IDENTITY, flat["objects"].get("loss", LOSSES.get(flat["loss"])), **stored)
 
 
 def _schema(flat: dict[str, Any]) -> Schema:
@@ -81,7 +110,7 @@ def _rebuild(flat: dict[str, Any]) -> Forest:
         trees=Trees(nodes=nodes, **{name: flat[name] for name in _TREE_ARRAYS}),
         schema=flat["objects"].get("schema") or _schema(flat),
         targets=tuple(Target(name, classes) for name, classes in flat["targets"]),
-        loss=flat["objects"].get("loss") or LOSSES[flat["loss"]],
+        objective=_objective(flat),
         averaged=True,
         notes=flat["notes"],
         **{name: flat[name] for name in _PLAIN},

@@ -51,11 +51,10 @@ class ThinnedForest(HoldsForest):
         return np.array(self.forest_.targets[0].classes)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The weighted mean of the trees, or the class of highest probability."""
-        response = self._response(X)
+        """The weighted mean of the trees, or the class that the original model's rule picks."""
         if _classifies(self):
-            return self.classes_.take(response.argmax(axis=1))
-        return np.asarray(self.forest_.as_predicted(response))
+            return self._classes(X)
+        return np.asarray(self.forest_.as_predicted(self._response(X)))
 
     @available_if(_classifies)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> NDArray[Any]:

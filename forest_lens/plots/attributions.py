@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from forest_lens.links import Scale
 from forest_lens.plots import labels, layout, marks, style
 from forest_lens.plots.feature_axis import MISSING, FeatureAxis
 
@@ -16,7 +17,7 @@ class Unit(NamedTuple):
     """What the contributions add up to."""
 
     output: Hashable
-    scale: str
+    scale: Scale
 
     def __str__(self) -> str:
         return style.quantity(self.output, self.scale)
@@ -25,6 +26,7 @@ class Unit(NamedTuple):
 def waterfall(
     steps: pd.DataFrame,
     prediction: float,
+    row: Hashable,
     unit: Unit,
     top: int,
     relativities: bool,
@@ -55,6 +57,7 @@ def waterfall(
     reach = np.ptp(edges) or 1.0
     ax.set_xlim(edges.min() - 0.05 * reach, edges.max() + 0.25 * reach)
     labels.axis_titles(ax, f"Predicted {style.text(unit.output) if relativities else unit}")
+    labels.title(ax, f"Row {style.text(row)}")
     return ax
 
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from numpy.typing import NDArray
 
+from forest_lens.links import Scale
 from forest_lens.plots import labels, layout, marks, style
 from forest_lens.plots.feature_axis import FeatureAxis, of_feature
 
@@ -20,7 +21,7 @@ def dependence(
     distribution: pd.DataFrame,
     features: Sequence[Hashable],
     curves: Mapping[Hashable, NDArray[np.float64]],
-    scale: str,
+    scale: Scale,
     centred: bool,
     ax: Axes | None,
 ) -> Any:
@@ -123,7 +124,7 @@ def surface(
     table: pd.DataFrame,
     features: tuple[Hashable, Hashable],
     distribution: pd.DataFrame,
-    scale: str,
+    scale: Scale,
     ax: Axes | None,
 ) -> Axes:
     """A heat map of `prediction` over `value_a, level_a` and `value_b, level_b`."""

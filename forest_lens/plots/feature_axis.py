@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
@@ -40,8 +41,10 @@ class FeatureAxis:
         low, high = (values.min(), values.max()) if self.numeric else (0.0, 1.0)
         pad = 0.0 if high > low else max(abs(low), 1.0) / 2
         self.low, self.high = low - pad, high + pad
+        self._dated = "date" in data and data["date"].notna().any()
         self.bulk = self._bulk(data)
-        self._knee = self._long_tail(data) if self.bulk == (self.low, self.high) else None
+        is_plain = self._dated or self.bulk != (self.low, self.high)
+        self._knee = None if is_plain else self._long_tail(data)
         self.slot_width = 0.06 if self.numeric else 0.7
         self.slots = np.arange(len(self.levels)) + (_MISSING_AT if self.numeric else 0.0)
         last = self.slots[-1] if self.levels else 1.0
@@ -129,6 +132,13 @@ class FeatureAxis:
         notes += ["gap shortened"] * (self.bulk != (self.low, self.high))
         if not named:
             axis.set_ticks([])
+        elif self._dated:
+            locator = dates.AutoDateLocator(minticks=2, maxticks=max(int(1.3 * along), 4))
+            days = np.asarray(locator.tick_values(*dates.num2date([self.low, self.high])))
+            days = days[(days >= self.low) & (days <= self.high)]
+            written = pd.DatetimeIndex(dates.num2date(days)).tz_localize(None).astype(str).tolist()
+            names = written + ["missing"] * len(self.slots)
+            axis.set_ticks(np.r_[self.at(days), self.slots], names, fontsize="small")
         elif self.numeric:
             ticks = self._ticks(along / np.ptp(self.limits) if which == "x" else np.inf)
             names = [style.number(tick) for tick in ticks] + ["missing"] * len(self.slots)

@@ -7,10 +7,11 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
+from forest_lens.links import Scale
 from forest_lens.plots import labels, layout, marks, style
 
 
-def strengths(table: pd.DataFrame, output: Hashable, scale: str, ax: Axes | None) -> Axes:
+def strengths(table: pd.DataFrame, output: Hashable, scale: Scale, ax: Axes | None) -> Axes:
     """Bars of `strength`, noted with `h2`, for each `feature` or each `feature_a, feature_b`."""
     names = table.drop(columns=["strength", "h2"])
     pairs = [
@@ -29,13 +30,14 @@ def strengths(table: pd.DataFrame, output: Hashable, scale: str, ax: Axes | None
 
 
 def heat_map(
-    matrix: pd.DataFrame, output: Hashable, scale: str, signed: bool, ax: Axes | None
+    matrix: pd.DataFrame, output: Hashable, scale: Scale, row: Hashable, ax: Axes | None
 ) -> Axes:
     """The lower half of a square table of pairs. The diagonal is written out and not coloured.
 
     Main effects are usually far larger than interactions, and would wash out their colours.
+    `row` labels the row whose signed values these are, or is None for mean sizes.
     """
-    size = len(matrix)
+    size, signed = len(matrix), row is not None
     side = min(3.0 + 0.42 * size, 11.0)
     ax = layout.one_panel(ax, side + 1.3, side)
     cells, below = matrix.to_numpy(), np.tri(size, k=-1, dtype=bool)
@@ -64,6 +66,8 @@ def heat_map(
         ax.text(middle, middle, alone, ha="center", va="center", size="x-small")
     for which in "xy":
         labels.levels(ax, (np.arange(size) + 0.5).tolist(), matrix.index, which)
+    if signed:
+        labels.title(ax, f"Row {style.text(row)}")
     ax.tick_params(length=0)
     ax.tick_params("y", labelrotation=0)
     return ax

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from forest_lens.links import PROBABILITY
 from forest_lens.plots import labels, layout, marks, style
 
 _ROWS = {"test": "Test rows", "oob": "Out-of-bag rows", "train": "Training rows"}
@@ -18,7 +19,7 @@ def panels(
 ) -> Any:
     """A panel for each of `tables`, which are keyed by their kind."""
     axes = layout.panels(len(tables), ax, size=(4.7, 3.5))
-    has_exposure = "exposure" in about["weights"]
+    has_exposure = about["scale"].is_rate
     name = style.text(target) + " per unit of exposure" * has_exposure
     for panel, (kind, table) in zip(axes, tables.items(), strict=True):
         if kind == "calibration":
@@ -69,7 +70,7 @@ def _calibration(ax: Axes, table: pd.DataFrame, target: str) -> None:
     if len(classes) == 0:
         labels.axis_titles(ax, f"Mean predicted {target}", f"Mean observed {target}")
     else:
-        what = "probability" if several else style.quantity(classes[0], "probability")
+        what = "probability" if several else style.quantity(classes[0], PROBABILITY)
         labels.axis_titles(ax, f"Mean predicted {what}", "Observed share")
 
 

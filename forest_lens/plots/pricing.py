@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from forest_lens.data import Weighting
 from forest_lens.plots import labels, layout, marks, style
 from forest_lens.plots.feature_axis import of_feature
 
@@ -196,16 +197,16 @@ def _distinct(values: Collection[float], digits: int) -> bool:
 
 
 def _volume(about: _About) -> str:
-    names = {"none": "rows", "exposure": "exposure", "weights": "weight"}
+    names = {Weighting.NONE: "rows", Weighting.EXPOSURE: "exposure", Weighting.WEIGHTS: "weight"}
     return names.get(about["weights"], "weighted exposure")
 
 
 def _observed(about: _About) -> str:
-    return (style.class_name if about["scale"] == "probability" else style.text)(about["output"])
+    return (style.class_name if about["scale"].is_probability else style.text)(about["output"])
 
 
 def _mean(about: _About) -> str:
     what = _observed(about)
-    if about["scale"] == "probability":
+    if about["scale"].is_probability:
         return f"Share of {what}"
-    return f"{what} per unit of exposure" if "exposure" in about["weights"] else f"Mean {what}"
+    return f"{what} per unit of exposure" if about["scale"].is_rate else f"Mean {what}"

@@ -12,6 +12,8 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.colors import to_rgb, to_rgba
 
+from forest_lens.links import Scale
+
 #: For reference lines and for data in the background.
 GREY = "#777777"
 #: Colour maps for magnitudes and for signed values; both are colour-blind safe.
@@ -109,10 +111,10 @@ def class_name(label: object) -> str:
     return text(label) if isinstance(label, str) else f"class {text(label)}"
 
 
-def quantity(output: object, scale: str) -> str:
+def quantity(output: object, scale: Scale) -> str:
     """What a prediction is of, such as "probability of spam" or "claims (log)"."""
-    if scale in ("probability", "log odds"):
+    if scale.of_classes:
         return f"{scale} of {class_name(output)}"
-    if scale.startswith("per "):
+    if scale.is_rate:
         return f"{text(output)} {scale}"
-    return text(output) if scale == "response" else f"{text(output)} ({text(scale)})"
+    return text(output) if scale.is_response else f"{text(output)} ({text(scale)})"

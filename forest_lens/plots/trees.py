@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, Normalize, to_rgba
 from numpy.typing import NDArray
 
+from forest_lens.links import Scale
 from forest_lens.plots import labels, layout, style
 from forest_lens.plots.feature_axis import (
     MISSING,
@@ -21,7 +22,7 @@ from forest_lens.plots.feature_axis import (
 _PIXELS = 400
 
 
-def diagram(nodes: pd.DataFrame, outputs: pd.Index, scale: str, ax: Axes | None) -> Axes:
+def diagram(nodes: pd.DataFrame, outputs: pd.Index, scale: Scale, ax: Axes | None) -> Axes:
     """The root on the left and a line for each end, so that long rules have room.
 
     `nodes` is in reading order, with `node, parent, depth, rule, output, value, answer, cover`.
@@ -64,7 +65,7 @@ def partition(
     features: Sequence[Hashable],
     points: pd.DataFrame,
     distribution: pd.DataFrame,
-    scale: str,
+    scale: Scale,
     ax: Axes | None,
 ) -> Axes:
     """The tree's answer over two features: one column of `values`, or the likeliest of several.

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from forest_lens.links import Scale
 from forest_lens.plots import labels, layout, marks, style
 
 _MOST_ROWS = 250
@@ -73,7 +74,7 @@ def confidence_intervals(
     return ax
 
 
-def spread(table: pd.DataFrame, level: float, scale: str, ax: Axes | None) -> Axes:
+def spread(table: pd.DataFrame, level: float, scale: Scale, ax: Axes | None) -> Axes:
     """The middle of the trees' own answers, for one output."""
     label = f"Predicted {style.quantity(table['output'].iloc[0], scale)}"
     ax = _ranges(table, label, f"Middle {style.percent(level)} of the trees", ax)

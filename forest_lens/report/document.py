@@ -12,6 +12,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from forest_lens.data import Weighting
 from forest_lens.results import About, Result, describe, number
 
 _MOST_SUMMARY_ROWS, _MOST_TABLE_ROWS = 40, 700
@@ -89,7 +90,7 @@ def _of_output(table: pd.DataFrame, output: Hashable) -> pd.DataFrame:
 
 def _caption(about: About) -> str:
     """What a figure rests on, less what the page says elsewhere or need not say."""
-    about = {key: value for key, value in about.items() if (key, value) != ("weights", "none")}
+    about = {key: value for key, value in about.items() if value is not Weighting.NONE}
     count = about.pop("n_rows", None)
     if count is not None and "(" not in about.get("rows", "("):
         about["rows"] += f" ({count:,})"

@@ -1,25 +1,30 @@
 """The rows, choices and results that a review's sections share."""
 
-from collections.abc import Hashable
+import contextlib
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from forest_lens.analyses.evidence import sampled
 from forest_lens.analyses.impurity import ImpurityImportance, impurity_importance
 from forest_lens.analyses.intervals import PredictionIntervals, prediction_intervals
 from forest_lens.analyses.lift import Lift
 from forest_lens.analyses.lift import of_lens as lift
 from forest_lens.analyses.performance import Performance, performance
+from forest_lens.analyses.permutation import PermutationImportance, permutation_importance
 from forest_lens.analyses.prediction_sets import PredictionSets, prediction_sets
 from forest_lens.analyses.split_map import trees_for_plots
-from forest_lens.analyses.study import Study, any_rows, scoring_rows
+from forest_lens.analyses.study import Study, any_rows
+from forest_lens.analyses.what_if import in_users_columns
 from forest_lens.data import Rows
+from forest_lens.limits import NotApplicableError
 
-_ROWS_TO_CALIBRATE = 200_000
+_ROWS_TO_CALIBRATE, _ROWS_TO_SCORE = 200_000, 20_000
 
 
 @dataclass
 class Evidence:
-    """A study under review. What needs rows that it lacks raises `ValueError`.
+    """A study under review. What needs rows that it lacks raises `NotApplicableError`.
 
     `output` is the class or target that the user chose to follow, if any.
     """
@@ -40,11 +45,6 @@ class Evidence:
     def is_huge(self) -> bool:
         """Whether to avoid the methods that visit, or keep a figure for, every node."""
         return trees_for_plots(self.study.forest) < len(self.study.forest.trees)
-
-    @property
-    def raw_output(self) -> Hashable:
-        """`output`, unless it is the first of two classes that share one raw output."""
-        return self.output if self.output in self.study.forest.outputs else None
 
     @property
     def target(self) -> Hashable:
@@ -71,16 +71,41 @@ class Evidence:
     def lift(self) -> Lift:
         return lift(self.study, output=self.output, random_state=self.seed)
 
+    @cached_property
+    def shuffled(self) -> PermutationImportance:
+        return permutation_importance(self.on_unseen_sample(_ROWS_TO_SCORE), random_state=self.seed)
+
     def top(self, count: int) -> list[Hashable]:
-        """The most important features, and one at least."""
-        table = self.importance.table
-        names: list[Hashable] = table["feature"][table["count"] > 0][:count].tolist()
-        return names or table["feature"][:1].tolist()
+        """The most important of the trees' features, and one at least."""
+        table = self.importance.table.set_index("feature")
+        if "unseen_gain" not in table and not self.runs_steps:
+            table = table.loc[self._by_shuffling(table.index)]
+        names: list[Hashable] = table.index[table["count"] > 0][:count].tolist()
+        return names or table.index[:1].tolist()
+
+    def top_columns(self, count: int) -> list[Hashable]:
+        """The most important of the user's own columns, which may not be the trees' features."""
+        if not self.runs_steps:
+            return self.top(count)
+        model, _ = in_users_columns(self.study, self.given[0][:1])
+        return self._by_shuffling(model.schema.names)[:count]
+
+    @property
+    def runs_steps(self) -> bool:
+        return any(rows.given is not None for rows in self.given)
+
+    def _by_shuffling(self, names: Iterable[Hashable]) -> list[Hashable]:
+        """The columns by permutation importance, or else as they are."""
+        with contextlib.suppress(NotApplicableError):
+            names = self.shuffled.table["feature"]
+        return list(names)
 
     def rows(self, most: int) -> Rows:
         """A sample of the rows that stand for the data."""
         if (rows := any_rows(self.study)) is None:
-            raise ValueError("This needs rows. Pass Lens(model, train=X) or Lens(model, test=X).")
+            raise NotApplicableError(
+                "This needs rows. Pass Lens(model, train=X) or Lens(model, test=X)."
+            )
         return rows.sample(most, self.seed)
 
     def new_rows(self, most: int) -> Rows:
@@ -94,6 +119,5 @@ class Evidence:
         return self.on_unseen_sample(_ROWS_TO_CALIBRATE) if many else self.study
 
     def on_unseen_sample(self, most: int) -> Study:
-        """The same forest, with a sample of its unseen rows as the test rows."""
-        sample = scoring_rows(self.study, None).sample(most, self.seed)
-        return Study(self.study.forest, None, sample, self.study.n_jobs)
+        """The study, with a sample of its unseen rows as all the evidence that there is."""
+        return sampled(self.study, most, self.seed)

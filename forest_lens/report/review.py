@@ -5,7 +5,7 @@ import platform
 import sys
 from collections.abc import Hashable, Iterable
 
-from forest_lens.analyses.study import Study, in_bag
+from forest_lens.analyses.study import Study, facing, in_bag
 from forest_lens.data import Rows
 from forest_lens.limits import require_choice
 from forest_lens.parallel import progress
@@ -48,8 +48,7 @@ def report(
             default is all of them, with pricing only where the rows have an exposure.
         title: The heading.
         output: The class or target that figures follow where they show one. The default is the
-            second of two classes, or else the first. A booster with two classes explains the log
-            odds of the second, whichever is chosen.
+            positive one of two classes, or else the first.
         random_state: The seed for samples and shuffles.
 
     Examples:
@@ -57,9 +56,12 @@ def report(
         >>> [section.title for section in page.sections]
         ['Findings', 'Pair map']
     """
-    forest, evidence = study.forest, Evidence(study, random_state, output)
+    forest = study.forest
     if output is not None and output not in forest.responses:
         raise ValueError(f"There is no output {output!r}. Choose from {listed(forest.responses)}.")
+    if output is not None and forest.is_binary:
+        study = facing(study, forest.responses.tolist().index(output))
+    evidence = Evidence(study, random_state, output)
     if sections is None:
         sections = [name for name in SECTIONS if evidence.is_priced or name != "pricing"]
     names = [sections] if isinstance(sections, str) else list(sections)
@@ -78,7 +80,7 @@ def report(
 
 
 def _record(study: Study, seed: int | None) -> dict[str, str]:
-    forest, trees = study.forest, study.forest.trees
+    forest, trees, objective = study.forest, study.forest.trees, study.forest.objective
     loaded = (sys.modules[name] for name in _LIBRARIES if name in sys.modules)
     versions = ", ".join(f"{module.__name__} {module.__version__}" for module in loaded)
     return {
@@ -86,8 +88,9 @@ def _record(study: Study, seed: int | None) -> dict[str, str]:
         "Trees": f"{len(trees):,}, with {len(trees.nodes):,} nodes, up to {trees.max_depth} deep",
         "Features": f"{len(forest.schema):,}: {listed(forest.schema.names, most=60)}",
         "Outputs": listed(forest.responses, most=20),
-        "Loss": forest.loss.name,
-        "Link": forest.link.name,
+        "Loss": "not known" if objective.loss is None else objective.loss.name,
+        **({"Class weights": _class_weights(study)} if objective.class_weights else {}),
+        "Link": forest.link.name if objective.link_is_known else "not known",
         "Gain": forest.gain_means,
         "Cover": forest.cover_means,
         **{name.replace("_", " ").capitalize(): note for name, note in forest.notes.items()},
@@ -97,6 +100,14 @@ def _record(study: Study, seed: int | None) -> dict[str, str]:
         "Versions": f"Python {platform.python_version()}, {versions}",
         "Date": datetime.date.today().isoformat(),
     }
+
+
+def _class_weights(study: Study) -> str:
+    weights = study.forest.objective.class_weights
+    if weights is None or weights.factors is None:
+        return "balanced"
+    pairs = zip(study.forest.responses, weights.factors, strict=True)
+    return ", ".join(f"{label}: {factor:.4g}" for label, factor in pairs)
 
 
 def _rows(rows: Rows | None) -> str:

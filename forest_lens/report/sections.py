@@ -1,7 +1,7 @@
 """What goes into each section of the standard review."""
 
 import contextlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -16,11 +16,11 @@ from forest_lens.analyses.interactions import interactions
 from forest_lens.analyses.observed_vs_modelled import of_lens as observed_vs_modelled
 from forest_lens.analyses.pair_map import pair_grid
 from forest_lens.analyses.performance import Performance
-from forest_lens.analyses.permutation import permutation_importance
 from forest_lens.analyses.shapley import shap_values
 from forest_lens.analyses.split_map import split_map, trees_for_plots
 from forest_lens.analyses.spread import spread
-from forest_lens.analyses.study import unseen_choices
+from forest_lens.data import Weighting
+from forest_lens.limits import NotApplicableError
 from forest_lens.report import verdicts
 from forest_lens.report.document import Figure, Point, Section, Table
 from forest_lens.report.evidence import Evidence
@@ -29,13 +29,16 @@ from forest_lens.results import Result, choose_output
 _Result = TypeVar("_Result", bound=Result)
 
 # The most rows for the costly figures.
-_ROWS_TO_SCORE, _ROWS_TO_AVERAGE, _ROWS_FOR_PAIRS, _ROWS_TO_EXPLAIN = 20_000, 2_000, 1_000, 500
+_ROWS_TO_AVERAGE, _ROWS_FOR_PAIRS, _ROWS_TO_EXPLAIN = 2_000, 1_000, 500
+# Where a step must be run, ranking pairs takes the square of the rows.
+_ROWS_FOR_PAIRS_BY_PREDICTING = 150
 
 _INFLUENCE_ALONE = (
     "Each bar is the share of all gain that the trees earn by cutting off one training row. A bar "
     "that dwarfs the rest would deserve a look."
 )
 _METRICS = {
+    "below": "share of rows below the prediction",
     "rmse": "root mean square error",
     "mae": "mean absolute error",
     "r2": "R²",
@@ -49,7 +52,7 @@ def _attempt(section: Section, what: str, compute: Callable[[], _Result]) -> _Re
     """A result; or else None, and a note of the analysis's own reason why it does not apply."""
     try:
         return compute()
-    except ValueError as refusal:
+    except NotApplicableError as refusal:
         if not any(str(refusal) in note for note in section.notes):
             section.notes.append(f"{what} cannot be shown. {refusal}")
         return None
@@ -58,18 +61,15 @@ def _attempt(section: Section, what: str, compute: Callable[[], _Result]) -> _Re
 def findings(evidence: Evidence, section: Section) -> None:
     found = audit(evidence.study)
     points = list(verdicts.of_audit(found))
-    if unseen_choices(evidence.study):
-        with contextlib.suppress(ValueError):  # Their own sections say why they are left out.
-            points += verdicts.of_scores(evidence.scores)
-            points += verdicts.of_lift(evidence.lift) if evidence.is_priced else []
-            points += verdicts.of_coverage(evidence.coverage)
-    else:
-        points.append(
-            Point(
-                "Not scored",
-                "The model's accuracy is unknown: it needs labelled rows that it has not seen.",
-            )
-        )
+    try:
+        points += verdicts.of_scores(evidence.scores, evidence.study.forest)
+    except NotApplicableError as refusal:
+        points.append(Point("Not scored", f"The model's accuracy is unknown. {refusal}"))
+    # Their own sections say why these are left out.
+    with contextlib.suppress(NotApplicableError):
+        points += verdicts.of_lift(evidence.lift) if evidence.is_priced else []
+    with contextlib.suppress(NotApplicableError):
+        points += verdicts.of_coverage(evidence.coverage)
     points += verdicts.of_gains(evidence.importance.table)
     section.points += sorted(points, key=lambda point: not point.tag)
     if found.maps is not None:
@@ -83,27 +83,14 @@ def performance(evidence: Evidence, section: Section) -> None:
     if not (scores := _attempt(section, "Performance", lambda: evidence.scores)):
         return
     section.tables += _score_tables(scores)
-    if (
-        len(forest.responses) == 2
-        and forest.is_classifier
-        and evidence.output == forest.responses[0]
-    ):
-        scores = _for_the_first_class(scores, evidence.output)
     figure = Figure.of(scores, "Calibration and errors", output=evidence.target)
     section.figures.append(replace(figure, tables=[Table.of(scores.calibration)]))
-    # The error rate stays flat where one class is rare.
+    # The error rate, which is the default for classes, stays flat where one of them is rare.
     loss = "brier" if forest.is_classifier else None
     if forest.n_rounds > 1 and (
         curve := _attempt(section, "The curve", lambda: error_curve(evidence.study, loss=loss))
     ):
         section.figures.append(Figure.of(curve))
-
-
-def _for_the_first_class(scores: Performance, label: Hashable) -> Performance:
-    """The calibration of two classes is kept for the second, and the first's is its mirror."""
-    table = scores.calibration.assign(**{"class": label})
-    table[["predicted", "observed"]] = 1 - table[["predicted", "observed"]]
-    return replace(scores, calibration=table)
 
 
 def _score_tables(scores: Performance) -> list[Table]:
@@ -115,7 +102,7 @@ def _score_tables(scores: Performance) -> list[Table]:
     tables = [wide]
     if len(by_class := scores.by_class):
         on = by_class["on"].iloc[0]
-        size = verdicts.ROW_SETS[on] if scores.about["weights"] == "none" else "weight"
+        size = verdicts.ROW_SETS[on] if scores.about["weights"] is Weighting.NONE else "weight"
         own = by_class[by_class["on"] == on].drop(columns="on")
         tables.append(own.rename(columns={"weight": size, **_METRICS}))
     one_target = wide["output"].nunique() == 1
@@ -124,13 +111,7 @@ def _score_tables(scores: Performance) -> list[Table]:
 
 def importance(evidence: Evidence, section: Section) -> None:
     section.figures.append(Figure.of(evidence.importance, top=15))
-    if shuffled := _attempt(
-        section,
-        "Permutation importance",
-        lambda: permutation_importance(
-            evidence.on_unseen_sample(_ROWS_TO_SCORE), random_state=evidence.seed
-        ),
-    ):
+    if shuffled := _attempt(section, "Permutation importance", lambda: evidence.shuffled):
         section.points += verdicts.of_shuffling(shuffled.table)
         section.figures.append(Figure.of(shuffled, top=15))
 
@@ -150,6 +131,10 @@ def pairs(evidence: Evidence, section: Section) -> None:
         return
     grid = pair_grid(study, evidence.top(4), n_trees=trees_for_plots(study.forest))
     section.figures.append(Figure.of(grid))
+    pair, runs_steps = evidence.top_columns(2), evidence.runs_steps
+    n_rows, n_features = (_ROWS_FOR_PAIRS_BY_PREDICTING, 6) if runs_steps else (_ROWS_FOR_PAIRS, 12)
+    if len(pair) < 2:
+        return
     if evidence.is_huge:
         section.notes.append(
             "Pairs are not ranked here, as that visits every node of a very large forest. "
@@ -159,14 +144,16 @@ def pairs(evidence: Evidence, section: Section) -> None:
         section,
         "Interactions",
         lambda: interactions(
-            study, evidence.top(12), evidence.rows(_ROWS_FOR_PAIRS), output=evidence.raw_output
+            study, evidence.top_columns(n_features), evidence.rows(n_rows), output=evidence.output
         ),
     ):
         section.figures.append(Figure.of(strengths, top=10))
         pair = [strengths.table[side].iloc[0] for side in ("feature_a", "feature_b")]
         title = "The strongest pair"
     if evidence.given:
-        surface = pair_dependence(study, pair[0], pair[1], evidence.rows(_ROWS_TO_AVERAGE), grid=25)
+        surface = pair_dependence(
+            study, pair[0], pair[1], evidence.rows(_ROWS_TO_AVERAGE), grid=12 if runs_steps else 25
+        )
         title = f"{title}: {pair[0]} and {pair[1]}"
         section.figures.append(Figure.of(surface, title, output=evidence.output))
 
@@ -176,7 +163,7 @@ def effects(evidence: Evidence, section: Section) -> None:
         section,
         "Partial dependence",
         lambda: partial_dependence(
-            evidence.study, evidence.top(9), evidence.rows(_ROWS_TO_AVERAGE)
+            evidence.study, evidence.top_columns(9), evidence.rows(_ROWS_TO_AVERAGE)
         ),
     ):
         section.figures.append(Figure.of(curves, output=evidence.output))
@@ -189,7 +176,7 @@ def explanations(evidence: Evidence, section: Section) -> None:
     if parts is None:
         return
     rows, outputs = evidence.new_rows(count), study.forest.outputs
-    column = choose_output(outputs, evidence.raw_output, parts.about)
+    column = choose_output(outputs, evidence.output, parts.about["scale"])
     section.figures.append(Figure.of(parts, output=outputs[column]))
     prediction = parts.prediction.reshape(len(rows), -1)[:, column]
     for word, place in {"highest": prediction.argmax(), "lowest": prediction.argmin()}.items():
@@ -222,7 +209,9 @@ def pricing(evidence: Evidence, section: Section) -> None:
     if charts := _attempt(
         section,
         "Observed versus modelled",
-        lambda: observed_vs_modelled(evidence.bounded(), evidence.top(6), output=evidence.output),
+        lambda: observed_vs_modelled(
+            evidence.bounded(), evidence.top_columns(6), output=evidence.output
+        ),
     ):
         section.figures.append(Figure.of(charts))
 

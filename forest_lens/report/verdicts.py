@@ -11,6 +11,9 @@ from forest_lens.analyses.intervals import PredictionIntervals
 from forest_lens.analyses.lift import Lift
 from forest_lens.analyses.performance import Performance
 from forest_lens.analyses.prediction_sets import PredictionSets
+from forest_lens.links import Scale
+from forest_lens.losses import Loss
+from forest_lens.model import Model
 from forest_lens.report.document import Point
 from forest_lens.results import number
 from forest_lens.tables import listed
@@ -68,35 +71,55 @@ def of_shuffling(table: pd.DataFrame) -> Iterator[Point]:
     )
 
 
-def of_scores(scores: Performance) -> Iterator[Point]:
+def of_scores(scores: Performance, model: Model) -> Iterator[Point]:
     """For each target, how the model does on the best unseen rows against using no features."""
     on = scores.table["on"].iloc[0]
-    for target, own in _on(scores.table, on).groupby("output", sort=False):
-        score, opening = own.set_index("metric")["value"], f"On the {ROW_SETS[on]}, the model"
-        if scores.confusion.empty:
-            groups = _on(scores.calibration, on, target)
-            yield from _of_numbers(score, groups, target, opening, scores.about["weights"])
+    opening = f"On the {ROW_SETS[on]}, the model"
+    for target in model.targets:
+        score = _on(scores.table, on, target.name).set_index("metric")["value"]
+        groups = _on(scores.calibration, on, target.name)
+        if target.classes is not None:
+            confusion = _on(scores.confusion, on, target.name)
+            yield from _of_classes(score, confusion, target.name, opening)
+            yield from _of_probabilities(groups, opening, model)
+        elif (loss := model.objective.loss) is not None and loss.quantiles:
+            level = loss.quantiles[0] if target.quantile is None else target.quantile
+            yield Point(
+                "",
+                f"{opening} aims at the {level:g} quantile, and {score['below']:.1%} of the "
+                "observations lie at or below it.",
+            )
         else:
-            yield from _of_classes(score, _on(scores.confusion, on, target), target, opening)
-    if on == "oob" and "bags" not in scores.about:
+            yield from _of_numbers(score, groups, target.name, opening, scores.about["scale"], loss)
+    grouped = getattr(model, "bags_by_group", False)
+    if on == "oob" and not grouped:
         yield Point(
             "",
-            "No labelled test rows were given. Out-of-bag figures are too good if the rows come "
-            "in clusters, such as several to a patient or a paper.",
+            "These are out-of-bag figures, which are too good if the rows come in clusters, such "
+            "as several to a patient or a paper.",
         )
 
 
 def _of_numbers(
-    score: pd.Series, groups: pd.DataFrame, target: Hashable, opening: str, weights: str
+    score: pd.Series,
+    groups: pd.DataFrame,
+    target: Hashable,
+    opening: str,
+    scale: Scale,
+    loss: Loss | None,
 ) -> Iterator[Point]:
     means = np.average(groups[["predicted", "observed"]], axis=0, weights=groups["weight"])
     level = f"{number(means[0], 3)} on average, against {number(means[1], 3)} observed"
-    if "exposure" in weights:  # Chance makes nearly all the variance of a rate, so R² says little.
+    if scale.is_rate:  # Chance makes nearly all the variance of a rate, so R² says little.
         yield Point("", f"{opening} puts {target} per unit of exposure at {level}.")
         return
     r2, rmse = score["r2"], number(score["rmse"], 3)
     if r2 <= 0:
-        yield Point("No skill", f"{opening} predicts {target} no better than its mean would.")
+        # A model of medians or of logarithms may do its own job well and still fail at this one.
+        tag = "No skill" if loss is not None and loss.for_mean else ""
+        yield Point(
+            tag, f"{opening} predicts {target} no better than its mean would, by squared error."
+        )
     skill = f"explains {percent(r2)} of the variance of" if r2 > 0 else "predicts"
     error = f"with a root mean square error of {rmse}"
     yield Point("", f"{opening} {skill} {target}, {error}. It predicts {level}.")
@@ -113,9 +136,9 @@ def _of_classes(
     if len(missed := observed[(observed > 0) & (predicted == 0)]):
         yield Point(
             "Never predicted",
-            f"{opening} never gives {listed(missed.index)} as the likeliest class, though that is "
-            f"the truth for {percent(missed.sum())} of them. Use its probabilities, with a "
-            "threshold that suits the cost of each error.",
+            f"{opening} never gives {listed(missed.index)} as its answer, though that is the truth "
+            f"for {percent(missed.sum())} of them. Use its probabilities, with a threshold that "
+            "suits the cost of each error.",
         )
     if score["auc"] <= 0.5:
         yield Point("No skill", f"{opening} ranks the classes of {target} no better than chance.")
@@ -128,6 +151,22 @@ def _of_classes(
     )
 
 
+def _of_probabilities(calibration: pd.DataFrame, opening: str, model: Model) -> Iterator[Point]:
+    """The classes whose mean probability is far from their share."""
+    cause = ", as its class weights would make it" * (model.objective.class_weights is not None)
+    for label, groups in calibration.groupby("class", sort=False):
+        shares = groups["weight"] / groups["weight"].sum()
+        predicted, observed = shares @ groups["predicted"], shares @ groups["observed"]
+        error = np.linalg.norm(shares * groups["std_error"].fillna(0))
+        gap, rarer = abs(predicted - observed), min(observed, 1 - observed)
+        if gap > max(_STANDARD_ERRORS * error, rarer / 4) and rarer > 0:
+            yield Point(
+                "Miscalibrated",
+                f"{opening} gives {listed([label])} a mean probability of {predicted:.1%}, where "
+                f"its share is {observed:.1%}{cause}. Do not read its probabilities as risks.",
+            )
+
+
 def of_coverage(result: PredictionSets | PredictionIntervals) -> Iterator[Point]:
     """For each target, whether the level was kept: over all rows, and for each class."""
     is_sets, level = isinstance(result, PredictionSets), result.about["level"]
@@ -135,7 +174,7 @@ def of_coverage(result: PredictionSets | PredictionIntervals) -> Iterator[Point]
     what = f"{level:.0%} prediction {'sets' if is_sets else 'intervals'}"
     for target, own in table.groupby("output", sort=False) if len(table) else ():
         # A group that is never covered has no standard error of its own.
-        error = np.maximum(own["std_error"], np.sqrt(level * (1 - level) / own["weight"]))
+        error = np.maximum(own["std_error"], np.sqrt(level * (1 - level) / own["effective_rows"]))
         short = level - own["coverage"] > np.maximum(_SHORTFALL, _STANDARD_ERRORS * error)
         whole, classes = own.iloc[0], own[short & (np.arange(len(own)) > 0)]
         size = (

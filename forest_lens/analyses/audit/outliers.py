@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from forest_lens.analyses.audit.finding import Finding, figure, name_rows, percent
 from forest_lens.analyses.audit.tails import MOST_OUTLIERS, chance_of_gap, upper_tail
-from forest_lens.analyses.study import Study, in_bag, training_rows, unseen_choices
+from forest_lens.analyses.evidence import why_no_evidence
+from forest_lens.analyses.study import Study, in_bag, training_rows
 from forest_lens.data import Rows
 from forest_lens.kernels.types import Flags, Floats, Floats2, Ints
 
@@ -107,7 +108,7 @@ def _deviations(study: Study) -> tuple[Floats2, Floats2 | None]:
     scale = np.ones(len(train)) if forest.is_classifier else np.sqrt(train.weights)
     scale = np.where(train.weights > 0, scale, np.nan)[:, None]
     deviation = scale * (train.observed - np.average(train.observed, 0, train.weights))
-    if "oob" not in unseen_choices(study):
+    if why_no_evidence(study, "oob"):
         return deviation, None
     unseen = forest.predict(replace(train, bags=in_bag(study).counts), study.n_jobs)
     return deviation, scale * (train.observed - unseen)

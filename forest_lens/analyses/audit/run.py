@@ -15,12 +15,12 @@ from forest_lens.analyses.audit.outliers import find_outliers
 from forest_lens.analyses.audit.overfit import find_overfit, least_share, left_unjudged
 from forest_lens.analyses.audit.sentinels import find_sentinels
 from forest_lens.analyses.audit.thresholds import find_remote_cuts
-from forest_lens.analyses.impurity import impurity_importance
+from forest_lens.analyses.impurity import gain_scale, impurity_importance
 from forest_lens.analyses.split_map import SplitMap, split_map, trees_for_plots
 from forest_lens.analyses.study import Study, about, remembered
-from forest_lens.analyses.unseen_gain import rows_to_rescore
-from forest_lens.data import Rows
+from forest_lens.analyses.unseen_gain import Rescoring, rescoring
 from forest_lens.kernels.types import Floats
+from forest_lens.limits import require_choice
 from forest_lens.results import About, Drawn, Result, describe
 
 _MOST_PANELS = 6
@@ -100,13 +100,14 @@ def audit(study: Study, *, on: str | None = None) -> Audit:
         >>> found.loc[0, ["kind", "feature", "value", "rows"]].tolist()
         ['outlier', 'C', np.float64(12.0), [0]]
     """
-    forest, train, unseen = study.forest, study.train, rows_to_rescore(study, on)
+    forest, train = study.forest, study.train
+    unseen = rescoring(study, on if on is None else require_choice("on", on, ("test", "oob")))
     importance = (
         impurity_importance(study, on=on).table.set_index("feature").loc[forest.schema.names]
     )
     gains = importance["gain"].to_numpy()
     faults, influence = remembered(study, "faults", lambda: _faults(study, gains))
-    overfit = [] if unseen is None else find_overfit(study, importance, unseen)
+    overfit = [] if unseen.rows is None else find_overfit(study, importance, unseen.rows)
     # An outlier's gain never holds on unseen rows, which needs no second finding.
     explained = {fault.feature for fault in faults if fault.share > 0.25}
     findings = _by_gain(faults) + _by_gain([f for f in overfit if f.feature not in explained])
@@ -116,7 +117,7 @@ def audit(study: Study, *, on: str | None = None) -> Audit:
         table=_table(study, findings),
         influence=influence.copy(),
         maps=split_map(study, names, on=on, n_trees=trees_for_plots(forest)) if mapped else None,
-        about=about(study, train, f"{forest.gain_means}, per tree", **_scope(train, unseen)),
+        about=about(study, train, gain_scale(forest), **_scope(study, unseen)),
     )
 
 
@@ -127,10 +128,16 @@ def _faults(study: Study, gains: Floats) -> tuple[list[Finding], pd.DataFrame]:
         faults = find_remote_cuts(study.forest, gains, study.test)
     else:
         faults = find_sentinels(study, gains)
-    if train is not None and train.target is not None:
+    if _has_targets(study):
         credit = isolation_gain(study)
         faults += find_outliers(study, credit, gains, faults)
     return faults, _influence(study, credit, gains)
+
+
+def _has_targets(study: Study) -> bool:
+    """Whether the training rows have targets that mean what the model's predictions do."""
+    labelled = study.train is not None and study.train.target is not None
+    return labelled and study.forest.objective.estimates_target
 
 
 def _by_gain(findings: list[Finding]) -> list[Finding]:
@@ -169,21 +176,23 @@ def _influence(study: Study, credit: NDArray[np.float32] | None, gains: Floats) 
     )
 
 
-def _scope(train: Rows | None, unseen: Rows | None) -> dict[str, str]:
+def _scope(study: Study, unseen: Rescoring) -> dict[str, str]:
     """What was looked for, and what to pass for the rest."""
-    checked = ["cuts far from the rest"] if train is None else ["sentinel codes"]
+    checked = ["cuts far from the rest"] if study.train is None else ["sentinel codes"]
     missing = []
-    if train is not None and train.target is not None:
+    if _has_targets(study):
         checked.insert(0, "outlying rows")
-    else:
+    elif study.forest.objective.estimates_target:
         missing.append("To look for outlying rows and name them, pass Lens(model, train=(X, y)).")
-    if unseen is None:
-        missing.append("To look for overfitted features, pass unseen rows as test=(X, y).")
     else:
-        least = least_share(unseen)
+        missing.append("Outlying rows were not looked for.")
+    if unseen.rows is None:
+        missing.append(f"Overfitted features were not looked for. {unseen.why_not}")
+    else:
+        least = least_share(unseen.rows)
         if least < 1:
             checked.append("overfitted features")
-        if unjudged := left_unjudged(unseen, least):
+        if unjudged := left_unjudged(unseen.rows, least):
             missing.append(unjudged)
     scope = {"checked": " or ".join(filter(None, [", ".join(checked[:-1]), checked[-1]]))}
     return scope | {"not_checked": " ".join(missing)} if missing else scope
