@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from forest_lens.estimators.labels import check_levels
 from forest_lens.kernels.choosing import FEATURE, Features
 from forest_lens.kernels.ordering import MOST_RANKS
 from forest_lens.kernels.types import Floats, Indices
@@ -110,6 +111,7 @@ def _feature(name: Any, column: pd.Series) -> Feature:
     labels = [x.item() if isinstance(x, np.generic) else x for x in present.tolist()]
     if not categorical and not any(isinstance(label, str | bool) for label in labels):
         return Feature(name)
+    check_levels(name, column, labels)
     if categorical and column.dtype.ordered:
         return Feature(name, tuple(present.sort_values().tolist()))
     return Feature(name, tuple(sorted(labels, key=lambda label: (isinstance(label, str), label))))

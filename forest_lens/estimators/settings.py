@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 
 from forest_lens.data import Aligned
 from forest_lens.estimators.growth import Bootstrap
+from forest_lens.estimators.labels import refuse_twins
 from forest_lens.kernels import growing, splitting
 from forest_lens.kernels.types import Floats, Ints
 from forest_lens.limits import require_choice, require_count, require_threads
@@ -28,6 +29,12 @@ def read_rules(model: Any, shape: tuple[int, int], n_classes: int) -> growing.Ru
     """The splitting and stopping rules of `model`, for a table of this shape."""
     criteria = CLASS_CRITERIA if n_classes else REGRESSION_CRITERIA
     criterion = criteria[require_choice("criterion", model.criterion, criteria)]
+    credibility = getattr(model, "credibility", 0)
+    if criterion != splitting.POISSON and credibility not in ("auto", 0):
+        raise ValueError(
+            f'`credibility` blends claim rates, and so needs criterion="poisson", not '
+            f"{model.criterion!r}. Set that, or leave it out."
+        )
     least_leaf = _rows_or_share("min_samples_leaf", model.min_samples_leaf, 1, shape[0])
     least_split = _rows_or_share("min_samples_split", model.min_samples_split, 2, shape[0])
     as_number = n_classes < 2 or (n_classes == 2 and criterion == splitting.SQUARES)
@@ -39,7 +46,7 @@ def read_rules(model: Any, shape: tuple[int, int], n_classes: int) -> growing.Ru
         "max_leaves": _limit("max_leaf_nodes", model.max_leaf_nodes, 2),
         "least_split": max(least_split, 2 * least_leaf),
         "least_leaf": least_leaf,
-        "allows_zero": getattr(model, "credibility", 0) != 0,
+        "allows_zero": credibility != 0,
         "least_weight": amount("min_weight_fraction_leaf", model.min_weight_fraction_leaf, 0.5),
         "least_gain": amount("min_impurity_decrease", model.min_impurity_decrease),
     }
@@ -75,10 +82,12 @@ def read_bootstrap(model: Any, weights: Floats, groups: Any, aligned: Aligned) -
 def read_groups(groups: Any, aligned: Aligned) -> Ints:
     """(rows) the number of each row's group."""
     frame = aligned.frame(groups, "groups")
-    numbers: Ints = pd.factorize(frame.iloc[:, 0])[0]
+    numbers, labels = pd.factorize(frame.iloc[:, 0])
     if frame.shape[1] > 1 or numbers.min() < 0:
         raise ValueError("`groups` must be one column, with a label for every row.")
-    return numbers
+    if labels.dtype.kind == "O":
+        refuse_twins("`groups`", labels.tolist())
+    return np.asarray(numbers, np.int64)
 
 
 def check_sampling(model: Any, groups: Any) -> None:
