@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Floats, Indices, Ints
 from forest_lens.limits import require_count
-from forest_lens.schema import Schema
-from forest_lens.tables import as_numbers
+from forest_lens.schema import Feature, Schema
+from forest_lens.tables import as_numbers, listed
 
 MOST_BANDS = 1000
 TOP_SCORE = 999
@@ -103,12 +104,65 @@ def equal_groups(values: Floats, weights: Floats, most: int, least_rows: int) ->
     return grouping.band_codes(values, band_edges(values[counted], weights[counted], n_groups))
 
 
-def bins_by_field(bins: Any, schema: Schema, default: int) -> list[Any]:
-    """`bins` for each feature, given once for all or as a dictionary for some."""
-    if not isinstance(bins, Mapping):
-        return [bins] * len(schema)
-    given = {schema.position(key): entry for key, entry in bins.items()}
-    return [given.get(position, default) for position in range(len(schema))]
+def bins_by_field(bins: Any, schema: Schema, default: int, may_group: bool = False) -> list[Any]:
+    """`bins` for each feature, given once for all numbers or as a dictionary for some features.
+
+    A feature with levels gets None or, if `may_group`, its groups of levels.
+    """
+    if isinstance(bins, Mapping):
+        given = {schema.position(key): entry for key, entry in bins.items()}
+        if len(given) < len(bins):
+            raise ValueError("`bins` gives one field by name and by position. Keep one of them.")
+        for position, entry in given.items():
+            _check_own_bins(entry, schema.features[position], may_group)
+    else:
+        _check_shared_bins(bins, schema, default)
+        given, default = {}, bins
+    return [
+        given.get(position, default if feature.levels is None else None)
+        for position, feature in enumerate(schema.features)
+    ]
+
+
+def _holds_groups(bins: Any) -> bool:
+    return is_list_like(bins) and any(map(is_list_like, bins))
+
+
+def _check_own_bins(bins: Any, feature: Feature, may_group: bool) -> None:
+    name = feature.name
+    if feature.levels is None:
+        if _holds_groups(bins) or isinstance(bins, Mapping):
+            raise ValueError(
+                f"{name!r} is numeric, so its `bins` are a number of bands or the values at which "
+                "they start. Only the levels of text or a category can be grouped."
+            )
+        if not is_list_like(bins):
+            require_count(f"bins[{name!r}]", bins, most=MOST_BANDS)
+    elif not may_group:
+        raise ValueError(
+            f"{name!r} has levels, which are not banded. Take it out of `bins`; to merge levels, "
+            "recode the column and pass it as `by` to fl.observed_vs_modelled."
+        )
+    elif isinstance(bins, Mapping) or not (_holds_groups(bins) and all(map(is_list_like, bins))):
+        raise ValueError(
+            f"{name!r} has levels, so its `bins` must be a list of groups of them, such as "
+            f"{[list(feature.levels[:2])]}, not {bins!r:.60}."
+        )
+
+
+def _check_shared_bins(bins: Any, schema: Schema, default: int) -> None:
+    if _holds_groups(bins):
+        raise ValueError("Groups of levels belong to one field. Pass `bins={field: groups}`.")
+    if not is_list_like(bins):
+        n_bands = require_count("bins", bins, most=MOST_BANDS)
+        # With no more values than bands, each is kept apart, as levels are.
+        if n_bands == default or all(len(f.levels or ()) <= n_bands for f in schema.features):
+            return
+    if all(feature.levels is not None for feature in schema.features):
+        raise ValueError(
+            f"`bins` bands numbers, but every field has levels: {listed(schema.names)}. Leave it "
+            "out, or convert a field to numbers."
+        )
 
 
 def score_edges(predictions: Floats, weights: Floats) -> Floats:

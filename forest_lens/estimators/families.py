@@ -13,6 +13,9 @@ from forest_lens.kernels.types import Floats
 from forest_lens.limits import require_choice
 
 _POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": None, "normal": 0.0, "binomial": None}
+DEFAULT_POWER = 1.5
+# Below this, the cube of a mean would round to zero.
+_LEAST_LINEAR = -230.0
 # Too small to move an estimate, yet it keeps the equations solvable when levels all but coincide.
 _RIDGE = 1e-13
 # An ensemble may predict a ratio of zero or less, but no cover is free.
@@ -50,7 +53,7 @@ class Tweedie:
 
     def mean(self, linear: Any) -> Floats:
         """The inverse of the link."""
-        return np.asarray(np.exp(linear))
+        return np.asarray(np.exp(np.maximum(linear, _LEAST_LINEAR)))
 
     def relativity(self, coefficient: Floats) -> Floats:
         return np.exp(coefficient)
@@ -62,9 +65,9 @@ class Tweedie:
     def variance(self, mean: Floats) -> Floats:
         return mean**self.power
 
-    def at_bound(self, means: Floats) -> Any:
-        """Whether a group with this observed mean would get an infinite coefficient."""
-        return means <= 0
+    def pull(self, means: Floats) -> Floats:
+        """-1 or 1 where a group with this observed mean wants an infinite coefficient, else 0."""
+        return np.where(means <= 0, -1.0, 0.0)
 
     def deviance(self, y: Floats, mean: Floats, weights: Floats) -> float:
         return float(weights @ losses.deviance(self.power).per_row(y[:, None], mean[:, None]))
@@ -111,8 +114,8 @@ class Normal(Tweedie):
     def slope(self, mean: Floats) -> Floats:
         return np.ones_like(mean)
 
-    def at_bound(self, means: Floats) -> Any:
-        return np.zeros(len(means), bool)
+    def pull(self, means: Floats) -> Floats:
+        return np.zeros(len(means))
 
     def deviance(self, y: Floats, mean: Floats, weights: Floats) -> float:
         return float(weights @ (y - mean) ** 2)
@@ -150,8 +153,8 @@ class Binomial(Tweedie):
     def variance(self, mean: Floats) -> Floats:
         return self.slope(mean)
 
-    def at_bound(self, means: Floats) -> Any:
-        return (means <= 0) | (means >= 1)
+    def pull(self, means: Floats) -> Floats:
+        return super().pull(means) + (means >= 1)
 
     def deviance(self, y: Floats, mean: Floats, weights: Floats) -> float:
         return float(2 * weights @ (special.rel_entr(y, mean) + special.rel_entr(1 - y, 1 - mean)))
@@ -184,6 +187,11 @@ def family_of(name: Any, power: Any) -> Family:
     """The family that an estimator's `family` and `power` ask for."""
     require_choice("family", name, _POWERS)
     if name != "tweedie":
+        if power not in (DEFAULT_POWER, _POWERS[name] or 0, None):
+            raise ValueError(
+                f'`power={power!r}` needs family="tweedie", not {name!r}. Set that, or leave it '
+                "out."
+            )
         return {"normal": Normal, "binomial": Binomial}.get(name, Tweedie)(name, _POWERS[name] or 0)
     if not isinstance(power, Real) or not 1 <= float(power) <= 3:
         raise ValueError(f"`power` must be from 1 to 3, such as 1.5, not {power!r}.")

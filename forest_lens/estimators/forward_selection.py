@@ -10,8 +10,9 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse, special
+from scipy import sparse, special
 
+from forest_lens.estimators import aliasing, separation
 from forest_lens.estimators.families import Family
 from forest_lens.estimators.rating_fields import Coded
 from forest_lens.kernels import grouping
@@ -21,7 +22,7 @@ from forest_lens.parallel import map_blocks, spans
 # A candidate is fitted if its score statistic, raised by this factor, would beat the best so far.
 _BENEFIT_OF_DOUBT = 1.1
 _MOST_FITS_A_STEP = 4
-_ALIASED = 1e-9
+_NO_PART = 1e-6
 _NO_DEVIANCE = 1e-12
 _FINAL_TOLERANCE = 1e-10
 _OVERDISPERSED = 1.5
@@ -53,7 +54,8 @@ class Term:
     Attributes:
         field: Its position, or -1 for the intercept.
         prior: (levels) the weight of an imagined row, at a relativity of 1, which keeps a level
-            without claims from being free of charge.
+            without claims from being free of charge, and any other coefficient finite.
+        half_claim: The weight at which an imagined row holds half a claim.
     """
 
     field: int
@@ -61,6 +63,7 @@ class Term:
     base: int
     free: Ints
     prior: Floats
+    half_claim: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,20 +105,29 @@ class Model:
         return self.problem.family.working(self.problem.y, self.mean, self.problem.weights)
 
     @cached_property
-    def covariance(self) -> Floats2:
-        """The inverse of Fisher's information, for a dispersion of 1."""
+    def _information(self) -> Floats2:
         starts = np.cumsum([0, *(len(term.free) for term in self.terms)])
         lower = np.zeros((starts[-1], starts[-1]))
         for place, term in enumerate(self.terms):
             blocks = [_cross(term, other, self.working[1]) for other in self.terms[: place + 1]]
             lower[starts[place] : starts[place + 1], : starts[place + 1]] = np.hstack(blocks)
-        priors = np.concatenate([term.prior[term.free] for term in self.terms])
-        family = self.problem.family
-        lower += np.diag(priors * family.slope(family.mean(self.coefficients * (priors > 0))))
-        # Columns are scaled alike, so that a thin level is not mistaken for a singularity.
-        scale = np.outer(*[lower.diagonal() ** -0.5] * 2)
-        inverse: Floats2 = linalg.pinvh(lower * scale, lower=True) * scale
-        return inverse
+        return lower
+
+    @cached_property
+    def covariance(self) -> Floats2:
+        """The inverse of Fisher's information, for a dispersion of 1."""
+        priors, family = _priors(self.terms), self.problem.family
+        imagined = priors * family.slope(family.mean(self.coefficients * (priors > 0)))
+        return aliasing.inverse(self._information + np.diag(imagined))
+
+    @cached_property
+    def real_covariance(self) -> Floats2:
+        """The same without the imagined rows, which would make aliased levels look distinct."""
+        return aliasing.inverse(self._information) if _priors(self.terms).any() else self.covariance
+
+    def shared_with(self, term: Term) -> Floats2:
+        """(coefficients, the term's free levels) their block of Fisher's information."""
+        return np.vstack([_cross(other, term, self.working[1]) for other in self.terms])
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,16 +158,15 @@ def make_term(constant: Model, field: int, coded: Coded) -> Term:
     """A candidate whose levels are all free except its base: the largest that has claims."""
     problem, plain = constant.problem, replace(coded, values=None)
     volume = plain.sums(problem.weights)
-    bounded = problem.family.at_bound(plain.sums(problem.weights * problem.y) / volume)
-    prior = np.zeros(coded.n_levels)
-    if bounded.any():
-        # The weight at which the imagined row holds half a claim.
-        prior[bounded] = np.nan_to_num(constant.dispersion) / 2 / problem.family.mean(0.0)
+    bounded = problem.family.pull(plain.sums(problem.weights * problem.y) / volume) != 0
+    half_claim = 0.0
+    if problem.family.name != "normal":
+        half_claim = float(np.nan_to_num(constant.dispersion) / 2 / problem.family.mean(0.0))
     eligible = volume * (~bounded | bounded.all())
     # The first of the largest, whatever the rounding in their sums. A straight line needs none.
     base = int(np.argmax(eligible >= eligible.max() * (1 - 1e-9))) if coded.values is None else -1
     free = np.flatnonzero(np.arange(coded.n_levels) != base)
-    return Term(field, coded, base, free, prior)
+    return Term(field, coded, base, free, half_claim * bounded, half_claim)
 
 
 def select(
@@ -175,7 +186,7 @@ def select(
             model = step.model
     least = _NO_DEVIANCE * model.problem.weights.sum()
     while candidates and (threshold >= 1 or model.deviance > least):
-        model.covariance  # noqa: B018 (computed once here, and not by each thread)
+        model.covariance, model.real_covariance  # noqa: B018 (once here, not by each thread)
         blocks = spans(len(candidates), len(model.mean) * (len(model.terms) + 4))
         cut = candidates.__getitem__
         parts = map_blocks(_offers, (model,), blocks, cut=cut, n_jobs=n_jobs, label="Testing")
@@ -190,6 +201,19 @@ def select(
 def polish(model: Model) -> Model:
     """The same model, solved to many more digits than selection needs."""
     return _fit(model.problem, model.terms, model.cells, model.coefficients, _FINAL_TOLERANCE)
+
+
+def implied_levels(model: Model, term: Term) -> dict[int, list[int]]:
+    """The levels of a candidate that have no coefficient, each with the fields that imply it."""
+    kept = [level for own in model.terms if own.field == term.field for level in own.free]
+    if not len(implied := np.setdiff1d(term.free, kept)):
+        return {}
+    parts = model.real_covariance @ model.shared_with(replace(term, free=implied))
+    owners = _owners(model.terms)
+    return {
+        int(level): [j for j in pd.unique(owners[used]).tolist() if j not in (-1, term.field)]
+        for level, used in zip(implied, np.abs(parts.T) > _NO_PART, strict=True)
+    }
 
 
 def _best_step(model: Model, offers: list[_Offer], threshold: float) -> Step | None:
@@ -222,30 +246,21 @@ def _offers(model: Model, terms: Sequence[Term]) -> list[_Offer]:
     family, gradient, offers = model.problem.family, residual * information, []
     for term in terms:
         own = _cross(term, term, information).diagonal()
-        own = own + term.prior[term.free] * family.slope(family.mean(np.zeros(1)))
         if not own.any():
             continue
-        shared = np.vstack([_cross(other, term, information) for other in model.terms])
-        explained = model.covariance @ shared
-        left = np.diag(own) - shared.T @ explained
-        kept = _independent(left, own)
+        shared, prior = model.shared_with(term), term.prior[term.free]
+        unexplained = np.diag(own) - shared.T @ model.real_covariance @ shared
+        # A level without claims keeps its coefficient, so that the prior falls on it alone.
+        kept = aliasing.independent(unexplained, own, np.flatnonzero(prior))
         if len(kept):
+            own = own + prior * family.slope(family.mean(np.zeros(1)))
+            explained = model.covariance @ shared[:, kept]
             score = term.coded.sums(gradient)[term.free[kept]]
-            move = np.linalg.solve(left[np.ix_(kept, kept)], score)
-            newton = np.r_[-explained[:, kept] @ move, move]
+            move = np.linalg.solve(np.diag(own[kept]) - shared[:, kept].T @ explained, score)
+            newton = np.r_[-explained @ move, move]
             start = np.r_[model.coefficients, 0 * move] + newton / max(np.abs(newton).max(), 1)
             offers.append(_Offer(replace(term, free=term.free[kept]), float(score @ move), start))
     return offers
-
-
-def _independent(left: Floats2, own: Floats) -> Ints:
-    """The columns to keep, given their information before and after the model takes its share."""
-    scale = np.where(own > 0, own, 1.0) ** -0.5
-    shares = left * np.outer(scale, scale)
-    if shares.diagonal().max() <= _ALIASED:
-        return np.arange(0)
-    _, pivots, rank, _ = linalg.lapack.dpstrf(shares, tol=_ALIASED)
-    return np.sort(np.asarray(pivots[:rank] - 1, np.int64))
 
 
 def _cross(first: Term, second: Term, information: Floats) -> Floats2:
@@ -280,7 +295,8 @@ def _fit(
     rows = np.empty(len(weights), np.int64)
     rows[cells] = np.arange(len(cells))
     design = _design(terms, rows)
-    priors = np.concatenate([term.prior[term.free] for term in terms])
+    terms = _kept_finite(terms, design, family.pull(y))
+    priors = _priors(terms)
     held = np.flatnonzero(priors)
     coefficients = family.solve(
         sparse.vstack([design, sparse.eye_array(len(priors), format="csr")[held]], format="csr"),
@@ -289,7 +305,40 @@ def _fit(
         start,
         tolerance,
     )
-    return Model(problem, terms, coefficients, cells, family.mean(design @ coefficients)[cells])
+    if not np.isfinite(mean := family.mean(design @ coefficients)).all():
+        raise ValueError(
+            f"The GLM did not converge with {len(start)} coefficients for {len(cells):,} rows. Use "
+            "fewer fields or bands, or cap the extreme values of the fields in `linear`."
+        )
+    return Model(problem, terms, coefficients, cells, mean[cells])
+
+
+def _kept_finite(
+    terms: tuple[Term, ...], design: sparse.csr_array, pull: Floats
+) -> tuple[Term, ...]:
+    """The terms, with a prior on every coefficient that would otherwise run to infinity."""
+    while True:
+        held = np.flatnonzero(_priors(terms))
+        runs = np.isin(np.arange(design.shape[1]), separation.runaways(design, pull, held))
+        owners, before = _owners(terms), terms
+        terms = tuple(_with_prior(term, term.free[runs[owners == term.field]]) for term in before)
+        if np.count_nonzero(_priors(terms)) == len(held):
+            return terms
+
+
+def _with_prior(term: Term, levels: Ints) -> Term:
+    prior = term.prior.copy()
+    prior[levels] = term.half_claim
+    return replace(term, prior=prior)
+
+
+def _priors(terms: Sequence[Term]) -> Floats:
+    return np.concatenate([term.prior[term.free] for term in terms])
+
+
+def _owners(terms: Sequence[Term]) -> Ints:
+    """(coefficients) the field of each."""
+    return np.repeat([term.field for term in terms], [len(term.free) for term in terms])
 
 
 def _design(terms: Sequence[Term], rows: Ints) -> sparse.csr_array:

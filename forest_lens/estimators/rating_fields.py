@@ -1,19 +1,25 @@
 """A column as a field of a rating plan: levels, bands or a straight line."""
 
 import warnings
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypedDict
 
 import numpy as np
+import pandas as pd
 
 from forest_lens.bands import band_edges
 from forest_lens.kernels import grouping
 from forest_lens.kernels.types import Counts, Floats, Ints
 from forest_lens.schema import MISSING, Feature
+from forest_lens.tables import listed
 
 OTHER = "(other)"
+
+# A gap of this many times the range of most rows parts them from values that are no measurements.
+_FAR = 100
 
 
 class Field(TypedDict):
@@ -62,7 +68,10 @@ class Coded:
 def make_field(
     feature: Feature, position: int, values: Floats, weights: Floats, bins: Any, most_levels: int
 ) -> Field:
-    """The field for these training values. `bins` is None for a straight line."""
+    """The field for these training values.
+
+    `bins` holds the bands of a number, or None for a straight line; or any groups of levels.
+    """
     present = values[~np.isnan(values)]
     line, edges = None, np.arange(1.0, feature.n_codes)
     if feature.levels is None and bins is not None:
@@ -70,8 +79,16 @@ def make_field(
         # A band of the user's that holds no row joins the one below, or else the one above.
         edges = edges[np.unique(grouping.band_codes(present, edges))[1:] - 1]
     elif feature.levels is None and len(present):
+        _refuse_far_values(feature, present)
         line = _line(present, weights[~np.isnan(values)])
-    volume = np.bincount(grouping.band_codes(values, edges), weights, len(edges) + 2)
+    names = [*_slot_names(feature, edges, present, line), MISSING]
+    leader = np.arange(len(edges) + 2)
+    if feature.levels is not None and bins is not None:
+        for slots in _group_slots(feature, bins):
+            leader[slots] = slots[0]
+            if len(slots) > 1:
+                names[slots[0]] = ", ".join(str(names[slot]) for slot in slots)
+    volume = np.bincount(leader[grouping.band_codes(values, edges)], weights, len(leader))
     own = np.flatnonzero(volume)
     if feature.levels is not None and len(own) > most_levels:
         own = np.sort(np.argsort(-volume.round(9), kind="stable")[: most_levels - 1])
@@ -80,7 +97,12 @@ def make_field(
     pooled = [OTHER] if level_of.max() == len(own) else []
     if pooled:
         level_of[:-1][level_of[:-1] < 0] = len(own)
-    names = [*_slot_names(feature, edges, present, line), MISSING]
+    labels = pd.Index([names[slot] for slot in own] + pooled, dtype=object, tupleize_cols=False)
+    if labels.has_duplicates:
+        raise ValueError(
+            f"{feature.name!r} has a level called {listed(labels[labels.duplicated()])}, which is "
+            "also the plan's name for other rows of that field. Rename the level."
+        )
     bounds = np.full((2, len(volume) + 1), np.nan)
     if feature.levels is None and line is None:
         bounds[:, :-2] = np.r_[-np.inf, edges], np.r_[edges, np.inf]
@@ -89,12 +111,51 @@ def make_field(
         name=feature.name,
         position=position,
         edges=edges,
-        level_of=level_of,
-        labels=[names[slot] for slot in own] + pooled,
+        level_of=level_of[leader],
+        labels=labels.tolist(),
         starts=starts,
         ends=ends,
         line=line,
     )
+
+
+def _group_slots(feature: Feature, groups: Any) -> list[list[int]]:
+    """The slots of each group of levels, in order. None or NaN stands for the missing values."""
+    levels = feature.levels or ()
+    slot_of = {MISSING: feature.n_codes} | {level: slot for slot, level in enumerate(levels)}
+    groups = [[MISSING if pd.isna(x) is True else x for x in group] for group in groups]
+    named = [level for group in groups for level in dict.fromkeys(group)]
+    if unknown := [level for level in named if level not in slot_of]:
+        raise ValueError(
+            f"`bins` groups {listed(unknown)}, but the levels of {feature.name!r} in these rows "
+            f"are {listed(levels)}. Correct it, or take it out."
+        )
+    if twice := [level for level, count in Counter(named).items() if count > 1]:
+        raise ValueError(
+            f"`bins` puts {listed(twice)} in more than one group of {feature.name!r}. Choose one."
+        )
+    return [sorted({slot_of[level] for level in group}) for group in groups if group]
+
+
+def _refuse_far_values(feature: Feature, values: Floats) -> None:
+    """Refuse a stand-in such as 99999, which alone would set the slope of a straight line."""
+    distinct = np.unique(values)
+    if len(distinct) < 3:
+        return
+    middle = distinct.searchsorted(np.quantile(values, 0.5, method="lower"))
+    gaps = np.diff(distinct)
+    wide = np.flatnonzero(gaps >= gaps.max() / _FAR) + 1
+    runs = np.split(distinct, wide)
+    usual = runs[wide.searchsorted(middle, "right")]
+    far = distinct[(distinct < usual[0]) | (distinct > usual[-1])]
+    if len(usual) < max(2, len(far)):
+        return
+    if np.abs(far - distinct[middle]).min() > _FAR * np.ptp(usual):
+        raise ValueError(
+            f"Column {feature.name!r} runs from {usual[0]:g} to {usual[-1]:g}, but also holds "
+            f"{listed(far)}, which alone would set the slope of a straight line. Make such values "
+            "NaN, cap them, or take the field out of `linear`."
+        )
 
 
 def _line(values: Floats, weights: Floats) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from scipy import optimize
 
 from forest_lens.data import Data
 from forest_lens.estimators.combination import Combination, mean_of
-from forest_lens.estimators.families import Family
+from forest_lens.estimators.families import DEFAULT_POWER, Family
 from forest_lens.estimators.rating_base import Portfolio
 from forest_lens.estimators.stepwise import BANDS, StepwiseGLM
 from forest_lens.kernels.types import Floats
@@ -67,7 +67,7 @@ class ResidualEnsemble(Combination):
         ensemble: Any = None,
         cap: Any = None,
         cv: int = 5,
-        power: float = 1.5,
+        power: float = DEFAULT_POWER,
         bins: Any = BANDS,
         linear: FeatureKeys = None,
         include: FeatureKeys = None,

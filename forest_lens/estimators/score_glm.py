@@ -1,14 +1,17 @@
 """A tree ensemble's prediction as a score, and a rating plan that may use it as a field."""
 
 from collections.abc import Hashable
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
-from forest_lens.bands import bins_by_field, score_edges, to_score
+from forest_lens.bands import MOST_BANDS, TOP_SCORE, bins_by_field, score_edges, to_score
 from forest_lens.estimators.combination import Combination, mean_of
+from forest_lens.estimators.families import DEFAULT_POWER
 from forest_lens.estimators.stepwise import BANDS, StepwiseGLM, positions
 from forest_lens.kernels.types import Floats, Ints
+from forest_lens.limits import require_count
 from forest_lens.schema import FeatureKeys, Schema
 
 # Narrow at both ends, where a few points of score make the most difference to the risk.
@@ -23,7 +26,8 @@ class ScoreGLM(Combination):
     together. The GLM is fitted to scores that are out of bag or cross-fitted. An in-sample score
     already knows each row's claims, and a GLM that trusts it can be worse than a constant.
 
-    Parameters that are not listed here are those of `StepwiseGLM`.
+    Parameters that are not listed here are those of `StepwiseGLM`. `max_fields` does not count
+    the score.
 
     Args:
         ensemble: An unfitted regressor, or for the binomial family a classifier: by default our
@@ -59,7 +63,7 @@ class ScoreGLM(Combination):
         ensemble: Any = None,
         score_bins: Any = _SCORE_BANDS,
         cv: int = 5,
-        power: float = 1.5,
+        power: float = DEFAULT_POWER,
         bins: Any = BANDS,
         linear: FeatureKeys = None,
         include: FeatureKeys = None,
@@ -81,6 +85,7 @@ class ScoreGLM(Combination):
         is scored by an ensemble that has seen another.
         """
         portfolio = self._portfolio(X, y, sample_weight, exposure)
+        _check_score_bins(self.score_bins)
         name = "score"
         while name in portfolio.schema.names:
             name = f"ensemble_{name}"
@@ -98,10 +103,12 @@ class ScoreGLM(Combination):
 
     def _offer(self, score: str, fields: list[Hashable], schema: Schema) -> StepwiseGLM:
         """The GLM that keeps these fields, and tests the score as strictly as it tested them."""
-        bins = dict(zip(schema.names, bins_by_field(self.bins, schema, BANDS), strict=True))
+        each = bins_by_field(self.bins, schema, BANDS, may_group=True)
+        bins = dict(zip(schema.names, each, strict=True))
         lines = schema.names[positions(schema, self.linear)]
+        banded = [field for field in fields if bins[field] is not None and field not in lines]
         return self._new_glm(
-            bins={field: bins[field] for field in fields} | {score: self.score_bins},
+            bins={field: bins[field] for field in banded} | {score: self.score_bins},
             linear=[field for field in fields if field in lines],
             include=fields,
             max_fields=None,
@@ -117,3 +124,13 @@ class ScoreGLM(Combination):
         """(rows) from 1 to 999. For the training rows, read `training_scores_` instead."""
         frame = self._frame(X)
         return to_score(mean_of(self.ensemble_, frame), self._edges).astype(np.int64)
+
+
+def _check_score_bins(bins: Any) -> None:
+    if np.ndim(bins) == 0:
+        require_count("score_bins", bins, 2, MOST_BANDS)
+    elif not any(isinstance(edge, Real) and 1 < float(edge) <= TOP_SCORE for edge in bins):
+        raise ValueError(
+            f"Scores run from 1 to {TOP_SCORE}, so `score_bins={bins!r}` would put them all in one "
+            "band. Give the scores at which bands start, such as [100, 500, 900]."
+        )

@@ -1,7 +1,8 @@
 """A rating plan: a GLM whose fields are chosen one at a time."""
 
 import math
-from collections.abc import Hashable, Sequence
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -13,12 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 from forest_lens.bands import MOST_BANDS, bins_by_field
 from forest_lens.estimators import forward_selection as selection
 from forest_lens.estimators.columns import refuse_infinite
+from forest_lens.estimators.families import DEFAULT_POWER
 from forest_lens.estimators.rating_base import Portfolio, RatingModel
 from forest_lens.estimators.rating_fields import Field, code, make_field
 from forest_lens.kernels.types import Floats
 from forest_lens.limits import require_count
 from forest_lens.parallel import progress
 from forest_lens.schema import Feature, FeatureKeys, Schema
+from forest_lens.tables import listed
 
 BANDS = 10
 CONSTANT = "(constant)"
@@ -39,8 +42,11 @@ class StepwiseGLM(RatingModel):
         power: For the Tweedie family, the power of the mean that the variance follows, 1 to 3.
         bins: The number of bands of equal volume, the values at which a new band starts, or a
             dictionary of either by field. A field with no more values than bands keeps each apart.
+            For a field with levels, the dictionary takes groups that share a relativity, such as
+            `{"zone": [["a", "b"], ["c", None]]}`, where None is the missing value.
         linear: Numeric fields that enter as a straight line on the link scale, and not in bands.
-        include: Fields that enter first, in this order, whatever their test says.
+        include: Fields that enter first, in this order, whatever their test says. One that adds
+            nothing to those before it is left out, with a warning.
         max_fields: The most fields in the plan.
         max_levels: The most levels of a field, up to 1,000. The thinnest are pooled as `(other)`.
         significance: The chance of admitting any field when none has an effect. It is shared among
@@ -52,6 +58,10 @@ class StepwiseGLM(RatingModel):
     Attributes:
         classes_: For the binomial family, the two outcomes. The second is the event.
         selected_: The fields of the plan, in the order in which they entered.
+        aliased_: For each level that has no coefficient because other fields imply it, a
+            dictionary of `feature`, `level` and `implied_by`.
+        separated_: The `feature` and `level` of each coefficient whose maximum likelihood estimate
+            is infinite, and which half an imagined claim keeps finite.
         intercept_: The linear predictor of a row at every base level.
         deviance_: The weighted deviance of the training rows.
         dispersion_: The dispersion behind the standard errors.
@@ -78,7 +88,7 @@ class StepwiseGLM(RatingModel):
         self,
         family: str = "poisson",
         *,
-        power: float = 1.5,
+        power: float = DEFAULT_POWER,
         bins: Any = BANDS,
         linear: FeatureKeys = None,
         include: FeatureKeys = None,
@@ -120,7 +130,9 @@ class StepwiseGLM(RatingModel):
             name = fields[step.model.terms[-1].field]["name"]
             history.append(_step_row(number, name, step, model.deviance, scale))
             model = step.model
-        fitted = _fitted(selection.polish(model), fields, scale, portfolio)
+        model = selection.polish(model)
+        fitted = _fitted(model, fields, scale, portfolio)
+        fitted["aliased_"] = _aliased(model, fields, terms, forced)
         self._remember(portfolio, _steps=history, **fitted)
         return self
 
@@ -176,10 +188,15 @@ class StepwiseGLM(RatingModel):
     ) -> tuple[list[Field], list[selection.Term]]:
         schema, kept = portfolio.schema, portfolio.weights > 0
         most_levels = require_count("max_levels", self.max_levels, 2, MOST_BANDS)
-        bins = bins_by_field(self.bins, schema, BANDS)
+        bins = bins_by_field(self.bins, schema, BANDS, may_group=True)
+        banded = positions(schema, list(self.bins)) if isinstance(self.bins, Mapping) else []
         for position in positions(schema, self.linear):
             if schema.features[position].levels is not None:
                 raise ValueError(f"{schema.names[position]!r} has levels. Take it out of `linear`.")
+            if position in banded:
+                raise ValueError(
+                    f"{schema.names[position]!r} is in both `bins` and `linear`. Choose one."
+                )
             bins[position] = None
         fields, terms, weights = [], [], constant.problem.weights
         for position, feature in enumerate(progress(schema.features, len(schema), "Banding")):
@@ -248,6 +265,28 @@ def _step_row(
     return (number, name, *sizes, *deviances, step.p_value)
 
 
+def _aliased(
+    model: selection.Model,
+    fields: list[Field],
+    terms: list[selection.Term],
+    forced: list[selection.Term],
+) -> list[dict[str, Any]]:
+    """The implied levels of the plan's fields, and of included fields that could not enter."""
+    entered, aliased = [term.field for term in model.terms[1:]], []
+    for position in dict.fromkeys([*entered, *(term.field for term in forced)]):
+        name, labels = fields[position]["name"], fields[position]["labels"]
+        implied = {
+            labels[level]: [fields[j]["name"] for j in others]
+            for level, others in selection.implied_levels(model, terms[position]).items()
+        }
+        aliased += [{"feature": name, "level": x, "implied_by": by} for x, by in implied.items()]
+        if position not in entered:
+            causes = list(dict.fromkeys(cause for by in implied.values() for cause in by))
+            why = f"it is aliased with {listed(causes)}" if causes else "it has only one level"
+            warnings.warn(f"{name!r} is in `include`, but is left out: {why}.", stacklevel=3)
+    return aliased
+
+
 def _fitted(
     model: selection.Model, fields: list[Field], scale: _Scale, portfolio: Portfolio
 ) -> dict[str, Any]:
@@ -277,6 +316,11 @@ def _fitted(
     return {
         "_plan": plan,
         "selected_": [fields[term.field]["name"] for term in terms],
+        "separated_": [
+            {"feature": fields[term.field]["name"], "level": fields[term.field]["labels"][level]}
+            for term in terms
+            for level in term.free[term.prior[term.free] > 0]
+        ],
         "intercept_": float(scale.origin + scale.unit * model.coefficients[0]),
         "deviance_": model.deviance * scale.deviance,
         "dispersion_": float(model.dispersion * scale.deviance),
