@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -90,3 +92,53 @@ def test_targets_help_and_rows_of_zero_weight_give_no_values():
 def test_tables_that_cannot_be_filled_are_refused(columns, message):
     with pytest.raises(ValueError, match=message):
         fl.impute(pd.DataFrame(columns))
+
+
+BIG = [2**53 + 1, None, 2**53 + 3, 2**53 + 5, 2**53 + 7, 2**53 + 9]
+PRICES = [Decimal("1.10"), None, Decimal("2.25"), Decimal("3.10"), Decimal("1.99"), Decimal("7.00")]
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        (BIG, pa.int64()),
+        ([2**63 - 1, None] + [2**63 - 1] * 4, pa.int64()),
+        ([2**64 - 1, None] + [2**64 - 3] * 4, pa.uint64()),
+        (PRICES, pa.decimal128(9, 2)),
+        ([0.5, None, 1.5, 2.5, 3.5, 4.5], pa.float32()),
+        (["a", None, "b", "a", "a", "b"], pa.large_string()),
+        (["a", None, "b", "a", "a", "b"], pa.dictionary(pa.int8(), pa.string())),
+        ([True, None, False, True, True, False], pa.bool_()),
+    ],
+)
+@pytest.mark.parametrize("library", ["arrow", "polars", "pandas", "objects"])
+def test_known_values_and_types_are_kept_exactly(values, dtype, library):
+    table = pa.table({"own": pa.array(values, dtype), "other": np.arange(6.0)})
+    X = {
+        "arrow": table,
+        "polars": pl.from_arrow(table),
+        "pandas": table.to_pandas(types_mapper=pd.ArrowDtype),
+        "objects": pd.DataFrame(table.to_pydict(), dtype=object),
+    }[library]
+    column = fl.impute(X, n_estimators=5)["own"]
+    kind = "type" if library == "arrow" else "dtype"
+    assert getattr(column, kind) == getattr(X["own"], kind)
+    filled = column.to_pylist() if library == "arrow" else column.to_list()
+    known, found = values[:1] + values[2:], filled.pop(1)
+    assert filled == known
+    assert type(found) is type(known[0])
+    assert min(known) <= found <= max(known)
+
+
+def test_a_masked_array_of_integers_keeps_its_known_values():
+    X = np.ma.masked_equal(np.c_[[x or 0 for x in BIG], np.arange(1, 7)], 0)
+    filled = fl.impute(X, n_estimators=5)
+    assert filled[~X.mask].tolist() == X.compressed().tolist()
+    assert BIG[0] <= filled[1, 0] <= BIG[-1]
+
+
+@pytest.mark.parametrize("fill", [0.0, np.nan])
+def test_sparse_columns_are_filled_as_dense_ones_and_stay_sparse(fill):
+    X = holed(load_wine(as_frame=True).data.iloc[:40, :3])
+    dtype = pd.SparseDtype(float, fill)
+    pd.testing.assert_frame_equal(fl.impute(X.astype(dtype)), fl.impute(X).astype(dtype))

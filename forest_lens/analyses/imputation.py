@@ -1,5 +1,6 @@
 """Missing values filled in from the rows that a forest finds close."""
 
+from decimal import Decimal
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -8,10 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forest_lens.data import Aligned
+from forest_lens.estimators.labels import check_levels
 from forest_lens.estimators.random_forest import ForestClassifier, ForestRegressor
 from forest_lens.limits import require_count, require_memory
 from forest_lens.parallel import progress
-from forest_lens.tables import as_table, listed
+from forest_lens.tables import as_numbers, as_table, listed
+
+#: By the position of a column: the rows of its holes, and the floats or labels found for them.
+_Fills = dict[int, tuple[NDArray[Any], pd.Series]]
 
 
 def impute(
@@ -33,7 +38,8 @@ def impute(
 
     Args:
         X: An array, or a pandas, polars or Arrow table; the result is of the same kind. Text,
-            categorical and boolean columns are labels. Integer columns get whole numbers.
+            categorical and boolean columns are labels. Integer columns get whole numbers, and
+            decimal columns keep their places.
         y: Targets, to help find close rows. They then leak into `X`, so that scores on these rows
             flatter any model; leave them out for rows that you will score on.
         sample_weight: A non-negative weight for each row, as a source of values.
@@ -65,18 +71,23 @@ def impute(
     steps = incomplete * (max_iter if len(incomplete) > 1 else 1)
     for place in progress(steps, len(steps), "Imputing"):
         work[place] = _fill(work, place, missing[:, place], volume, settings)
-    filled = frame.copy()
-    for place in incomplete:
-        filled.isetitem(int(order[place]), _written(columns[place], work[place], missing[:, place]))
-    return _like(X, filled, order[incomplete].tolist())
+    fills = {
+        int(order[place]): (np.flatnonzero(missing[:, place]), work[place][missing[:, place]])
+        for place in incomplete
+    }
+    return _written(X, frame, fills)
 
 
 def _readable(column: pd.Series) -> Any:
     """Floats, or a categorical whose levels are in an order that ignores the column's type."""
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
     present = column.dropna()
     kind = pd.api.types.infer_dtype(present)
+    if kind == "unknown-array":  # Such as a dictionary column that Arrow holds for pandas.
+        kind = pd.api.types.infer_dtype(present.tolist())
     if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
-        numbers = column.to_numpy(np.float64, na_value=np.nan)
+        numbers = as_numbers(column, f"Column {column.name!r}")
         if np.isinf(numbers).any():
             raise ValueError(f"Column {column.name!r} holds infinite values. Make them NaN.")
         return numbers
@@ -85,6 +96,7 @@ def _readable(column: pd.Series) -> Any:
             f"Column {column.name!r} holds {kind} values. Make it numbers or text, or drop it."
         )
     levels = pd.Index(sorted(present.astype(object).unique(), key=str), dtype=object)
+    check_levels(column.name, column, levels.tolist())
     return pd.Categorical.from_codes(levels.get_indexer(column.astype(object)), levels)
 
 
@@ -123,24 +135,51 @@ def _fill(
     return pd.Categorical.from_codes(values, dtype=column.dtype) if labels else values
 
 
-def _written(original: pd.Series, filled: pd.Series, holes: NDArray[Any]) -> pd.Series:
-    """The user's column, in its own type, with only its holes changed."""
-    values = filled[holes].round() if original.dtype.kind in "iu" else filled[holes]
-    written = original.copy()
-    written.iloc[np.flatnonzero(holes)] = pd.array(values.tolist(), dtype=original.dtype)
-    return written
+def _written(X: Any, frame: pd.DataFrame, fills: _Fills) -> Any:
+    """A copy of `X` with only its holes changed. Known values never pass through a float."""
+    table = X if isinstance(X, pd.DataFrame) else nw.from_native(X, pass_through=True)
+    if isinstance(table, nw.DataFrame):
+        columns = [_filled_native(table[:, position], *fill) for position, fill in fills.items()]
+        return table.with_columns(*columns).to_native()
+    filled = pd.DataFrame(X.data if isinstance(X, np.ma.MaskedArray) else frame, copy=True)
+    for position, (holes, found) in fills.items():
+        column = filled.iloc[:, position]
+        values = _with_fills(column.tolist(), holes, found)
+        filled.isetitem(position, pd.Series(values, column.index, column.dtype))
+    return filled if isinstance(X, pd.DataFrame) else filled.to_numpy(copy=True)
 
 
-def _like(X: Any, filled: pd.DataFrame, changed: list[int]) -> Any:
-    """`filled` as the kind of table that `X` is."""
-    if isinstance(X, pd.DataFrame):
-        return filled
-    if not isinstance(table := nw.from_native(X, pass_through=True), nw.DataFrame):
-        return filled.to_numpy(copy=True)
-    columns = []
-    for name in filled.columns[changed]:
-        dtype = table.schema[name]
-        values = filled[name].astype(float).round() if dtype.is_integer() else filled[name]
-        series = nw.new_series(name, values.tolist(), backend=table.implementation)
-        columns.append(series.cast(dtype))
-    return table.with_columns(*columns).to_native()
+def _filled_native(column: Any, holes: NDArray[Any], found: pd.Series) -> Any:
+    """A polars or Arrow column with its holes filled, in exactly its own type."""
+    values = _with_fills(column.to_list(), holes, found)
+    library, native = nw.get_native_namespace(column), column.to_native()
+    if column.implementation.is_pyarrow():
+        native = library.chunked_array([values], native.type)
+    else:
+        native = library.Series(values, dtype=native.dtype)
+    return nw.from_native(native, series_only=True).alias(column.name)
+
+
+def _with_fills(given: list[Any], holes: NDArray[Any], found: pd.Series) -> list[Any]:
+    values = np.fromiter(given, object)
+    values[holes] = np.fromiter(_like_known(found, np.delete(values, holes).tolist()), object)
+    return list(values)
+
+
+def _like_known(found: pd.Series, known: list[Any]) -> list[Any]:
+    """The values that were found, as whole numbers or decimals if the known ones are."""
+    kind, values = pd.api.types.infer_dtype(known), found.tolist()
+    if isinstance(found.dtype, pd.CategoricalDtype) or kind not in (
+        "integer",
+        "decimal",
+        "boolean",
+    ):
+        return list(values)
+    if kind == "decimal":
+        places = max(0, *(-number.as_tuple().exponent for number in known))
+        values = [Decimal(f"{value:.{places}f}") for value in values]
+    else:
+        values = [round(value) for value in values]
+    # A float may lie just beyond the greatest value that the column's type can hold.
+    least, most = min(known), max(known)
+    return [min(max(value, least), most) for value in values]
