@@ -23,6 +23,8 @@ from forest_lens.parallel import map_blocks, spans
 _BENEFIT_OF_DOUBT = 1.1
 _MOST_FITS_A_STEP = 4
 _NO_PART = 1e-6
+# On the solver's scale, where the mean is 1.
+_DIVERGED = 1e100
 _NO_DEVIANCE = 1e-12
 _FINAL_TOLERANCE = 1e-10
 _OVERDISPERSED = 1.5
@@ -305,7 +307,8 @@ def _fit(
         start,
         tolerance,
     )
-    if not np.isfinite(mean := family.mean(design @ coefficients)).all():
+    mean = family.mean(design @ coefficients)
+    if not np.r_[mean, family.mean(coefficients[held])].max() < _DIVERGED:
         raise ValueError(
             f"The GLM did not converge with {len(start)} coefficients for {len(cells):,} rows. Use "
             "fewer fields or bands, or cap the extreme values of the fields in `linear`."
