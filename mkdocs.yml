@@ -23,6 +23,7 @@ nav:
   - Questions:
       - Where does it split?: splits.md
       - Can I trust it?: audit.md
+      - What do the figures rest on?: evidence.md
       - How good is it?: performance.md
       - What matters?: importance.md
       - What is the effect?: effects.md

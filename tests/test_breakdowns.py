@@ -113,3 +113,24 @@ def test_the_summary_of_one_row_keeps_its_signs_and_shows_the_second_of_two_clas
     assert_allclose(summary["contribution"][X.columns], parts.values[0, :, 1])
     assert summary["contribution"].iloc[0] < 0
     assert summary["contribution"].abs().is_monotonic_decreasing
+
+
+def test_a_waterfall_takes_and_shows_the_rows_label():
+    _, X, _, _, lens = case("regression")
+    label, parts = X.index[5], lens.contributions(X)
+    ax = parts.plot("waterfall", row=label)
+    assert ax.get_title() == lens.explain(label).plot().get_title() == f"Row {label}"
+    assert ax.lines[0].get_xdata()[1] == pytest.approx(lens.explain(label).prediction)
+    with pytest.raises(ValueError, match="index label"):
+        parts.plot("waterfall", row=5)
+
+
+@pytest.mark.parametrize("levels", [["low", "high", "none"], [3, 1, 2]])
+def test_shap_draws_a_category_in_grey(levels):
+    shap = pytest.importorskip("shap")
+    X, y = fl.datasets.additive(60)
+    X = X[["A"]].assign(kind=pd.Categorical(np.resize(levels, 60)))
+    parts = fl.Lens(fl.ForestRegressor(5).fit(X, y)).shap_values(X).to_shap()
+    dots = shap.plots.beeswarm(parts, show=False, color_bar=False).collections
+    full = [own for own in dots if len(own.get_offsets()) == 60]
+    assert sorted(own.get_array() is None for own in full) == [False, True]

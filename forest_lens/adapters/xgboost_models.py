@@ -188,8 +188,9 @@ def _looks_custom(learner: Any, members: list[Any]) -> bool:
     if estimated and (_numbers(sizes["base_score"]) == 0.5).all():
         return bool(abs(members[0]["base_weights"][0]) > 1e-6)
     covers = np.array([tree["sum_hessian"][0] for tree in members[:: int(sizes["num_target"])]])
-    change = covers - covers.mean()
-    drifts = change[1:] @ change[:-1] > min(4 / np.sqrt(len(covers)), 0.8) * (change @ change)
+    # Covers that vary by chance alone turn at two points in three (the turning point test).
+    turns, n_trees = np.count_nonzero(np.diff(np.sign(np.diff(covers)))), len(covers)
+    drifts = n_trees > 2 and turns < 2 * (n_trees - 2) / 3 - 3.5 * np.sqrt((16 * n_trees - 29) / 90)
     return bool(drifts and np.ptp(covers) > 1e-3 * covers.max() and (covers % 1).any())
 
 

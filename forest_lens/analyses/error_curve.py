@@ -70,13 +70,19 @@ def error_curve(
         >>> bool(curve["loss"].iloc[-1] < curve["loss"].iloc[0])
         True
     """
+    return loss_curve(
+        study, on, "error_rate" if loss is None and study.forest.is_classifier else loss
+    )
+
+
+def loss_curve(study: Study, on: str | None, loss: Any) -> ErrorCurve:
+    """`error_curve`, by default with the loss that the model minimised, whatever it predicts."""
     forest, sets = study.forest, {}
-    wanted = "error_rate" if loss is None and forest.is_classifier else loss
     n_trees = np.cumsum(np.bincount(forest.rounds))
     tables = []
     for name in sets_of_rows(study, on):
-        rows, chosen = rows_and_loss(study, name, wanted)
-        sets[name] = rows = class_weighted(study, rows) if wanted is None else rows
+        rows, chosen = rows_and_loss(study, name, loss)
+        sets[name] = rows = class_weighted(study, rows) if loss is None else rows
         parts = forest.map_rows(
             _block_sums, rows, chosen, n_jobs=study.n_jobs, label="Adding trees",
             passes=1 + forest.n_outputs / 2, bytes_each=4.0 * len(forest.trees),

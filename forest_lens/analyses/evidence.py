@@ -57,9 +57,9 @@ def why_no_evidence(study: Study, on: str | None = None) -> str | None:
     return None
 
 
-def sampled(study: Study, max_rows: int, random_state: int | None) -> Study:
+def sampled(study: Study, max_rows: int, random_state: int | None, on: str | None = None) -> Study:
     """A study whose evidence is a sample of this one's, which has been judged as a whole."""
-    rows = unseen_rows(study, None).sample(max_rows, random_state)
+    rows = unseen_rows(study, on).sample(max_rows, random_state)
     smaller = Study(study.forest, study.train, None, study.n_jobs)
     for name in _UNSEEN:
         verdict = rows if name == rows.on else "They were left out of this sample."

@@ -65,7 +65,8 @@ def _in_clusters_of(rows: Rows, used: Rows) -> Flags:
 def _distinct(rows: Rows) -> tuple[Masks, float]:
     """The rows' sorted fingerprints, and the chance that one more row repeats one (Good-Turing)."""
     known, counts = np.unique(_fingerprints(rows, rows.target is not None), return_counts=True)
-    return known, float(1 - np.count_nonzero(counts == 1) / len(rows))
+    # Two more repeats are counted, since finding none does not make one impossible.
+    return known, float(1 - np.count_nonzero(counts == 1) / (len(rows) + 2))
 
 
 def _fingerprints(rows: Rows, with_targets: bool) -> Masks:

@@ -32,9 +32,9 @@ from forest_lens.links import IDENTITY
 from forest_lens.losses import LOSSES
 
 _MAX_FACTOR = 4.0
-#: The least cosine between the replayed steps and the recorded ones. Trees that each saw half of
-#: the rows reach about 0.9, and a replay with the wrong weights or offsets falls far below.
-_MIN_AGREEMENT = 0.75
+#: The least cosine between the replayed steps and the recorded ones. Trees that saw only some rows,
+#: or fit quantiles, reach 0.7 or more; wrong rows or strong unknown weights give 0.55 or less.
+_MIN_AGREEMENT = 0.65
 _TREES_COMPARED = 10
 
 

@@ -133,9 +133,10 @@ class FeatureAxis:
         if not named:
             axis.set_ticks([])
         elif self._dated:
-            locator = dates.AutoDateLocator(minticks=2, maxticks=max(int(1.3 * along), 4))
+            locator = dates.AutoDateLocator(minticks=3, maxticks=9)
             days = np.asarray(locator.tick_values(*dates.num2date([self.low, self.high])))
             days = days[(days >= self.low) & (days <= self.high)]
+            days = days[:: -(-len(days) // max(int(1.1 * along), 2))]
             written = pd.DatetimeIndex(dates.num2date(days)).tz_localize(None).astype(str).tolist()
             names = written + ["missing"] * len(self.slots)
             axis.set_ticks(np.r_[self.at(days), self.slots], names, fontsize="small")

@@ -10,7 +10,7 @@ import numpy as np
 from forest_lens.analyses.audit.run import audit
 from forest_lens.analyses.contributions import contributions
 from forest_lens.analyses.dependence import pair_dependence, partial_dependence
-from forest_lens.analyses.error_curve import error_curve
+from forest_lens.analyses.error_curve import loss_curve
 from forest_lens.analyses.explain import Explanation
 from forest_lens.analyses.interactions import interactions
 from forest_lens.analyses.observed_vs_modelled import of_lens as observed_vs_modelled
@@ -85,10 +85,8 @@ def performance(evidence: Evidence, section: Section) -> None:
     section.tables += _score_tables(scores)
     figure = Figure.of(scores, "Calibration and errors", output=evidence.target)
     section.figures.append(replace(figure, tables=[Table.of(scores.calibration)]))
-    # The error rate, which is the default for classes, stays flat where one of them is rare.
-    loss = "brier" if forest.is_classifier else None
     if forest.n_rounds > 1 and (
-        curve := _attempt(section, "The curve", lambda: error_curve(evidence.study, loss=loss))
+        curve := _attempt(section, "The curve", lambda: loss_curve(evidence.study, None, None))
     ):
         section.figures.append(Figure.of(curve))
 

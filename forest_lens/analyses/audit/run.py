@@ -2,6 +2,7 @@
 
 import html
 import textwrap
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,18 @@ from forest_lens.analyses.audit.outliers import find_outliers
 from forest_lens.analyses.audit.overfit import find_overfit, least_share, left_unjudged
 from forest_lens.analyses.audit.sentinels import find_sentinels
 from forest_lens.analyses.audit.thresholds import find_remote_cuts
+from forest_lens.analyses.evidence import sampled
 from forest_lens.analyses.impurity import gain_scale, impurity_importance
+from forest_lens.analyses.permutation import permutation_importance
 from forest_lens.analyses.split_map import SplitMap, split_map, trees_for_plots
 from forest_lens.analyses.study import Study, about, remembered
 from forest_lens.analyses.unseen_gain import Rescoring, rescoring
 from forest_lens.kernels.types import Floats
-from forest_lens.limits import require_choice
+from forest_lens.limits import NotApplicableError, require_choice
 from forest_lens.results import About, Drawn, Result, describe
 
 _MOST_PANELS = 6
+_ROWS_TO_SHUFFLE = 20_000
 
 
 class Audit(Result):
@@ -110,7 +114,10 @@ def audit(study: Study, *, on: str | None = None) -> Audit:
     overfit = [] if unseen.rows is None else find_overfit(study, importance, unseen.rows)
     # An outlier's gain never holds on unseen rows, which needs no second finding.
     explained = {fault.feature for fault in faults if fault.share > 0.25}
-    findings = _by_gain(faults) + _by_gain([f for f in overfit if f.feature not in explained])
+    if overfit := [finding for finding in overfit if finding.feature not in explained]:
+        helpful = _shown_to_help(study, on)
+        overfit = [f for f in overfit if forest.schema.names[f.feature] not in helpful]
+    findings = _by_gain(faults) + _by_gain(overfit)
     mapped = list(dict.fromkeys(f.feature for f in findings if f.feature is not None))
     names = forest.schema.names[mapped[: _MOST_PANELS - 1]]
     return Audit(
@@ -132,6 +139,15 @@ def _faults(study: Study, gains: Floats) -> tuple[list[Finding], pd.DataFrame]:
         credit = isolation_gain(study)
         faults += find_outliers(study, credit, gains, faults)
     return faults, _influence(study, credit, gains)
+
+
+def _shown_to_help(study: Study, on: str | None) -> list[Hashable]:
+    """The features whose shuffling does clear harm, which are not noise whatever their gain."""
+    try:
+        table = permutation_importance(sampled(study, _ROWS_TO_SHUFFLE, 0, on)).table
+    except NotApplicableError:
+        return []
+    return list(table["feature"][table["importance"] > 2 * table["std_error"]])
 
 
 def _has_targets(study: Study) -> bool:
