@@ -79,7 +79,7 @@ def _cells(
     covariance = np.atleast_2d(np.cov(target.T, aweights=found.shares, bias=True))
     freedom = np.trace(covariance) ** 2 / np.square(covariance).sum()
     needed = special.chdtri(freedom, _FALSE_CUT / inputs.shape[1]) / freedom
-    n_rows = tree.n_node_samples * found.n_effective / len(inputs)
+    n_rows = tree.n_node_samples * found.n_effective[np.ix_(group, conditions)].min() / len(inputs)
     is_cut = n_rows * explained > needed
     cell = np.arange(tree.node_count)
     for node in np.flatnonzero(left >= 0).tolist():

@@ -8,38 +8,40 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forest_lens.analyses.arithmetic import effective_rows, group_means
+from forest_lens.analyses.arithmetic import by_cluster, effective_rows, group_means
 from forest_lens.data import Rows
-from forest_lens.kernels.types import Flags, Floats
+from forest_lens.kernels.types import Flags, Floats, Ints
 from forest_lens.limits import NotApplicableError
 
 _FOLDS = 5
 _ROUNDING = 1e-12
 
 
-def is_enough(weights: Floats, level: float) -> bool:
+def is_enough(weights: Floats, clusters: Ints | None, level: float) -> bool:
     """Whether the next score stays within the largest so far with probability `level`."""
-    return 1 - 1 / (effective_rows(weights) + 1) >= level - _ROUNDING
+    return 1 - 1 / (effective_rows(weights, clusters) + 1) >= level - _ROUNDING
 
 
 def require_enough_rows(rows: Rows, level: float) -> None:
     """Refuse a level that even the largest error seen cannot vouch for."""
-    if not is_enough(rows.weights, level):
-        n_rows, needed = effective_rows(rows.weights), level / (1 - level)
+    if not is_enough(rows.weights, rows.clusters, level):
+        n_rows, needed = effective_rows(rows.weights, rows.clusters), level / (1 - level)
+        units = "rows" if rows.clusters is None else "clusters"
         raise NotApplicableError(
-            f"A level of {level:g} needs at least {math.ceil(needed - 1e-6):,} rows to calibrate "
-            f"on, and the {rows.name} rows are worth {n_rows:,.0f}. Lower `level`, or add rows."
+            f"A level of {level:g} needs at least {math.ceil(needed - 1e-6):,} {units} to "
+            f"calibrate on, and the {rows.name} rows are worth {math.floor(n_rows + 1e-6):,}. "
+            f"Lower `level`, or add {units}."
         )
 
 
 class Ranking:
-    """Scores in ascending order, with a place kept for the next row's."""
+    """Scores in ascending order, with a place kept for the next row's, or the next cluster's."""
 
-    def __init__(self, scores: Floats, weights: Floats) -> None:
+    def __init__(self, scores: Floats, weights: Floats, clusters: Ints | None) -> None:
         order = np.flatnonzero(weights > 0)[np.argsort(scores[weights > 0])]
         self.scores = scores[order]
         #: The chance that the next score takes any one gap between neighbours.
-        self.gap = 1 / (effective_rows(weights) + 1)
+        self.gap = 1 / (effective_rows(weights, clusters) + 1)
         self._chance = np.cumsum(weights[order]) / weights.sum() * (1 - self.gap)
 
     def at_least(self, chance: float) -> float:
@@ -58,9 +60,12 @@ class Ranking:
         return self.gap + (float(self._chance[position - 1]) if position else 0.0)
 
 
-def folds(weights: Floats) -> Iterator[tuple[Flags, Floats]]:
-    """Each fold's rows, and weights that leave them out. Rows are dealt out in turn."""
-    fold = np.cumsum(weights > 0) % _FOLDS
+def folds(rows: Rows) -> Iterator[tuple[Flags, Floats]]:
+    """Each fold's rows, and weights that leave them out. Whole clusters are dealt out in turn."""
+    weights, clusters = rows.weights, rows.clusters
+    fold = np.cumsum(by_cluster(weights, clusters) > 0) % _FOLDS
+    if clusters is not None:
+        fold = fold[clusters]
     for number in range(_FOLDS):
         others = weights * (fold != number)
         yield fold == number, others if others.any() else weights
@@ -74,19 +79,17 @@ def cross_checked(rows: Rows) -> str:
 def coverage_table(
     output: Hashable,
     covered: Flags,
-    weights: Floats,
+    rows: Rows,
     groups: NDArray[Any],
     name_group: Callable[[int], Any],
     **means: NDArray[Any],
 ) -> pd.DataFrame:
-    """`output, group, coverage, std_error, weight` and `means`: over all rows, then by group."""
-    parts = []
+    """`means` and `coverage, std_error, weight, effective_rows`: over all rows, then by group."""
+    parts, weights = [], rows.weights
     for grouping in (np.zeros_like(groups), groups):
-        coverage, error, weight = group_means(grouping, covered, weights)
-        more = {name: group_means(grouping, values, weights)[0] for name, values in means.items()}
-        squares = np.bincount(grouping, weights**2)
-        parts.append({**more, "coverage": coverage, "std_error": error, "weight": weight})
-        parts[-1]["effective_rows"] = weight**2 / squares[squares > 0]
+        found = group_means(grouping, covered, weights, rows.clusters)._asdict()
+        more = {name: group_means(grouping, values, weights).mean for name, values in means.items()}
+        parts.append({**more, "coverage": found.pop("mean"), **found})
     names = ["all", *map(name_group, np.flatnonzero(np.bincount(groups, weights)).tolist())]
     columns = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     return pd.DataFrame({"output": [output] * len(names), "group": names, **columns})

@@ -11,7 +11,7 @@ from scipy import special
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from forest_lens.analyses.arithmetic import effective_rows
+from forest_lens.analyses.arithmetic import cluster_likeness, independent_rows
 from forest_lens.data import Rows
 from forest_lens.kernels.types import Floats, Floats2, Ints
 from forest_lens.limits import require_memory
@@ -81,8 +81,14 @@ class Associations:
         return shares
 
     @cached_property
-    def n_effective(self) -> float:
-        return effective_rows(self.sample.weights)
+    def n_effective(self) -> Floats2:
+        """(features, features) how many independent rows attest to each association.
+
+        Clusters cost a pair of features rows only so far as both are alike within a cluster.
+        """
+        weights, clusters = self.sample.weights, self.sample.clusters
+        likeness = [cluster_likeness(block, weights, clusters) for block in self.coded]
+        return np.asarray(independent_rows(weights, clusters, np.outer(likeness, likeness)))
 
     @cached_property
     def codings(self) -> list[_Coding]:
@@ -117,14 +123,14 @@ class Associations:
         What chance alone would give is taken off, or many-levelled features would match anything.
         """
         dimensions = np.array([coding.dimensions for coding in self.codings])
-        chance = np.outer(dimensions, dimensions) / max(self.n_effective - 1, 1)
+        chance = np.outer(dimensions, dimensions) / np.maximum(self.n_effective - 1, 1)
         squared = (self._squared - chance) / np.minimum.outer(dimensions, dimensions)
         correlations: Floats2 = np.sqrt(squared.clip(0, 1))
         return correlations
 
     def conditions(self, group: Sequence[int]) -> list[int]:
         """The features outside `group` that are most clearly associated with one inside it."""
-        statistic = self.n_effective * self._squared[group]
+        statistic = self.n_effective[group] * self._squared[group]
         freedom = np.outer(self._widths[group], self._widths)
         chance = special.chdtrc(freedom, statistic).min(axis=0) * statistic.size
         chance[group] = np.inf

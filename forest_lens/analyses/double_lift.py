@@ -8,6 +8,7 @@ import pandas as pd
 
 from forest_lens.analyses.arithmetic import divide
 from forest_lens.analyses.experience import (
+    Experience,
     Groups,
     bootstrap_band,
     given_experience,
@@ -28,7 +29,7 @@ class DoubleLift(Result):
 
     Attributes:
         table: `bin, start, end, n_rows, weight, observed, lower, upper`, and a column for each
-            model. `start` and `end` are the bin's least and greatest ratio.
+            model. `start` and `end` are the bin's least and greatest ratio, after any rebasing.
         models: The names of the two models.
         errors: Each model's root mean square distance from `observed` over the bins, by volume.
         advantage: The second model's error less the first's: positive if the first is closer.
@@ -85,6 +86,7 @@ def double_lift(
     *,
     weights: Any = None,
     exposure: Any = None,
+    groups: Any = None,
     bins: int = 10,
     rebase: bool = False,
     level: float = 0.95,
@@ -101,6 +103,7 @@ def double_lift(
             is an `exposure`, and never negative.
         weights: A non-negative weight for each row.
         exposure: A positive exposure for each row.
+        groups: A label for each row's cluster, such as a policyholder, for the bands to allow for.
         bins: The number of bins, at most 1,000.
         rebase: Scale each model to the observed total first, so that only the way in which it
             tells rows apart counts, and not its overall level.
@@ -117,23 +120,39 @@ def double_lift(
     require_fraction("level", level)
     named = _two_models(predictions)
     labelled = {f"predictions[{name!r}]": values for name, values in named.items()}
-    experience, _ = given_experience(y, labelled, weights, exposure)
+    experience, _ = given_experience(y, labelled, weights, exposure, groups)
+    return _double_lift(
+        experience, list(named), bins, bool(rebase), level, n_resamples, random_state
+    )
+
+
+def _double_lift(
+    experience: Experience,
+    named: list[Hashable],
+    bins: int,
+    rebase: bool,
+    level: float,
+    n_resamples: int,
+    random_state: int | None,
+) -> DoubleLift:
     ratio, volume = _ratio(*experience.modelled), experience.weights
     edges = band_edges(ratio, volume, bins)
     binned = grouping.band_codes(ratio, edges), len(edges) + 1
-    groups = Groups(*binned, volume, experience.observed)
+    groups = Groups(*binned, volume, experience.observed, experience.clusters)
     start, end = grouping.group_extents(*binned, volume, ratio).T[:2]
 
     amounts = [grouping.group_extents(*binned, volume, each)[:, 3] for each in experience.modelled]
     sums = np.stack([groups.weight, groups.amount, *amounts])[:, None]
     terms = [volume, *(volume * each for each in (experience.observed, *experience.modelled))]
     rng = np.random.default_rng(random_state)
-    resampled = resampled_sums(*binned, terms, n_resamples, 1.0, rng)
-    means, errors = _errors(np.concatenate([sums, resampled], axis=1), bool(rebase))
+    resampled = resampled_sums(*binned, terms, experience.clusters, n_resamples, 1.0, rng)
+    means, errors = _errors(np.concatenate([sums, resampled], axis=1), rebase)
+    if rebase:
+        start, end = np.array([start, end]) * (amounts[1].sum() / amounts[0].sum())
     advantage = np.where(
         np.isclose(errors[0], errors[1], rtol=1e-9, atol=0), 0.0, errors[1] - errors[0]
     )
-    freedom = np.nansum(groups.freedom) or np.nan
+    freedom = np.minimum(experience.most_freedom, np.nansum(groups.freedom) or np.nan)
     lower, upper = bootstrap_band(advantage[1:, None], freedom, level)[:, 0].tolist()
 
     columns = (
@@ -141,7 +160,7 @@ def double_lift(
         *(groups.n_rows, groups.weight, groups.observed, *groups.interval(experience, level)),
     )
     first, second = named
-    settings = {"rebased": bool(rebase), "level": level, "resamples": n_resamples}
+    settings = {"rebased": rebase, "level": level, "resamples": n_resamples}
     return DoubleLift(
         table=pd.DataFrame(dict(zip((*_COLUMNS, *named), (*columns, *means), strict=True))),
         models=(first, second),

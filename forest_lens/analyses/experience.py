@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from forest_lens.analyses.arithmetic import divide
+from forest_lens.analyses.arithmetic import divide, effective_rows, merge_clusters
 from forest_lens.analyses.evidence import predictions, scoring_rows
 from forest_lens.analyses.study import Study, about
 from forest_lens.data import Aligned, Rows
 from forest_lens.kernels import grouping
-from forest_lens.kernels.types import Floats, Floats2, Floats3, Indices
+from forest_lens.kernels.types import Floats, Floats2, Floats3, Indices, Ints
 from forest_lens.limits import NotApplicableError, require_count
 from forest_lens.links import LOG, RATE, RESPONSE
 from forest_lens.results import About, choose_output
@@ -31,6 +31,7 @@ class Experience:
     Attributes:
         observed: (rows) a rate, where there is an exposure.
         modelled: (rows) for each model.
+        clusters: (rows) numbered from zero; None where rows are independent.
         kept: Picks these rows from those that were given.
         about: The start of a result's `.about`.
         variance_factor: By how much a model's apparent skill varies more than it would over
@@ -40,9 +41,21 @@ class Experience:
     observed: Floats
     weights: Floats
     modelled: tuple[Floats, ...]
+    clusters: Ints | None
     kept: Any
     about: About
     variance_factor: float = 1.0
+
+    @cached_property
+    def most_freedom(self) -> float:
+        """A limit to the degrees of freedom of all groups together, which may share clusters."""
+        if self.clusters is None:
+            return np.inf
+        return (
+            max(effective_rows(self.weights, self.clusters) - 1, 1)
+            if self.clusters.any()
+            else np.nan
+        )
 
     @cached_property
     def is_non_negative(self) -> bool:
@@ -59,13 +72,13 @@ class Experience:
 
 
 def given_experience(
-    y: Any, predictions: Mapping[str, Any], weights: Any, exposure: Any, *others: Any
+    y: Any, predictions: Mapping[str, Any], weights: Any, exposure: Any, groups: Any, *others: Any
 ) -> tuple[Experience, Aligned]:
     """Check the user's columns. `predictions` is keyed by what errors should call each."""
     columns = as_columns(y, "y")
     if columns.empty:
         raise ValueError("`y` is empty. Pass at least one row.")
-    given = (y, *predictions.values(), weights, exposure, *others)
+    given = (y, *predictions.values(), weights, exposure, groups, *others)
     index = next((each.index for each in given if isinstance(each, pd.Series | pd.DataFrame)), None)
     aligned = Aligned(len(columns), index)
     observed = aligned.column(y, "y")
@@ -76,7 +89,10 @@ def given_experience(
     name = columns.columns[0] if isinstance(columns.columns[0], str) else "y"
     scale = RESPONSE if exposure is None else RATE
     facts = {"rows": "given", "n_rows": len(volume), "weights": weighting, "scale": scale}
-    return _weighed(observed, volume, modelled, facts | {"output": name}), aligned
+    labels = None if groups is None else aligned.labels(groups, "groups")
+    if labels is not None:
+        facts["n_groups"] = len(pd.unique(labels))
+    return _weighed(observed, volume, modelled, labels, facts | {"output": name}), aligned
 
 
 def unseen_experience(
@@ -98,13 +114,15 @@ def unseen_experience(
     variance_factor = 2.0 if len(rows.bags) else 1.0
     modelled = [predictions(study, rows)[:, column]]
     observed = rows.observed[:, column]
-    return _weighed(observed, rows.weights, modelled, facts, variance_factor), rows, column
+    experience = _weighed(observed, rows.weights, modelled, rows.clusters, facts, variance_factor)
+    return experience, rows, column
 
 
 def _weighed(
     observed: Floats,
     weights: Floats,
     modelled: Sequence[Floats],
+    labels: Any,
     facts: About,
     variance_factor: float = 1.0,
 ) -> Experience:
@@ -112,21 +130,34 @@ def _weighed(
     observed, weights, *modelled = (
         np.ascontiguousarray(column[kept]) for column in (observed, weights, *modelled)
     )
-    return Experience(observed, weights, tuple(modelled), kept, facts, variance_factor)
+    clusters = None if labels is None else pd.factorize(labels[kept])[0]
+    return Experience(observed, weights, tuple(modelled), clusters, kept, facts, variance_factor)
 
 
 class Groups:
-    """The observed mean of each group of rows. An empty group gets NaN."""
+    """The observed mean of each group of rows. An empty group gets NaN.
 
-    def __init__(self, codes: Indices, n_groups: int, weights: Floats, observed: Floats) -> None:
-        sums = grouping.group_moments(codes, n_groups, weights, observed).T
-        self.n_rows, self.n_claims = sums[0].astype(np.int64), sums[1]
+    The rows that a cluster has in a group are one unit: one observation, and at most one claim.
+    """
+
+    def __init__(
+        self,
+        codes: Indices,
+        n_groups: int,
+        weights: Floats,
+        observed: Floats,
+        clusters: Ints | None,
+    ) -> None:
+        units, observed, weights = merge_clusters(codes, observed, weights, clusters)
+        sums = grouping.group_moments(units, n_groups, weights, observed).T
+        self.n_units, self.n_claims = sums[0].astype(np.int64), sums[1]
+        self.n_rows = self.n_units if clusters is None else np.bincount(codes, minlength=n_groups)
         self.weight, self.amount = sums[2], sums[4]
         self._squares, self._cubes = sums[5], sums[6]
         self.observed = divide(self.amount, self.weight)
-        #: The number of equally weighted rows that would be as informative (Kish).
+        #: The number of equally weighted units that would be as informative (Kish).
         self.effective_rows = divide(self.weight**2, sums[3])
-        self.freedom = np.where(self.n_rows > 1, np.maximum(self.effective_rows - 1, 1), np.nan)
+        self.freedom = np.where(self.n_units > 1, np.maximum(self.effective_rows - 1, 1), np.nan)
         self.std_error = divide(np.sqrt(sums[5] * (1 + 1 / self.freedom)), self.weight)
 
     def unseen_claim(self, experience: Experience) -> Floats:
@@ -167,21 +198,24 @@ def resampled_sums(
     codes: Indices,
     n_groups: int,
     terms: Sequence[Floats],
+    clusters: Ints | None,
     n_resamples: int,
     variance_factor: float,
     rng: np.random.Generator,
 ) -> Floats3:
     """(terms, resamples, groups) the Bayesian bootstrap of sums over groups of rows.
 
-    Beyond a thousand rows, they are dealt at random into a thousand hands and the hands are
-    reweighted. Hands are as independent as rows, and a resample no longer costs a pass over them.
+    Whole clusters are reweighted, or else rows. Beyond a thousand, they are dealt at random into a
+    thousand hands, which are as independent, and a resample no longer costs a pass over the rows.
     """
     require_count("n_resamples", n_resamples, least=20, most=_MOST_RESAMPLES)
-    n_rows = len(terms[0])
-    n_hands = min(n_rows, _HANDS)
+    n_units = len(codes) if clusters is None else int(clusters.max()) + 1
+    n_hands = min(n_units, _HANDS)
     hands, groups = np.arange(n_hands, dtype=np.uint16), codes.astype(np.uint16)
-    if n_rows > n_hands:
-        hands = rng.integers(n_hands, size=n_rows, dtype=np.uint16)
+    if n_units > n_hands:
+        hands = rng.integers(n_hands, size=n_units, dtype=np.uint16)
+    if clusters is not None:
+        hands = hands[clusters]
     draws = rng.gamma(1 / variance_factor, variance_factor, (n_resamples, n_hands))
     dealt = (grouping.two_way_sums(groups, n_groups, hands, n_hands, term) for term in terms)
     return np.stack([draws @ sums.T for sums in dealt])

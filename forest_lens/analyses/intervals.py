@@ -27,9 +27,10 @@ class PredictionIntervals(Result):
 
     Attributes:
         table: `row, output, prediction, lower, upper`, and `observed` for labelled rows.
-        by_width: `output, group, width, interval_score, coverage, std_error, weight` on rows that
-            took no part in calibration: for all of them, then from narrow intervals to wide. It is
-            empty if there are none. `about["checked_on"]` names the rows.
+        by_width: `output, group, width, interval_score, coverage, std_error, weight,
+            effective_rows` on rows that took no part in calibration: for all of them, then from
+            narrow intervals to wide. It is empty if there are none. `about["checked_on"]` names
+            the rows. A cluster counts as one effective row.
     """
 
     table: pd.DataFrame
@@ -81,8 +82,9 @@ def prediction_intervals(
     """Bounds that hold a new observation with probability `level`, with no refit.
 
     The promise is an average over rows like those calibrated on, by weight. It fails under drift,
-    and for new clusters unless whole clusters were held out. Coverage is checked on `X` if that is
-    labelled and new, or else on the test rows, or else across folds of the calibrating rows.
+    and for new clusters unless `Data(groups=)` names them or they were held out whole. Coverage is
+    checked on the labelled and new rows of `X`, or else on the test rows, or else across folds of
+    the calibrating rows.
 
     With an exposure, the observation is the rate over that row's exposure, or over one unit if
     `X` has none. Counts that are mostly zero cannot be covered less often than they are zero.
@@ -211,7 +213,7 @@ def _by_width(study: Study, rows: Rows, bounds: Bounds, level: float) -> pd.Data
         coarse = np.round(width / (width.max() or 1.0), 9)
         groups = equal_groups(coarse, rows.weights, _WIDTH_GROUPS, _LEAST_ROWS_IN_GROUP)
         table = conformal.coverage_table(
-            output, miss == 0, rows.weights, groups, lambda group: f"width {group + 1}",
+            output, miss == 0, rows, groups, lambda group: f"width {group + 1}",
             width=width, interval_score=width + 2 / (1 - level) * miss,
         )  # fmt: skip
         tables.append(table)

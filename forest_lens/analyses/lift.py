@@ -99,6 +99,7 @@ def lift(
     *,
     weights: Any = None,
     exposure: Any = None,
+    groups: Any = None,
     bins: int = 10,
     level: float = 0.95,
     n_resamples: int = 1000,
@@ -115,8 +116,9 @@ def lift(
         prediction: The model's prediction: a rate if there is an `exposure`.
         weights: A non-negative weight for each row.
         exposure: A positive exposure for each row.
+        groups: A label for each row's cluster, such as a policyholder, for the bands to allow for.
         bins: The number of bins, at most 1,000.
-        level: The coverage of the bootstrap bands, which take each row as one observation.
+        level: The coverage of the bootstrap bands.
         n_resamples: The number of bootstrap resamples, from 20 to 10,000.
         random_state: The seed of the bootstrap.
 
@@ -125,7 +127,7 @@ def lift(
         >>> chart.lowest, chart.highest, chart.lift, chart.spread
         (1.0, 3.0, 3.0, 2.0)
     """
-    experience, _ = given_experience(y, {"prediction": prediction}, weights, exposure)
+    experience, _ = given_experience(y, {"prediction": prediction}, weights, exposure, groups)
     return _lift(experience, bins, level, n_resamples, random_state)
 
 
@@ -170,10 +172,13 @@ def _lift(
     amounts, running = weights * observed, weights.cumsum()
     cuts = np.unique(volume_cuts(modelled, running, bins))
     steps = np.union1d(cuts, volume_cuts(modelled, running, _LORENZ_STEPS))
-    groups = Groups(*_runs(cuts), weights, observed)
+    clusters = None if experience.clusters is None else experience.clusters.take(order)
+    groups = Groups(*_runs(cuts), weights, observed, clusters)
 
     rng, factor = np.random.default_rng(random_state), experience.variance_factor
-    resampled = resampled_sums(*_runs(steps), (weights, amounts), n_resamples, factor, rng)
+    resampled = resampled_sums(
+        *_runs(steps), (weights, amounts), clusters, n_resamples, factor, rng
+    )
     binned = np.add.reduceat(resampled, steps.searchsorted(cuts[:-1]), axis=2)
     means = _resampled_means(binned[0], binned[1], groups, experience, rng)
     lower, upper = bootstrap_band(means, groups.freedom, level)
@@ -195,7 +200,9 @@ def _lift(
         area = grouping.lorenz_area(modelled, weights, amounts)
         gini = 1 - 2 * area / (groups.weight.sum() * groups.amount.sum())
         sums = np.stack([np.add.reduceat(term, steps[:-1]) for term in (weights, amounts)])
-        freedom = np.nansum(groups.freedom) + max(len(cuts) - 2, 1)
+        freedom = np.minimum(
+            experience.most_freedom, np.nansum(groups.freedom) + max(len(cuts) - 2, 1)
+        )
         curve, measures["gini"] = _lorenz(sums, resampled, gini, freedom, level)
     return Lift(
         table=pd.DataFrame(table),
@@ -227,7 +234,7 @@ def _resampled_means(
     """
     claim, nil = rng.gamma(0.5, size=(2, *weight.shape))
     if experience.has_claims:
-        weight = weight + (claim + nil) * groups.weight / groups.n_rows
+        weight = weight + (claim + nil) * groups.weight / groups.n_units
     means: Floats2 = divide(amount + claim * groups.unseen_claim(experience), weight)
     return means
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from forest_lens.analyses.arithmetic import divide, group_means
 from forest_lens.bands import equal_groups
-from forest_lens.kernels.types import Floats, Floats2
+from forest_lens.kernels.types import Floats, Floats2, Ints
 from forest_lens.losses import LOSSES, Loss
 from forest_lens.objective import Objective
 from forest_lens.results import long_table
@@ -23,6 +23,7 @@ class Scored(NamedTuple):
     observed: Floats2
     predicted: Floats2
     weights: Floats
+    clusters: Ints | None
 
     def mean(self, loss: Loss) -> float:
         counted = self.weights > 0
@@ -105,8 +106,10 @@ def _calibration(scored: Scored, column: int, n_classes: int = 1) -> dict[str, F
         volume = volume * (1 + divide(own, np.average(own, weights=volume) or 1.0))
     least_rows = _LEAST_ROWS_IN_GROUP * (1 if n_classes == 1 else max(n_classes, 3))
     groups = equal_groups(own, volume, _GROUPS, least_rows)
-    predicted, _, weight = group_means(groups, scored.predicted[:, column], scored.weights)
-    observed, error, _ = group_means(groups, scored.observed[:, column], scored.weights)
+    predicted = group_means(groups, own, scored.weights).mean
+    observed, error, weight, _ = group_means(
+        groups, scored.observed[:, column], scored.weights, scored.clusters
+    )
     return {"predicted": predicted, "observed": observed, "std_error": error, "weight": weight}
 
 

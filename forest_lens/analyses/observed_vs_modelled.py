@@ -96,14 +96,15 @@ def observed_vs_modelled(
     *,
     weights: Any = None,
     exposure: Any = None,
+    groups: Any = None,
     bins: Any = _BANDS,
     level: float = 0.95,
 ) -> ObservedVsModelled:
     """Compare any model's mean prediction with the observed mean, by level or band of a field.
 
     Text, categories and dates are grouped by level, and numbers into bands of equal volume with
-    ties kept together. Missing values form a group of their own. Error bars take each row as one
-    observation, and a group of one row has none.
+    ties kept together. Missing values form a group of their own. Error bars take each cluster,
+    or else each row, as one observation, and a level or band with only one has none.
 
     Args:
         y: What was observed: a total, such as a claim count, if there is an `exposure`.
@@ -111,6 +112,7 @@ def observed_vs_modelled(
         by: One column, or a frame of them. They need not be among the model's features.
         weights: A non-negative weight for each row.
         exposure: A positive exposure for each row.
+        groups: A label for each row's cluster, such as a policyholder, for the bands to allow for.
         bins: The number of bands, the values at which a new band starts, or a dictionary of
             either by field. A field with no more values than bands keeps each apart.
         level: The coverage of the error bars.
@@ -122,7 +124,9 @@ def observed_vs_modelled(
         0     a     2.0       0.5       1.0
         1     b     1.0       3.0       1.0
     """
-    experience, aligned = given_experience(y, {"prediction": prediction}, weights, exposure, by)
+    experience, aligned = given_experience(
+        y, {"prediction": prediction}, weights, exposure, groups, by
+    )
     frame = aligned.frame(pd.Series(by) if isinstance(by, pd.Categorical | pd.Index) else by, "by")
     if frame.columns.empty:
         raise ValueError("`by` has no columns. Pass at least one field.")
@@ -228,7 +232,7 @@ def _group_field(
     if feature.levels is None:
         edges = band_edges(values, weights, bins)
     codes, n_groups = grouping.band_codes(values, edges), len(edges) + 2
-    groups = Groups(codes, n_groups, weights, experience.observed)
+    groups = Groups(codes, n_groups, weights, experience.observed, experience.clusters)
     start, end, _, total = grouping.group_extents(codes, n_groups, weights, values).T
     start[-1] = end[-1] = np.nan
     amount = grouping.group_extents(codes, n_groups, weights, experience.modelled[0])[:, 3]

@@ -20,7 +20,7 @@ class Performance(Result):
     Attributes:
         table: `on, output, metric, value`, where `output` is the target's name.
         calibration: `on, output, class, predicted, observed, std_error, weight`, in up to ten
-            groups by prediction.
+            groups by prediction. The standard error allows for clusters.
         residuals: `on, output, prediction, observed, residual, weight` for each row; empty for a
             classifier.
         by_class: `on, output, class, weight, precision, recall, auc`; empty for regression.
@@ -87,7 +87,9 @@ def performance(study: Study, *, on: str | None = None) -> Performance:
     for name, rows in sets.items():
         predicted = predictions(study, rows)
         for target, columns in zip(forest.targets, forest.target_columns, strict=True):
-            scored = metrics.Scored(rows.observed[:, columns], predicted[:, columns], rows.weights)
+            scored = metrics.Scored(
+                rows.observed[:, columns], predicted[:, columns], rows.weights, rows.clusters
+            )
             if target.classes is None:
                 loss = objective.loss if target.quantile is None else pinball(target.quantile)
                 tables = metrics.for_numbers(scored, loss, rows.index)

@@ -25,8 +25,9 @@ class PredictionSets(Result):
     Attributes:
         table: `row, output, prediction, classes, size`, and `observed` for labelled rows. `classes`
             is a tuple in the model's order, and `output` is the target's name.
-        by_size: `output, group, size, coverage, std_error, weight` on rows that took no part in
-            calibration: for all of them, then by set size. `about["checked_on"]` names the rows.
+        by_size: `output, group, size, coverage, std_error, weight, effective_rows` on rows that
+            took no part in calibration: for all of them, then by set size. `about["checked_on"]`
+            names the rows. A cluster counts as one effective row.
         by_class: The same, by observed class.
     """
 
@@ -169,7 +170,7 @@ class _Rule:
         own = self.calibrating
         probability = predictions(self.study, own)
         doubt, inside = self._doubt(probability), np.empty(probability.shape, bool)
-        for held, weights in conformal.folds(own.weights):
+        for held, weights in conformal.folds(own):
             inside[held] = doubt[held] <= self._thresholds(own, doubt, weights)
         return own, probability, inside, conformal.cross_checked(own)
 
@@ -194,11 +195,13 @@ class _Rule:
             observed = own.observed[:, columns]
             scores = np.einsum("rc,rc->r", doubt[:, columns], observed)
             if not self.per_class:
-                thresholds[columns] = conformal.Ranking(scores, weights).at_least(self.level)
+                ranking = conformal.Ranking(scores, weights, own.clusters)
+                thresholds[columns] = ranking.at_least(self.level)
                 continue
             for column, in_class in enumerate(observed.T * weights, columns.start):
-                if in_class.any() and conformal.is_enough(in_class, self.level):
-                    thresholds[column] = conformal.Ranking(scores, in_class).at_least(self.level)
+                if in_class.any() and conformal.is_enough(in_class, own.clusters, self.level):
+                    ranking = conformal.Ranking(scores, in_class, own.clusters)
+                    thresholds[column] = ranking.at_least(self.level)
         return thresholds + 1e-12  # Equal shares of the vote can round differently.
 
 
@@ -235,7 +238,7 @@ def _coverage(forest: Forest, rows: Rows, inside: Flags2) -> tuple[pd.DataFrame,
     for target, columns in zip(forest.targets, forest.target_columns, strict=True):
         observed = rows.observed[:, columns].argmax(axis=1)
         size = np.count_nonzero(inside[:, columns], axis=1)
-        shared = target.name, inside[np.arange(len(rows)), columns.start + observed], rows.weights
+        shared = target.name, inside[np.arange(len(rows)), columns.start + observed], rows
         classes = target.classes or ()
         by_size.append(conformal.coverage_table(*shared, size, "size {}".format, size=size))
         by_class.append(conformal.coverage_table(*shared, observed, classes.__getitem__, size=size))

@@ -11,7 +11,7 @@ from forest_lens.analyses.conformal import Ranking, folds
 from forest_lens.analyses.error_scale import ErrorScale, Estimate, fit_error_scale
 from forest_lens.data import Rows
 from forest_lens.forest import Forest
-from forest_lens.kernels.types import Flags, Floats, Floats2
+from forest_lens.kernels.types import Flags, Floats, Floats2, Ints
 from forest_lens.links import LOG
 
 # With fewer rows, placing the two tails apart adds more noise than it takes out skew.
@@ -57,7 +57,7 @@ class Calibration:
     def cross_bounds(self, level: float) -> Bounds:
         """Bounds for the calibrating rows themselves, each fold calibrated on the others."""
         lower, upper = np.empty((2, *self.own.prediction.shape))
-        for held, weights in folds(self.rows.weights):
+        for held, weights in folds(self.rows):
             estimate = Estimate(self.own.prediction[held], self.own.scale[held])
             _, lower[held], upper[held] = self.bounds(estimate, self.multipliers(level, weights))
         return Bounds(self.own.prediction, lower, upper)
@@ -72,14 +72,16 @@ class Calibration:
     ) -> tuple[float, float]:
         scores, tail = (observed - prediction) / scale, (1 - level) / 2
         has_zeros = self.non_negative and bool((observed == 0).any())
-        few = effective_rows(self.rows.weights) < max(_ROWS_FOR_TWO_TAILS, 1 / tail)
+        clusters = self.rows.clusters
+        few = effective_rows(self.rows.weights, clusters) < max(_ROWS_FOR_TWO_TAILS, 1 / tail)
         if self.model is None or (few and not has_zeros):
-            size = Ranking(np.abs(scores), weights).at_least(level)
+            size = Ranking(np.abs(scores), weights, clusters).at_least(level)
             return -size, size
-        ranking = Ranking(scores, weights)
+        ranking = Ranking(scores, weights, clusters)
         low = min(ranking.at_most(tail), 0.0)
         if has_zeros:
-            low = min(low, -_clear_of_zero(prediction / scale, observed == 0, weights, tail))
+            clear = _clear_of_zero(prediction / scale, observed == 0, weights, clusters, tail)
+            low = min(low, -clear)
         missed = ranking.below(low) if np.isfinite(low) else 0.0
         return low, max(ranking.at_least(level + missed), 0.0)
 
@@ -109,7 +111,9 @@ def _unscaled(forest: Forest, rows: Rows, n_jobs: int | None) -> Estimate:
     return Estimate(prediction, np.ones_like(prediction))
 
 
-def _clear_of_zero(distance: Floats, is_zero: Flags, weights: Floats, tail: float) -> float:
+def _clear_of_zero(
+    distance: Floats, is_zero: Flags, weights: Floats, clusters: Ints | None, tail: float
+) -> float:
     """How many scales above zero a prediction must be for its interval to leave zero out.
 
     Among the rows beyond that distance, zeros are rarer than `tail`. Otherwise the lower tail
@@ -118,6 +122,6 @@ def _clear_of_zero(distance: Floats, is_zero: Flags, weights: Floats, tail: floa
     order = np.argsort(-distance)
     running = np.cumsum(weights[order])
     # One more zero is counted, so that a short lucky run proves nothing.
-    zeros = np.cumsum((weights * is_zero)[order]) + running[-1] / effective_rows(weights)
+    zeros = np.cumsum((weights * is_zero)[order]) + running[-1] / effective_rows(weights, clusters)
     rare = np.flatnonzero(zeros <= tail * running)
     return float(distance[order[rare[-1]]]) if len(rare) else np.inf

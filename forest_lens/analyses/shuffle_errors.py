@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from forest_lens.analyses.arithmetic import by_cluster, effective_rows, few_clusters_factor
 from forest_lens.data import Rows
 from forest_lens.kernels.types import Floats, Floats3
 from forest_lens.limits import require_memory
@@ -13,10 +14,13 @@ Donors = NDArray[np.uint32]
 
 
 class Tally:
-    """Sums of weighted rises: by the rows that they involve, and over single shuffled rows."""
+    """Sums of weighted rises: by the rows that they involve, and over single shuffled rows.
+
+    The rows of a cluster are summed before they are squared, both as scored rows and as donors.
+    """
 
     def __init__(self, rows: Rows, n_groups: int, n_donor_sets: int) -> None:
-        n_rows = len(rows)
+        n_rows, self._rows = len(rows), rows
         require_memory(8.0 * n_rows * n_groups, "The standard errors", "Score fewer rows")
         self._rise, self._weight = np.zeros((n_rows, n_groups)), np.zeros((n_rows, n_donor_sets))
         self._moments = np.zeros((3, n_groups))
@@ -35,9 +39,13 @@ class Tally:
         total = self._weight.sum(axis=0) / 2
         mean = self._rise.sum(axis=0) / 2 / total
         self._rise -= self._weight * mean
-        by_row = np.einsum("rg,rg->g", self._rise, self._rise)
+        clusters = self._rows.clusters
+        squares = np.array([np.square(by_cluster(own, clusters)).sum() for own in self._rise.T])
         counted_twice = self._moments[0] - 2 * mean * self._moments[1] + mean**2 * self._moments[2]
         # The part counted twice is about half at most, but with few rows it can exceed the whole.
-        scatter = np.maximum(by_row - counted_twice, by_row / 4)
+        scatter = np.maximum(squares - counted_twice, squares / 4)
+        if clusters is not None:
+            factor = few_clusters_factor(effective_rows(self._rows.weights, clusters))
+            return mean, np.sqrt(scatter) * factor / total
         n_rows = len(self._rise)
         return mean, np.sqrt(scatter * (n_rows / (n_rows - 1) if n_rows > 1 else np.nan)) / total

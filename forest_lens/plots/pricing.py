@@ -76,7 +76,8 @@ def double_lift(
     _experience(ax, table, {name: table[name] for name in models}, about)
     labels.levels(ax, table["bin"].tolist(), _spans(table))
     first, second = (style.text(name, 24) for name in models)
-    labels.axis_titles(ax, f"Ratio of {first} to {second}", _mean(about))
+    rebased = ", both rebased to the observed total" if about["rebased"] else ""
+    labels.axis_titles(ax, f"Ratio of {first} to {second}{rebased}", _mean(about))
     verdict = "by more than chance" if decisive else "but that may be chance"
     title = f"{style.text(closer)} is closer, {verdict} ({style.percent(about['level'])} level)"
     labels.title(ax, "Neither is closer" if closer is None else title)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from forest_lens.analyses.arithmetic import effective_rows
+from forest_lens.analyses.arithmetic import cluster_likeness, independent_rows
 from forest_lens.analyses.audit.finding import Finding, percent
 from forest_lens.analyses.study import Study
 from forest_lens.data import Rows
@@ -18,12 +18,13 @@ def least_share(rows: Rows) -> float:
     """The share of the gain below which these rows could not tell a real feature from noise."""
     if not np.ptp(rows.observed[rows.weights > 0], axis=0).any():
         return np.inf
-    return max(_LEAST_SHARE, _LEAST_SIGNAL**2 / float(effective_rows(rows.weights)))
+    return max(_LEAST_SHARE, _LEAST_SIGNAL**2 / _worth(rows))
 
 
 def left_unjudged(rows: Rows, least: float) -> str:
     """What rows with this `least_share` are too few for; empty if they are enough."""
-    these = f"The {rows.name} rows ({len(rows):,})"
+    clusters = "" if rows.clusters is None else f" in {rows.clusters.max() + 1:,} clusters"
+    these = f"The {rows.name} rows ({len(rows):,}{clusters})"
     if least >= 1:
         return f"{these} are too few, or too alike in their target, to show overfitted features."
     if least > 2 * _LEAST_SHARE:
@@ -39,7 +40,7 @@ def find_overfit(study: Study, importance: pd.DataFrame, rows: Rows) -> list[Fin
     gain, share, unseen = (importance[name].to_numpy() for name in ("gain", "share", "unseen_gain"))
     # Noise's unseen gain is a covariance of two unrelated things over the rows: the feature's part
     # of the prediction, whose variance is at most its gain, and the target.
-    chance = np.sqrt(np.abs(gain * gain.sum()) / effective_rows(rows.weights))
+    chance = np.sqrt(np.abs(gain * gain.sum()) / _worth(rows))
     real = (unseen > chance) | (unseen > _MOST_KEPT * gain)
     outranks_real = gain > gain[real & (unseen > chance)].min(initial=np.inf)
     prominent = (share >= least_share(rows)) & ((share >= 1 / len(share)) | outranks_real)
@@ -55,6 +56,12 @@ def find_overfit(study: Study, importance: pd.DataFrame, rows: Rows) -> list[Fin
         )
         findings.append(Finding("overfit", position, gain[position], share[position], message))
     return findings
+
+
+def _worth(rows: Rows) -> float:
+    """How many independent rows these are worth, to a feature that is constant in a cluster."""
+    likeness = cluster_likeness(rows.observed, rows.weights, rows.clusters)
+    return float(independent_rows(rows.weights, rows.clusters, likeness))
 
 
 def _advice(study: Study, position: int) -> str:
