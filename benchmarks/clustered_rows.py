@@ -1,4 +1,4 @@
-"""How often standard errors and bands mislead on clustered rows, with `groups` and without."""
+"""How often standard errors, bands and intervals mislead on clustered rows."""
 
 import argparse
 from pathlib import Path
@@ -9,7 +9,6 @@ import pandas as pd
 import forest_lens as fl
 from benchmarks.heavy_tails import holds
 
-ALLOYS = Path("../shared/data/alloys.csv")
 NOISE = [f"noise {number}" for number in range(5)]
 
 
@@ -65,28 +64,45 @@ def chart_trial(n_clusters, seed, named):
     }
 
 
+def interval_trial(n_clusters, seed):
+    rng = np.random.default_rng(seed)
+    (X, y, groups), new = clustered(rng, n_clusters), clustered(rng, 100)
+    forest = fl.ForestRegressor(60, random_state=seed, n_jobs=1).fit(X, y, groups=groups)
+    lens = fl.Lens(forest, train=(X, y), n_jobs=1)
+    return {"coverage": lens.prediction_intervals(new[:2], level=0.9).coverage}
+
+
 def show(title, trials):
     rates = pd.DataFrame({name: pd.DataFrame(own).mean() for name, own in trials.items()})
     print(title, (100 * rates.T).round(1).to_string(), sep="\n", flush=True)
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.clustered_rows", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.clustered_rows", description=__doc__
+    )
     parser.add_argument("--cases", type=int, default=200, help="data sets for each line")
     parser.add_argument("--first-seed", type=int, default=10_000)
+    parser.add_argument("--alloys", type=Path, default="../shared/data/alloys.csv")
     given = parser.parse_args()
     seeds = range(given.first_seed, given.first_seed + given.cases)
     charts = {
-        f"{n} clusters, {'with' if named else 'no'} groups": [chart_trial(n, s, named) for s in seeds]
+        f"{n} clusters, {'with' if named else 'no'} groups": [
+            chart_trial(n, s, named) for s in seeds
+        ]
         for n in (15, 100)
         for named in (False, True)
     }
     show("Coverage of 95% bands", charts)
+    intervals = {f"{n} clusters": [interval_trial(n, seed) for seed in seeds] for n in (30, 100)}
+    show("90% prediction intervals, on new clusters", intervals)
     alarms = {
-        "30 clusters": [importance_trial(*clustered(np.random.default_rng(s), 30), s) for s in seeds]
+        "30 clusters": [
+            importance_trial(*clustered(np.random.default_rng(s), 30), s) for s in seeds
+        ]
     }
-    if ALLOYS.exists():
-        X = pd.read_csv(ALLOYS).fillna(0)
+    if given.alloys.exists():
+        X = pd.read_csv(given.alloys).fillna(0)
         y, paper = X.pop("HV"), X.pop("paper")
         alarms["alloys"] = [importance_trial(X, y, paper, seed) for seed in seeds]
     show("Noise columns over two standard errors above zero", alarms)

@@ -11,6 +11,7 @@ from scipy import special
 
 from forest_lens.analyses.arithmetic import divide, effective_rows, merge_clusters
 from forest_lens.analyses.evidence import predictions, scoring_rows
+from forest_lens.analyses.large_claims import tail_excess
 from forest_lens.analyses.study import Study, about
 from forest_lens.data import Aligned, Rows
 from forest_lens.kernels import grouping
@@ -153,6 +154,7 @@ class Groups:
         self.n_units, self.n_claims = sums[0].astype(np.int64), sums[1]
         self.n_rows = self.n_units if clusters is None else np.bincount(codes, minlength=n_groups)
         self.weight, self.amount = sums[2], sums[4]
+        self._units = units, weights, observed
         self._squares, self._cubes = sums[5], sums[6]
         self.observed = divide(self.amount, self.weight)
         #: The number of equally weighted units that would be as informative (Kish).
@@ -160,11 +162,19 @@ class Groups:
         self.freedom = np.where(self.n_units > 1, np.maximum(self.effective_rows - 1, 1), np.nan)
         self.std_error = divide(np.sqrt(sums[5] * (1 + 1 / self.freedom)), self.weight)
 
+    def tail_claim(self, experience: Experience) -> Floats:
+        """(groups) the excess amount of a claim beyond those seen, if the tail is heavy."""
+        if not experience.is_non_negative or experience.is_binary:
+            return np.zeros(len(self.weight))
+        codes, weights, observed = self._units
+        return tail_excess(codes, len(self.weight), weights * observed)
+
     def unseen_claim(self, experience: Experience) -> Floats:
         """(groups) the excess amount of a large row that a group may have escaped by luck.
 
         A group without its large claims looks both cheap and certain. The size comes from the
-        skewness of all groups together, each in units of its own mean claim.
+        skewness of all groups together, each in units of its own mean claim, or from their
+        tail if that gives more.
         """
         if not experience.is_non_negative or not self.n_claims.any():
             return np.zeros(len(self.weight))
@@ -172,7 +182,9 @@ class Groups:
         overall = self.amount.sum() / self.n_claims.sum()
         size = np.where(some, divide(self.amount, self.n_claims), overall)
         skew = divide((self._cubes / size**3).sum(), (self._squares / size**2).sum())
-        excess: Floats = size * np.fmax(skew, experience.has_claims)
+        excess: Floats = np.maximum(
+            size * np.fmax(skew, experience.has_claims), self.tail_claim(experience)
+        )
         return excess
 
     def interval(self, experience: Experience, level: float) -> tuple[Floats, Floats]:

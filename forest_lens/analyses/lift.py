@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forest_lens.analyses.arithmetic import divide
+from forest_lens.analyses.arithmetic import divide, share_of
 from forest_lens.analyses.experience import (
     Experience,
     Groups,
@@ -24,6 +24,8 @@ from forest_lens.limits import require_count, require_fraction
 from forest_lens.results import About, Drawn, Result
 
 _LORENZ_STEPS = 100
+# How much of a claim from the tail the Lorenz band allows for. Set by simulation.
+_ESCAPED_AT_AN_END = 0.3
 
 
 class Lift(Result):
@@ -172,7 +174,7 @@ def _lift(
     amounts, running = weights * observed, weights.cumsum()
     cuts = np.unique(volume_cuts(modelled, running, bins))
     steps = np.union1d(cuts, volume_cuts(modelled, running, _LORENZ_STEPS))
-    clusters = None if experience.clusters is None else experience.clusters.take(order)
+    clusters = None if experience.clusters is None else pd.factorize(experience.clusters[order])[0]
     groups = Groups(*_runs(cuts), weights, observed, clusters)
 
     rng, factor = np.random.default_rng(random_state), experience.variance_factor
@@ -180,8 +182,10 @@ def _lift(
         *_runs(steps), (weights, amounts), clusters, n_resamples, factor, rng
     )
     binned = np.add.reduceat(resampled, steps.searchsorted(cuts[:-1]), axis=2)
-    means = _resampled_means(binned[0], binned[1], groups, experience, rng)
-    lower, upper = bootstrap_band(means, groups.freedom, level)
+    low, means = _resampled_means(binned[0], binned[1], groups, experience, rng)
+    lower, upper = (
+        bootstrap_band(own, groups.freedom, level)[end] for end, own in enumerate((low, means))
+    )
     table = {
         "bin": np.arange(1, len(cuts)),
         "start": modelled[cuts[:-1]],
@@ -195,6 +199,7 @@ def _lift(
     }
 
     measures = _ends(groups, divide(binned[1], binned[0]), means, level)
+    measures["lowest"][1], measures["highest"][1] = lower[[0, -1]].tolist()
     curve, measures["gini"] = np.empty((0, 4)), [np.nan] * 3
     if groups.observed.min() >= 0 < groups.observed.max():
         area = grouping.lorenz_area(modelled, weights, amounts)
@@ -203,7 +208,11 @@ def _lift(
         freedom = np.minimum(
             experience.most_freedom, np.nansum(groups.freedom) + max(len(cuts) - 2, 1)
         )
-        curve, measures["gini"] = _lorenz(sums, resampled, gini, freedom, level)
+        escaped = (
+            rng.gamma(_ESCAPED_AT_AN_END, size=(n_resamples, 1))
+            * groups.tail_claim(experience)[[0, -1]]
+        )
+        curve, measures["gini"] = _lorenz(sums, resampled, escaped, gini, freedom, level)
     return Lift(
         table=pd.DataFrame(table),
         measures=pd.DataFrame(
@@ -225,18 +234,20 @@ def _resampled_means(
     groups: Groups,
     experience: Experience,
     rng: np.random.Generator,
-) -> Floats2:
-    """(resamples, bins) the observed means.
+) -> tuple[Floats2, Floats2]:
+    """(resamples, bins) the observed means, for the lower limit and for the upper.
 
     Resampling alone would be certain that a bin without a large claim can never have one. So each
     bin gains half such a claim and, if there are any, half a row without. For counts and for
-    classes this is Jeffreys' prior.
+    classes this is Jeffreys' prior. A claim that was escaped is no reason to raise the lower limit,
+    so there it is of no more than the bin's mean size.
     """
     claim, nil = rng.gamma(0.5, size=(2, *weight.shape))
     if experience.has_claims:
         weight = weight + (claim + nil) * groups.weight / groups.n_units
-    means: Floats2 = divide(amount + claim * groups.unseen_claim(experience), weight)
-    return means
+    large = groups.unseen_claim(experience)
+    usual = np.minimum(large, share_of(groups.amount, groups.n_claims))
+    return divide(amount + claim * usual, weight), divide(amount + claim * large, weight)
 
 
 def _ends(groups: Groups, plain: Floats2, padded: Floats2, level: float) -> dict[str, list[float]]:
@@ -267,15 +278,23 @@ def _compare(lowest: Floats, highest: Floats) -> Floats2:
 
 
 def _lorenz(
-    sums: Floats2, resampled: Floats3, gini: float, freedom: float, level: float
+    sums: Floats2, resampled: Floats3, escaped: Floats2, gini: float, freedom: float, level: float
 ) -> tuple[Floats2, list[float]]:
-    """The curve and the Gini index with their bands, from the weight and amount of each step."""
-    running = np.concatenate([sums[:, None], resampled], axis=1).cumsum(axis=2)
-    volume, amount = np.pad(divide(running, running[:, :, -1:]), ((0, 0), (0, 0), (1, 0)))
-    # Resamples know only the steps, so they give the error of the exact index and not its value.
-    stepped: Floats = 1 - 2 * np.trapezoid(amount, volume)
-    curves = [np.interp(volume[0], *curve) for curve in zip(volume[1:], amount[1:], strict=True)]
-    band = bootstrap_band(
-        np.column_stack([curves, gini + stepped[1:] - stepped[0]]), freedom, level
-    )
+    """The curve and the Gini index with their bands, from the weight and amount of each step.
+
+    `escaped` is (resamples, 2): an amount for the first step or the last. Each limit takes the one
+    that does it the most harm.
+    """
+    bands = []
+    for end in (0, -1):
+        steps = np.concatenate([sums[:, None], resampled], axis=1)
+        steps[1, 1:, end] += escaped[:, end]
+        running = steps.cumsum(axis=2)
+        volume, amount = np.pad(divide(running, running[:, :, -1:]), ((0, 0), (0, 0), (1, 0)))
+        # Resamples know only the steps, so they give the error of the exact index, not its value.
+        stepped: Floats = 1 - 2 * np.trapezoid(amount, volume)
+        curves = [np.interp(volume[0], *one) for one in zip(volume[1:], amount[1:], strict=True)]
+        figures = np.column_stack([curves, gini + stepped[1:] - stepped[0]])
+        bands.append(bootstrap_band(figures, freedom, level))
+    band = np.stack([np.min(bands, axis=0)[0], np.max(bands, axis=0)[1]])
     return np.column_stack([volume[0], amount[0], *band[:, :-1]]), [gini, *band[:, -1]]
