@@ -13,6 +13,7 @@ from benchmarks import clustered_rows, heavy_tails
 from forest_lens.analyses import conformal, correlation
 from forest_lens.analyses.arithmetic import group_means
 from forest_lens.analyses.audit.overfit import least_share
+from forest_lens.analyses.experience import Groups, given_experience
 
 
 def draw(n_rows, seed):
@@ -170,3 +171,12 @@ def test_rebasing_moves_the_axis_of_a_double_lift():
     chart = fl.double_lift([1, 1, 2, 4], models, bins=2, rebase=True)
     assert_allclose(chart.table[["start", "end"]], [[0.5, 0.5], [1.5, 1.5]])
     assert "rebased" in chart.plot().get_xlabel()
+
+
+def test_uneven_weights_do_not_pass_for_a_heavy_tail():
+    rng = np.random.default_rng(0)
+    y, weights = rng.normal(100, 10, 2000), 1 + rng.pareto(1.5, 2000)
+    codes = np.zeros(2000, np.uint32)
+    experience, _ = given_experience(y, {}, weights, None, None)
+    claim = Groups(codes, 1, weights, y, None).tail_claim(experience)
+    assert claim.item() < 10 * weights.mean()

@@ -167,6 +167,8 @@ class Groups:
         if not experience.is_non_negative or experience.is_binary:
             return np.zeros(len(self.weight))
         codes, weights, observed = self._units
+        # A unit that weighs enough to expect several claims is large, but is no large claim.
+        weights = np.minimum(weights, divide(self.weight, self.n_claims)[codes])
         return tail_excess(codes, len(self.weight), weights * observed)
 
     def unseen_claim(self, experience: Experience) -> Floats:

@@ -10,6 +10,8 @@ _LEAST_CLAIMS = 10
 _HEAVIEST = 0.85
 # A claim counts as escaped if this many groups would see one between them.
 _RARITY = 2.5
+# Real tails end, as at a policy limit. No excess is above the largest claim of this many groups.
+_MOST_GROUPS = 10
 
 
 def tail_excess(codes: Indices, n_groups: int, amounts: Floats) -> Floats:
@@ -26,8 +28,10 @@ def tail_excess(codes: Indices, n_groups: int, amounts: Floats) -> Floats:
     n_top = int(min(2 * np.sqrt(len(logs)), len(logs) / 3))
     top = np.partition(logs - typical[codes], -n_top - 1)[-n_top - 1 :]
     index = min(float(np.mean(top[1:] - top[0])), _HEAVIEST)
-    beyond = _RARITY * np.maximum(counts, 1) * n_top / len(logs)
-    excess: Floats = np.exp(typical + top[0]) * beyond**index * index / (1 - index)
+    shares = np.maximum(counts, 1) / len(logs)
+    fitted = np.exp(top[0]) * (_RARITY * shares * n_top) ** index * index / (1 - index)
+    largest = np.exp(top.max()) * (_MOST_GROUPS * shares) ** index
+    excess: Floats = np.exp(typical) * np.minimum(fitted, largest)
     return excess
 
 
