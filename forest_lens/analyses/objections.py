@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from forest_lens.analyses.arithmetic import effective_rows
+from forest_lens.analyses.arithmetic import by_cluster, effective_rows
 from forest_lens.data import Rows
 from forest_lens.kernels.types import Floats, Floats2
 from forest_lens.links import LOG
@@ -66,7 +66,7 @@ def to_steered_bags(model: Model, train: Rows, n_trees_out: NDArray[Any]) -> str
         share = weights[n_trees_out < enough].sum() / weights.sum()
         by_chance = special.bdtr(enough - 1, n_trees, usual / n_trees)
         # In a small table, a large share may be a row or two that were lost by chance.
-        n_units = effective_rows(_by_cluster(train, weights))
+        n_units = effective_rows(by_cluster(weights, train.clusters))
         p_value = special.betainc(share * n_units, n_units * (1 - share) + 1, by_chance)
         if share > min(2 * by_chance, by_chance + 0.1) + harmless and p_value < 1e-3:
             return (
@@ -110,15 +110,11 @@ def to_class_shares(model: Model, rows: Rows, predicted: Floats2) -> str | None:
     return None
 
 
-def _by_cluster(rows: Rows, values: Floats) -> Floats:
-    return values if rows.clusters is None else np.bincount(rows.clusters, values).astype(float)
-
-
 def _far_above(rows: Rows, modelled: Floats, observed: Floats) -> bool:
     total, seen = rows.weights @ modelled, rows.weights @ observed
     if total <= _SEVERAL * seen:
         return False
-    amounts = _by_cluster(rows, rows.weights * observed)
+    amounts = by_cluster(rows.weights * observed, rows.clusters)
     # Without any claim, each is taken to count as one.
     size = seen / np.count_nonzero(amounts) if seen else _claim_weight(rows)
     return bool(total / size >= _MIN_EXPECTED)
@@ -129,7 +125,7 @@ def _claim_weight(rows: Rows) -> float:
 
 
 def _far_below(rows: Rows, modelled: Floats, observed: Floats) -> bool:
-    errors = _by_cluster(rows, rows.weights * (observed - modelled))
+    errors = by_cluster(rows.weights * (observed - modelled), rows.clusters)
     several = rows.weights @ observed > _SEVERAL * (rows.weights @ modelled)
     return bool(several and errors.sum() > _STANDARD_ERRORS * np.linalg.norm(errors))
 

@@ -62,7 +62,8 @@ def findings(evidence: Evidence, section: Section) -> None:
     found = audit(evidence.study)
     points = list(verdicts.of_audit(found))
     try:
-        points += verdicts.of_scores(evidence.scores, evidence.study.forest)
+        clustered = any(rows.groups is not None for rows in evidence.given)
+        points += verdicts.of_scores(evidence.scores, evidence.study.forest, clustered)
     except NotApplicableError as refusal:
         points.append(Point("Not scored", f"The model's accuracy is unknown. {refusal}"))
     # Their own sections say why these are left out.

@@ -71,7 +71,7 @@ def of_shuffling(table: pd.DataFrame) -> Iterator[Point]:
     )
 
 
-def of_scores(scores: Performance, model: Model) -> Iterator[Point]:
+def of_scores(scores: Performance, model: Model, clustered: bool) -> Iterator[Point]:
     """For each target, how the model does on the best unseen rows against using no features."""
     on = scores.table["on"].iloc[0]
     opening = f"On the {ROW_SETS[on]}, the model"
@@ -81,7 +81,7 @@ def of_scores(scores: Performance, model: Model) -> Iterator[Point]:
         if target.classes is not None:
             confusion = _on(scores.confusion, on, target.name)
             yield from _of_classes(score, confusion, target.name, opening)
-            yield from _of_probabilities(groups, opening, model)
+            yield from _of_probabilities(groups, opening, model, clustered)
         elif (loss := model.objective.loss) is not None and loss.quantiles:
             level = loss.quantiles[0] if target.quantile is None else target.quantile
             yield Point(
@@ -91,8 +91,7 @@ def of_scores(scores: Performance, model: Model) -> Iterator[Point]:
             )
         else:
             yield from _of_numbers(score, groups, target.name, opening, scores.about["scale"], loss)
-    grouped = getattr(model, "bags_by_group", False)
-    if on == "oob" and not grouped:
+    if on == "oob" and not clustered:
         yield Point(
             "",
             "These are out-of-bag figures, which are too good if the rows come in clusters, such "
@@ -151,15 +150,19 @@ def _of_classes(
     )
 
 
-def _of_probabilities(calibration: pd.DataFrame, opening: str, model: Model) -> Iterator[Point]:
+def _of_probabilities(
+    calibration: pd.DataFrame, opening: str, model: Model, clustered: bool
+) -> Iterator[Point]:
     """The classes whose mean probability is far from their share."""
     cause = ", as its class weights would make it" * (model.objective.class_weights is not None)
     for label, groups in calibration.groupby("class", sort=False):
         shares = groups["weight"] / groups["weight"].sum()
         predicted, observed = shares @ groups["predicted"], shares @ groups["observed"]
-        error = np.linalg.norm(shares * groups["std_error"].fillna(0))
+        # Clusters can move all the groups together, so their errors are added in full.
+        errors = (shares * groups["std_error"]).to_numpy()
+        error = errors.sum() if clustered else np.linalg.norm(errors)
         gap, rarer = abs(predicted - observed), min(observed, 1 - observed)
-        if gap > max(_STANDARD_ERRORS * error, rarer / 4) and rarer > 0:
+        if gap > _STANDARD_ERRORS * error and gap > rarer / 4 > 0:
             yield Point(
                 "Miscalibrated",
                 f"{opening} gives {listed([label])} a mean probability of {predicted:.1%}, where "
