@@ -1,7 +1,9 @@
 """A small fitted model of every family that can be read, with rows and a lens for each."""
 
 from collections.abc import Callable
-from functools import cache
+from dataclasses import dataclass, field
+from enum import Flag, auto
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import (
     KBinsDiscretizer,
     MinMaxScaler,
@@ -40,14 +42,70 @@ class Family(NamedTuple):
     precision: float
 
 
-class Recipe(NamedTuple):
-    """`fit(X, y)` gives the model. `labels` is the dtype of column "d", if it is not numeric."""
+class Trait(Flag):
+    """What is true of a model by the way it was made. Nothing here is read from a lens."""
 
-    fit: Callable[[Any, Any], Any]
+    BOOSTED = 0
+    #: Each tree predicts the target, and the model is their mean.
+    AVERAGED = auto()
+    #: A leaf holds the mean of its rows' targets.
+    MEANS = auto()
+    #: The rows that each tree drew can be known.
+    BAGS = auto()
+    #: A step before the trees, or a choice after them, has seen the training targets.
+    SAW_Y = auto()
+    #: Class weights steer the draw, so that the rare class is in nearly every bag.
+    STEERED = auto()
+    #: A step makes other features of the user's columns.
+    DERIVED = auto()
+    #: The prediction is a hazard ratio or a rank, and so is not on the target's scale.
+    SCORE_ONLY = auto()
+    #: The model's `fit` takes no weights.
+    NO_WEIGHTS = auto()
+    #: The model's `fit` takes an offset.
+    OFFSET = auto()
+    FOREST = AVERAGED | MEANS | BAGS
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make a model, and what is then true of it.
+
+    Attributes:
+        build: Gives the unfitted model.
+        target: With `missing`, `labels` and `array`, the arguments of `rows`.
+        loss: What the model minimises, as `Lens(loss=)` names it. By default that is the squared
+            error, or for classes the Brier score of a forest and the log loss of a booster.
+        link: By default none, or for a booster of classes the logit or the softmax.
+        class_weight: As scikit-learn takes it.
+        cause: The feature of the trees that carries column "a", the main cause of every target.
+        declared: The arguments that the user must give to `Lens`.
+        then: Makes the model that the lens is given from the fitted one.
+    """
+
+    build: Callable[[], Any]
+    traits: Trait = Trait.BOOSTED
     target: str = "number"
     missing: bool = False
     labels: str | None = None
     array: bool = False
+    loss: Any = None
+    link: str | None = None
+    class_weight: Any = None
+    cause: str | None = "a"
+    declared: dict[str, Any] = field(default_factory=dict)
+    then: Callable[[Any], Any] = lambda model: model
+
+    def rows(self, n_rows, seed):
+        return rows(n_rows, seed, self.target, self.missing, self.labels, self.array)
+
+    def fit(self, X, y, **per_row):
+        """The fitted estimator. `per_row` reaches its trees through any pipeline."""
+        model = inner = self.build()
+        if isinstance(model, GridSearchCV | TransformedTargetRegressor):
+            inner = model.estimator if isinstance(model, GridSearchCV) else model.regressor
+        prefix = f"{inner.steps[-1][0]}__" if isinstance(inner, Pipeline) else ""
+        return model.fit(X, y, **{prefix + key: value for key, value in per_row.items()})
 
 
 def rows(n_rows=300, seed=0, target="number", missing=False, labels=None, array=False):
@@ -61,6 +119,9 @@ def rows(n_rows=300, seed=0, target="number", missing=False, labels=None, array=
         "positive": np.exp(y / 8),
         "count": pd.Series(counts, y.index, name="claims"),
         "binary": (y > 12.5).astype(int),
+        "rare": (y > 14.5).astype(int),
+        "time": np.exp((12 - y) / 4),
+        "grade": (y > 10).astype(int) + (y > 12) + (y > 14),
         "words": (y > 12.5).map({True: "high", False: "low"}),
         "three": (y > 10).astype(int) + (y > 14),
         "two numbers": pd.DataFrame({"first": y, "second": np.sin(y)}),
@@ -90,16 +151,9 @@ def scikit(kind, **settings):
     return getattr(ensemble, kind)(**{size: 12, "random_state": 0} | settings)
 
 
-def _fitted(build, *args, **settings):
-    return lambda X, y: build(*args, **settings).fit(X, y)
-
-
-def _booster(build, *args, **settings):
-    def fit(X, y):
-        model = build(*args, **settings).fit(X, y)
-        return model.get_booster() if build is xgboost else model.booster_
-
-    return fit
+def native(model):
+    """The library's own booster, from its scikit-learn wrapper."""
+    return model.get_booster() if hasattr(model, "get_booster") else model.booster_
 
 
 def mixed(last, numbers=None, text=None, **settings):
@@ -114,100 +168,114 @@ def forest():
     return scikit("RandomForestRegressor", min_samples_leaf=3)
 
 
-def _columns(*branches, last=forest):
+def columns(*branches, last=forest):
     named = [(f"part{number}", *branch) for number, branch in enumerate(branches)]
-    return lambda X, y: make_pipeline(ColumnTransformer(named), last()).fit(X, y)
+    return lambda: make_pipeline(ColumnTransformer(named), last())
 
 
-def _logged(X, y):
-    return TransformedTargetRegressor(mixed(forest()), func=np.log, inverse_func=np.exp).fit(X, y)
+def _logged():
+    return TransformedTargetRegressor(mixed(forest()), func=np.log, inverse_func=np.exp)
 
 
-def _searched(X, y):
+def _searched():
     grid = {"randomforestclassifier__max_depth": [3, 5]}
-    return GridSearchCV(mixed(scikit("RandomForestClassifier")), grid, cv=2).fit(X, y)
+    return GridSearchCV(mixed(scikit("RandomForestClassifier")), grid, cv=2)
 
 
-_TEXT = {"missing": True, "labels": "object"}
-_IGNORE = {"handle_unknown": "ignore"}
-_MESSY = {"missing": True, "labels": "category"}
+def maker(build, traits):
+    """For one library, a function from an estimator's name and settings to its recipe.
+
+    `minimises` and `weighs` give the recipe's `loss` and `class_weight`, since estimators have
+    settings of those names. Its other fields go by their own names.
+    """
+
+    def recipe(*kind, traits=traits, minimises=None, weighs=None, **keywords):
+        facts = {key: keywords.pop(key) for key in _FACTS & keywords.keys()}
+        facts |= {"loss": minimises, "class_weight": keywords.get("class_weight", weighs)}
+        return Recipe(partial(build, *kind, **keywords), traits, **facts)
+
+    return recipe
+
+
+_FACTS = {"target", "missing", "labels", "array", "link", "cause", "declared", "then"}
+FOREST = Trait.FOREST
+sk_forest, sk_booster = maker(scikit, FOREST), maker(scikit, Trait.BOOSTED)
+xgb, lgb, cat = (maker(build, Trait.OFFSET) for build in (xgboost, lightgbm, catboost))
+
+TEXT = {"missing": True, "labels": "object"}
+MESSY = {"missing": True, "labels": "category"}
+COUNTS = {"target": "count", "minimises": "poisson", "link": "log"}
 _BAGGED = {"boosting_type": "rf", "subsample": 0.6, "subsample_freq": 1}
+_OURS = {"n_estimators": 12, "oob_score": True, "random_state": 0}
+_ONE_HOT = {"cat_features": ["d"], "one_hot_max_size": 20, "labels": "object"}
 RECIPES = {
-    "forest": Recipe(_fitted(scikit, "RandomForestRegressor", min_samples_leaf=3)),
-    "forest classifier": Recipe(_fitted(scikit, "RandomForestClassifier"), "three", missing=True),
-    "our forest": Recipe(
-        lambda X, y: fl.ForestRegressor(12).fit(X, y), missing=True, labels="object"
-    ),
+    "forest": Recipe(forest, FOREST),
+    "forest classifier": sk_forest("RandomForestClassifier", target="three", missing=True),
+    "our forest": Recipe(lambda: fl.ForestRegressor(**_OURS), FOREST, **TEXT),
     "our forest in a pipeline": Recipe(
-        lambda X, y: mixed(fl.ForestClassifier(12), sparse_threshold=0).fit(X, y), "words", **_TEXT
+        lambda: mixed(fl.ForestClassifier(**_OURS), sparse_threshold=0), FOREST, "words", **TEXT
     ),
-    "gradient boosting": Recipe(_fitted(scikit, "GradientBoostingRegressor", subsample=0.7)),
-    "gradient boosting binary": Recipe(
-        _fitted(scikit, "GradientBoostingClassifier", loss="exponential"), "words"
+    "gradient boosting": sk_booster("GradientBoostingRegressor", subsample=0.7),
+    "gradient boosting binary": sk_booster(
+        "GradientBoostingClassifier", loss="exponential", minimises="exponential", target="words"
     ),
-    "gradient boosting multiclass": Recipe(
-        _fitted(scikit, "GradientBoostingClassifier"), "three", array=True
+    "gradient boosting multiclass": sk_booster(
+        "GradientBoostingClassifier", target="three", array=True
     ),
-    "histogram": Recipe(_fitted(scikit, "HistGradientBoostingRegressor"), **_MESSY),
-    "histogram poisson": Recipe(
-        _fitted(scikit, "HistGradientBoostingRegressor", loss="poisson"), "count"
+    "histogram": sk_booster("HistGradientBoostingRegressor", **MESSY),
+    "histogram poisson": sk_booster("HistGradientBoostingRegressor", loss="poisson", **COUNTS),
+    "histogram multiclass": sk_booster("HistGradientBoostingClassifier", target="three", **MESSY),
+    "adaboost": sk_booster("AdaBoostClassifier", target="words"),
+    "adaboost multiclass": sk_booster("AdaBoostClassifier", target="three"),
+    "xgboost": xgb(**MESSY),
+    "xgboost binary": xgb("XGBClassifier", target="binary", missing=True),
+    "xgboost multiclass": xgb("XGBClassifier", target="three", then=native, **MESSY),
+    "xgboost tweedie": xgb(
+        objective="reg:tweedie", array=True, **COUNTS | {"minimises": ("tweedie", 1.5)}
     ),
-    "histogram multiclass": Recipe(
-        _fitted(scikit, "HistGradientBoostingClassifier"), "three", **_MESSY
+    "xgboost dart": xgb(booster="dart", rate_drop=0.3),
+    "xgboost forest": xgb("XGBRFClassifier", traits=Trait.AVERAGED | Trait.OFFSET, target="three", link="softmax", minimises="log_loss"),
+    "xgboost vector leaves": xgb(multi_strategy="multi_output_tree", target="two numbers"),
+    "lightgbm": lgb(**MESSY),
+    "lightgbm binary": lgb("LGBMClassifier", target="binary", then=native, **MESSY),
+    "lightgbm multiclass": lgb("LGBMClassifier", target="three", missing=True),
+    "lightgbm gamma": lgb(
+        objective="gamma", minimises="gamma", link="log", target="positive", array=True
     ),
-    "adaboost": Recipe(_fitted(scikit, "AdaBoostClassifier"), "words"),
-    "adaboost multiclass": Recipe(_fitted(scikit, "AdaBoostClassifier"), "three"),
-    "xgboost": Recipe(_fitted(xgboost), **_MESSY),
-    "xgboost binary": Recipe(_fitted(xgboost, "XGBClassifier"), "binary", missing=True),
-    "xgboost multiclass": Recipe(_booster(xgboost, "XGBClassifier"), "three", **_MESSY),
-    "xgboost tweedie": Recipe(_fitted(xgboost, objective="reg:tweedie"), "count", array=True),
-    "xgboost dart": Recipe(_fitted(xgboost, booster="dart", rate_drop=0.3)),
-    "xgboost forest": Recipe(_fitted(xgboost, "XGBRFClassifier"), "three"),
-    "xgboost vector leaves": Recipe(
-        _fitted(xgboost, multi_strategy="multi_output_tree"), "two numbers"
-    ),
-    "lightgbm": Recipe(_fitted(lightgbm), **_MESSY),
-    "lightgbm binary": Recipe(_booster(lightgbm, "LGBMClassifier"), "binary", **_MESSY),
-    "lightgbm multiclass": Recipe(_fitted(lightgbm, "LGBMClassifier"), "three", missing=True),
-    "lightgbm gamma": Recipe(_fitted(lightgbm, objective="gamma"), "positive", array=True),
-    "lightgbm dart": Recipe(_fitted(lightgbm, boosting_type="dart", zero_as_missing=True)),
-    "lightgbm forest": Recipe(_fitted(lightgbm, **_BAGGED)),
-    "catboost": Recipe(_fitted(catboost), missing=True),
-    "catboost multiclass": Recipe(
-        _fitted(catboost, "CatBoostClassifier", cat_features=["d"], one_hot_max_size=20),
-        "three",
-        labels="object",
-    ),
-    "catboost poisson": Recipe(
-        _fitted(catboost, loss_function="Poisson", grow_policy="Depthwise"), "count", array=True
-    ),
-    "pipeline": Recipe(lambda X, y: mixed(forest()).fit(X, y), **_TEXT),
+    "lightgbm dart": lgb(boosting_type="dart", zero_as_missing=True),
+    "lightgbm forest": lgb(traits=Trait.AVERAGED, **_BAGGED),
+    "catboost": cat(missing=True),
+    "catboost multiclass": cat("CatBoostClassifier", target="three", **_ONE_HOT),
+    "catboost poisson": cat(loss_function="Poisson", grow_policy="Depthwise", array=True, **COUNTS),
+    "pipeline": Recipe(lambda: mixed(forest()), FOREST, **TEXT),
     "pipeline of arrays": Recipe(
-        lambda X, y: make_pipeline(MinMaxScaler(), SelectKBest(f_regression, k=3), forest()).fit(
-            X, y
-        ),
+        lambda: make_pipeline(MinMaxScaler(), SelectKBest(f_regression, k=3), forest()),
+        FOREST | Trait.SAW_Y,
         array=True,
     ),
     "pipeline that reuses and drops": Recipe(
-        _columns(
+        columns(
             (StandardScaler(), ["a", "c"]),
-            (OneHotEncoder(**_IGNORE), ["c"]),
+            (OneHotEncoder(handle_unknown="ignore"), ["c"]),
             ("passthrough", ["a"]),
         ),
+        FOREST,
         labels="object",
     ),
     "pipeline that bins": Recipe(
-        _columns((KBinsDiscretizer(4, strategy="uniform"), ["a", "b"]), (TargetEncoder(), ["d"])),
+        columns((KBinsDiscretizer(4, strategy="uniform"), ["a", "b"]), (TargetEncoder(), ["d"])),
+        FOREST | Trait.SAW_Y,
         labels="object",
     ),
     "pipeline with PCA": Recipe(
-        _columns((PCA(2), ["a", "b", "c"]), (OneHotEncoder(), ["d"])), labels="object"
+        columns((PCA(2), ["a", "b", "c"]), (OneHotEncoder(), ["d"])),
+        FOREST | Trait.DERIVED,
+        labels="object",
+        cause="pca1",
     ),
-    "pipeline to sparse xgboost": Recipe(
-        lambda X, y: mixed(xgboost(), sparse_threshold=1).fit(X, y), **_TEXT
-    ),
-    "search": Recipe(_searched, "words", **_TEXT),
-    "transformed target": Recipe(_logged, "positive", **_TEXT),
+    "pipeline to sparse xgboost": Recipe(lambda: mixed(xgboost(), sparse_threshold=1), **TEXT),
+    "search": Recipe(_searched, FOREST, "words", **TEXT),
+    "transformed target": Recipe(_logged, FOREST, "positive", link="log", **TEXT),
 }
 NAMES = list(RECIPES)
 
@@ -217,8 +285,8 @@ def own_response(model, X):
     if hasattr(model, "fit"):
         answer = model.predict_proba(X) if is_classifier(model) else model.predict(X)
         return np.asarray(answer, float).reshape(X.shape[0], -1)
-    native = model.inplace_predict if hasattr(model, "inplace_predict") else model.predict
-    answer = np.asarray(native(X), float)
+    predict = model.inplace_predict if hasattr(model, "inplace_predict") else model.predict
+    answer = np.asarray(predict(X), float)
     # The native boosters here are all classifiers.
     return np.column_stack([1 - answer, answer]) if answer.ndim == 1 else answer
 
@@ -226,9 +294,9 @@ def own_response(model, X):
 @cache
 def family(name):
     """The fitted model called `name`. Skips the test if its library is not installed."""
-    fit, *traits = RECIPES[name]
-    train, test = fl.Data(*rows(300, 0, *traits)), fl.Data(*rows(120, 1, *traits))
-    model = fit(train.X, train.y)
+    recipe = RECIPES[name]
+    train, test = fl.Data(*recipe.rows(300, 0)), fl.Data(*recipe.rows(120, 1))
+    model = recipe.then(recipe.fit(train.X, train.y))
     lens = fl.Lens(model, train=train, test=test)
     precision = 1e-5 if "xgboost" in name else 1e-9
     return Family(model, train, test, lens, lambda X: own_response(model, X), precision)

@@ -1,0 +1,8 @@
+"""The table for CatBoost."""
+
+from tests.contract.table import cells, run
+
+
+@cells("catboost")
+def test_the_cell_is_true_or_declined_on_purpose(family, way, claim):
+    run(family, way, claim)

@@ -1,0 +1,114 @@
+"""Gains, maps and the audit, against conservation and the one known cause."""
+
+import numpy as np
+import pytest
+
+from tests.contract.cases import WAYS
+from tests.contract.table import check
+from tests.families import Trait
+
+
+def _gains(case):
+    """Each feature's gain per tree, from the list of splits."""
+    splits = case.lens.splits()
+    assert splits["gain"].sum() > 0
+    return splits.groupby("feature", observed=True)["gain"].sum() / len(case.lens.forest.trees)
+
+
+def _assert_conserved(case, table, features=None):
+    truth = _gains(case)
+    truth = truth if features is None else truth[truth.index.isin(features)]
+    ours = table.groupby("feature", observed=True)["gain"].sum()
+    assert ours[ours != 0].to_dict() == pytest.approx(truth[truth != 0].to_dict())
+
+
+def _assert_cause_leads(case, gains):
+    first = gains.idxmax()
+    if case.cause is None:
+        # The step changed the column and kept its name, under which it must not pass.
+        assert first != "a" and first.startswith("a")
+    else:
+        assert first == case.cause
+
+
+@check("splits")
+def the_cause_earns_the_most_gain(case):
+    _assert_cause_leads(case, _gains(case))
+
+
+@check("impurity_importance")
+def importance_conserves_gain_and_has_unseen_gain_where_it_can(case):
+    table = case.lens.impurity_importance().table
+    _assert_conserved(case, table)
+    assert ("unseen_gain" in table) == case.can_rescore
+    _assert_cause_leads(case, table.set_index("feature")["gain"][:1])
+
+
+@check("impurity_importance", lambda case: case.way.test and case.can_rescore)
+def most_of_the_causes_gain_holds_on_test_rows(case):
+    first = case.lens.impurity_importance(on="test").table.iloc[0]
+    assert 0.4 < first["unseen_gain"] / first["gain"] < 1.5
+
+
+def _can_replay(case):
+    return case.way.train and not case.has(Trait.SCORE_ONLY)
+
+
+@check("impurity_importance", _can_replay)
+def unseen_gain_on_the_fitted_rows_is_the_gain(case):
+    table = case.lens.impurity_importance(on="train").table
+    np.testing.assert_allclose(table["unseen_gain"], table["gain"], atol=1e-4 * table["gain"].max())
+
+
+@check("split_map")
+def the_map_conserves_gain_and_rescores_cuts_on_test_rows_only(case):
+    table = case.lens.split_map().table
+    _assert_conserved(case, table)
+    assert table["share"].sum() == pytest.approx(1)
+    assert ("unseen_gain" in table) == (case.can_rescore and case.way.test)
+    if "unseen_gain" in table:
+        total = case.lens.impurity_importance().table["unseen_gain"].sum()
+        assert table["unseen_gain"].sum() == pytest.approx(total)
+
+
+@check("pair_map")
+def a_pairs_map_conserves_the_gain_of_both(case):
+    pair = _gains(case).nlargest(2).index.tolist()
+    _assert_conserved(case, case.lens.pair_map(*pair).table, pair)
+
+
+@check("pair_grid")
+def a_grid_of_one_pair_conserves_the_gain_of_both(case):
+    pair = _gains(case).nlargest(2).index.tolist()
+    _assert_conserved(case, case.lens.pair_grid(pair).table, pair)
+
+
+@check("tree")
+def a_trees_leaves_share_out_its_cover(case):
+    table = case.lens.tree(0).table.drop_duplicates("node")
+    leaves = table[table["is_leaf"]]
+    assert leaves["cover"].sum() == pytest.approx(table["cover"].iloc[0], rel=1e-5)
+    assert len(leaves) == (case.lens.splits()["tree"] == 0).sum() + 1
+
+
+@check("audit")
+def the_audit_neither_blames_the_cause_nor_invents_a_sentinel(case):
+    table = case.lens.audit().table
+    assert "sentinel" not in set(table["kind"])
+    assert _gains(case).idxmax() not in set(table.loc[table["kind"] == "overfit", "feature"])
+
+
+# A report takes seconds to draw, so these stand for the rest.
+_REPORTED = {
+    ("balanced forest", WAYS["train"]),
+    ("xgboost cox", WAYS["both"]),
+    ("lightgbm poisson", WAYS["offset and exposure"]),
+    ("pipeline with PCA", WAYS["test"]),
+}
+
+
+@check("report", where=lambda case: (case.family, case.way) in _REPORTED)
+def the_report_names_the_model_and_the_cause(case):
+    page = case.lens.report().to_html()
+    assert case.lens.forest.source in page
+    assert f">{case.cause}<" in page
