@@ -64,6 +64,13 @@ class Trait(Flag):
     NO_WEIGHTS = auto()
     #: The model's `fit` takes an offset.
     OFFSET = auto()
+    #: A step cuts the numeric columns into bands.
+    BANDS = auto()
+    #: A step gave the training rows other values in fitting than it gives them now.
+    CROSS_FITTED = auto()
+    ZERO_IS_MISSING = auto()
+    #: A round has a tree for each class.
+    TREE_PER_CLASS = auto()
     FOREST = AVERAGED | MEANS | BAGS
 
 
@@ -74,7 +81,7 @@ class Recipe:
     Attributes:
         build: Gives the unfitted model.
         target: With `missing`, `labels` and `array`, the arguments of `rows`.
-        loss: What the model minimises, as `Lens(loss=)` names it. By default that is the squared
+        loss: What the model minimises, by name or as a name and a number. By default the squared
             error, or for classes the Brier score of a forest and the log loss of a booster.
         link: By default none, or for a booster of classes the logit or the softmax.
         class_weight: As scikit-learn takes it.
@@ -92,7 +99,7 @@ class Recipe:
     loss: Any = None
     link: str | None = None
     class_weight: Any = None
-    cause: str | None = "a"
+    cause: str = "a"
     declared: dict[str, Any] = field(default_factory=dict)
     then: Callable[[Any], Any] = lambda model: model
 
@@ -225,8 +232,8 @@ RECIPES = {
     "histogram": sk_booster("HistGradientBoostingRegressor", **MESSY),
     "histogram poisson": sk_booster("HistGradientBoostingRegressor", loss="poisson", **COUNTS),
     "histogram multiclass": sk_booster("HistGradientBoostingClassifier", target="three", **MESSY),
-    "adaboost": sk_booster("AdaBoostClassifier", target="words"),
-    "adaboost multiclass": sk_booster("AdaBoostClassifier", target="three"),
+    "adaboost": sk_booster("AdaBoostClassifier", minimises="samme", target="words"),
+    "adaboost multiclass": sk_booster("AdaBoostClassifier", minimises="samme", target="three"),
     "xgboost": xgb(**MESSY),
     "xgboost binary": xgb("XGBClassifier", target="binary", missing=True),
     "xgboost multiclass": xgb("XGBClassifier", target="three", then=native, **MESSY),
@@ -234,7 +241,13 @@ RECIPES = {
         objective="reg:tweedie", array=True, **COUNTS | {"minimises": ("tweedie", 1.5)}
     ),
     "xgboost dart": xgb(booster="dart", rate_drop=0.3),
-    "xgboost forest": xgb("XGBRFClassifier", traits=Trait.AVERAGED | Trait.OFFSET, target="three", link="softmax", minimises="log_loss"),
+    "xgboost forest": xgb(
+        "XGBRFClassifier",
+        traits=Trait.AVERAGED | Trait.OFFSET | Trait.TREE_PER_CLASS,
+        target="three",
+        link="softmax",
+        minimises="log_loss",
+    ),
     "xgboost vector leaves": xgb(multi_strategy="multi_output_tree", target="two numbers"),
     "lightgbm": lgb(**MESSY),
     "lightgbm binary": lgb("LGBMClassifier", target="binary", then=native, **MESSY),
@@ -242,7 +255,9 @@ RECIPES = {
     "lightgbm gamma": lgb(
         objective="gamma", minimises="gamma", link="log", target="positive", array=True
     ),
-    "lightgbm dart": lgb(boosting_type="dart", zero_as_missing=True),
+    "lightgbm dart": lgb(
+        boosting_type="dart", zero_as_missing=True, traits=Trait.OFFSET | Trait.ZERO_IS_MISSING
+    ),
     "lightgbm forest": lgb(traits=Trait.AVERAGED, **_BAGGED),
     "catboost": cat(missing=True),
     "catboost multiclass": cat("CatBoostClassifier", target="three", **_ONE_HOT),
@@ -264,7 +279,7 @@ RECIPES = {
     ),
     "pipeline that bins": Recipe(
         columns((KBinsDiscretizer(4, strategy="uniform"), ["a", "b"]), (TargetEncoder(), ["d"])),
-        FOREST | Trait.SAW_Y,
+        FOREST | Trait.SAW_Y | Trait.BANDS | Trait.CROSS_FITTED,
         labels="object",
     ),
     "pipeline with PCA": Recipe(
@@ -275,7 +290,9 @@ RECIPES = {
     ),
     "pipeline to sparse xgboost": Recipe(lambda: mixed(xgboost(), sparse_threshold=1), **TEXT),
     "search": Recipe(_searched, FOREST, "words", **TEXT),
-    "transformed target": Recipe(_logged, FOREST, "positive", link="log", **TEXT),
+    "transformed target": Recipe(
+        _logged, FOREST, "positive", loss="squared_log", link="log", **TEXT
+    ),
 }
 NAMES = list(RECIPES)
 

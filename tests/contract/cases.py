@@ -145,11 +145,8 @@ class Case:
     def model(self):
         """Ways that differ only in what the lens is told share one fitted model."""
         rows, per_row = self.train, {}
-        key = (
-            self.family,
-            self.way.offset,
-            rows.weighted_as if self.way.offset else bool(rows.weighted_as),
-        )
+        volume = rows.weighted_as if self.way.offset else bool(rows.weighted_as)
+        key = self.family, self.way.offset, volume
         if key not in _MODELS:
             if self.way.offset:
                 per_row[own_model.OFFSET_ARGUMENT[self.family.split()[0]]] = rows.offset

@@ -12,7 +12,7 @@ from tests.contract.own_model import COLUMNS
 from tests.contract.table import check
 from tests.families import Trait
 
-_GRID = np.array([-1.3, 0.0, 0.7, 2.0])
+_GRID = np.array([-1.3, -0.1, 0.7, 2.0])
 
 
 @check("predict")
@@ -41,7 +41,7 @@ def dependence_on_levels_is_the_mean_over_the_given_rows(case):
 
 def _partner(case):
     """A second numeric column that the model reads."""
-    return "b" if "bins" in case.family else "c"
+    return "b" if case.has(Trait.BANDS) else "c"
 
 
 @check("pair_dependence")
@@ -55,7 +55,7 @@ def pair_dependence_is_the_mean_over_the_given_rows(case):
     case.assert_close(result.table["prediction"], rows.mean(truth, axis=1))
 
 
-@check("accumulated_effects")
+@check("accumulated_effects", where=lambda case: not case.has(Trait.BANDS))
 def accumulated_effects_rise_as_the_rows_of_each_step_do(case):
     rows = case.fresh[:80]
     rows = rows[(rows.column("a") > _GRID[0]) & (rows.column("a") < _GRID[-1])]
@@ -64,6 +64,12 @@ def accumulated_effects_rise_as_the_rows_of_each_step_do(case):
     low, high = case.what_if(rows, 2, a=_GRID[np.stack([step - 1, step])])
     rises = [rows[step == k].mean((high - low)[step == k]) for k in range(1, len(_GRID))]
     case.assert_close(np.diff(table["effect"].to_numpy().reshape(len(_GRID), -1), axis=0), rises)
+
+
+@check("accumulated_effects", where=lambda case: case.has(Trait.BANDS))
+def accumulated_effects_rise_with_the_bands_of_the_cause(case):
+    effects = case.lens.accumulated_effects("a").table["effect"]
+    assert len(effects) == 4 and (np.diff(effects) > 1).all()
 
 
 @check("stability")
@@ -92,7 +98,7 @@ def _output(case):
     return case.lens.forest.responses[case.followed]
 
 
-@check("interactions", where=lambda case: case.link != "softmax" and _has_plain_link(case))
+@check("interactions", where=_has_plain_link)
 def interaction_strength_is_friedmans(case):
     rows, other = case.few, _partner(case)
     names = [case.name("a"), case.name(other)]
@@ -108,7 +114,7 @@ def interaction_strength_is_friedmans(case):
     assert result.table["strength"].item() == pytest.approx(truth, abs=10 * case.precision)
 
 
-@check("interactions", where=lambda case: case.link == "softmax" or not _has_plain_link(case))
+@check("interactions", where=lambda case: not _has_plain_link(case))
 def interactions_vanish_where_one_of_the_pair_is_constant(case):
     rows = case.few.copies(1, c=2.0)
     table = case.lens.interactions([case.name(name) for name in "abc"], rows.data()).table

@@ -70,6 +70,8 @@ def library(model):
 
 
 def _inverse(link, raw):
+    if link == "sorted":
+        return np.sort(raw, axis=1)
     if link == "logit":
         return special.expit(np.column_stack([-raw, raw]))
     return {"identity": raw, "log": np.exp(raw), "softmax": special.softmax(raw, axis=1)}[link]

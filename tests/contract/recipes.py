@@ -128,10 +128,14 @@ RECIPES = families.RECIPES | {
         "HistGradientBoostingRegressor", loss="quantile", quantile=0.8, learning_rate=0.3, **_UPPER
     ),
     "xgboost quantile": xgb(objective="reg:quantileerror", quantile_alpha=0.8, **_UPPER),
-    "xgboost quantiles": xgb(objective="reg:quantileerror", quantile_alpha=_LEVELS, **_SEVERAL),
+    "xgboost quantiles": xgb(
+        objective="reg:quantileerror", quantile_alpha=_LEVELS, link="sorted", **_SEVERAL
+    ),
     "lightgbm quantile": lgb(objective="quantile", alpha=0.8, learning_rate=0.3, **_UPPER),
     "catboost quantile": cat(loss_function="Quantile:alpha=0.8", **_UPPER),
-    "catboost quantiles": cat(loss_function="MultiQuantile:alpha=0.2,0.5,0.8", **_SEVERAL),
+    "catboost quantiles": cat(
+        loss_function="MultiQuantile:alpha=0.2,0.5,0.8", traits=Trait.BOOSTED, **_SEVERAL
+    ),
     "xgboost poisson": xgb(objective="count:poisson", **COUNTS),
     "lightgbm poisson": lgb(objective="poisson", learning_rate=0.3, **COUNTS),
     "xgboost custom": xgb(objective=_poisson_steps, **_CUSTOM),
@@ -142,7 +146,9 @@ RECIPES = families.RECIPES | {
     "xgboost ranker": xgb("XGBRanker", **_RANKS),
     "lightgbm ranker": lgb("LGBMRanker", **_RANKS),
     "pipeline that adds a column": Recipe(_after(_with_sum), FOREST | Trait.DERIVED, cause="total"),
-    "pipeline that keeps a name": Recipe(_after(_stretched), FOREST | Trait.DERIVED, cause=None),
+    "pipeline that keeps a name": Recipe(
+        _after(_stretched), FOREST | Trait.DERIVED, cause="functiontransformer__a"
+    ),
     "pipeline that adds a column for a booster": Recipe(
         _after(_with_sum, partial(scikit, "GradientBoostingClassifier")),
         Trait.DERIVED,

@@ -28,6 +28,14 @@ def row_losses(case, observed, predicted):
     if name in ("log_loss", "exponential"):
         own = (observed * predicted).sum(axis=-1)
         return -np.log(own) if name == "log_loss" else np.sqrt((1 - own) / own)
+    if name == "samme":
+        # Zhu's loss, from scikit-learn's probabilities: a softmax of the scaled share of the vote.
+        logs, n_classes = np.log(predicted), case.n_classes
+        centred = (observed * logs).sum(axis=-1) - logs.mean(axis=-1)
+        votes = case.model.estimator_weights_.sum()
+        return np.exp(-centred * votes * (n_classes - 1) ** 2 / n_classes)
+    if name == "squared_log":
+        return (np.log(observed / predicted) ** 2).mean(axis=-1)
     if name == "brier":
         return (error**2).sum(axis=-1) / (2 if case.n_classes == 2 else 1)
     power = _POWERS.get(name, number)
@@ -98,6 +106,9 @@ def _scores_of_numbers(case, rows, predicted):
         level = np.ravel(case.loss[1])[0]
         deviance = metrics.mean_pinball_loss(y, first, alpha=level, **weighted)
         return scores | {"deviance": deviance, "below": rows.mean(y <= first)}
+    if case.loss == "squared_log":
+        deviance = metrics.mean_squared_error(np.log(y), np.log(first), **weighted)
+        return scores | {"deviance": deviance}
     power = _POWERS.get(case.loss, case.loss[1])
     return scores | {"deviance": metrics.mean_tweedie_deviance(y, first, power=power, **weighted)}
 
@@ -189,10 +200,12 @@ def conditional_importance_ranks_the_cause_first(case):
     assert_cause_is_first(case, case.lens.permutation_importance(2, conditional=True))
 
 
-@check(
-    "permutation_importance",
-    lambda case: case.can_score and case.has(Trait.AVERAGED) and not case.has(Trait.DERIVED),
-)
+def _each_tree_predicts(case):
+    whole = not (case.has(Trait.DERIVED) or case.has(Trait.TREE_PER_CLASS))
+    return case.can_score and case.has(Trait.AVERAGED) and whole
+
+
+@check("permutation_importance", _each_tree_predicts)
 def importance_by_tree_ranks_the_cause_first(case):
     assert_cause_is_first(case, case.lens.permutation_importance(2, per_tree=True))
 
@@ -221,9 +234,13 @@ def _assert_groups(case, table, groups):
 
 @check("observed_vs_modelled", lambda case: _has_rates(case) and not case.is_quantile)
 def one_way_charts_hold_the_means_of_each_group(case):
-    column = "d" if "bins" in case.family else "c"
+    column = "d" if case.has(Trait.BANDS) else "c"
     table = case.lens.observed_vs_modelled(case.name(column)).table
-    rows, values = case.unseen[0], table["level" if column == "d" else "value"].to_numpy()
+    rows, values = case.unseen[0], table["value"].to_numpy()
+    if table["value"].isna().all():
+        values = table["level"].to_numpy(object if column == "d" else float)
+    elif case.has(Trait.ZERO_IS_MISSING):
+        values = np.nan_to_num(values)
     _assert_groups(case, table, [rows.column(column) == value for value in values])
     assert table["n_rows"].sum() == len(rows)
     if case.way.test:

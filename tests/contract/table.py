@@ -57,7 +57,7 @@ def cells(part):
 
 def run(family, way, claim):
     chosen, column = case(family, way), CHECKS[claim]
-    assert chosen.lens is not None  # Every model opens: only an analysis may be declined.
+    assert isinstance(chosen.lens, fl.Lens)  # Only an analysis may be declined, never the model.
     if column.answers(chosen):
         column.compare(chosen)
     else:

@@ -1,6 +1,5 @@
 """Gains, maps and the audit, against conservation and the one known cause."""
 
-import numpy as np
 import pytest
 
 from tests.contract.cases import WAYS
@@ -22,18 +21,9 @@ def _assert_conserved(case, table, features=None):
     assert ours[ours != 0].to_dict() == pytest.approx(truth[truth != 0].to_dict())
 
 
-def _assert_cause_leads(case, gains):
-    first = gains.idxmax()
-    if case.cause is None:
-        # The step changed the column and kept its name, under which it must not pass.
-        assert first != "a" and first.startswith("a")
-    else:
-        assert first == case.cause
-
-
 @check("splits")
 def the_cause_earns_the_most_gain(case):
-    _assert_cause_leads(case, _gains(case))
+    assert _gains(case).idxmax() == case.cause
 
 
 @check("impurity_importance")
@@ -41,7 +31,7 @@ def importance_conserves_gain_and_has_unseen_gain_where_it_can(case):
     table = case.lens.impurity_importance().table
     _assert_conserved(case, table)
     assert ("unseen_gain" in table) == case.can_rescore
-    _assert_cause_leads(case, table.set_index("feature")["gain"][:1])
+    assert table["feature"].iloc[0] == case.cause
 
 
 @check("impurity_importance", lambda case: case.way.test and case.can_rescore)
@@ -57,7 +47,12 @@ def _can_replay(case):
 @check("impurity_importance", _can_replay)
 def unseen_gain_on_the_fitted_rows_is_the_gain(case):
     table = case.lens.impurity_importance(on="train").table
-    np.testing.assert_allclose(table["unseen_gain"], table["gain"], atol=1e-4 * table["gain"].max())
+    lost = (table["gain"] - table["unseen_gain"]) / table["gain"].sum()
+    # Where the gradient is flat over many rows (beyond a quantile, or at a count of zero), a
+    # split can have the same step on both sides. Nothing of its gain can then be shown to hold.
+    has_flat_gradient = case.is_quantile or case.recipe.target == "count"
+    assert lost.min() > -1e-6
+    assert lost.sum() < (0.03 if has_flat_gradient else 1e-6)
 
 
 @check("split_map")
