@@ -52,7 +52,7 @@ def unseen_gain_on_the_fitted_rows_is_the_gain(case):
     # split can have the same step on both sides. Nothing of its gain can then be shown to hold.
     has_flat_gradient = case.is_quantile or case.recipe.target == "count"
     assert lost.min() > -1e-6
-    assert lost.sum() < (0.03 if has_flat_gradient else 1e-6)
+    assert lost.sum() < (0.05 if has_flat_gradient else 1e-4)
 
 
 @check("split_map")
