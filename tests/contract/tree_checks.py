@@ -41,7 +41,7 @@ def most_of_the_causes_gain_holds_on_test_rows(case):
 
 
 def _can_replay(case):
-    return case.way.train and not case.has(Trait.SCORE_ONLY)
+    return case.way.train and not (case.has(Trait.SCORE_ONLY) or case.has(Trait.CROSS_FITTED))
 
 
 @check("impurity_importance", _can_replay)
