@@ -39,6 +39,8 @@ class Forest(Model):
         bags_by_group: Whether the bags drew whole clusters of rows.
         size_tolerance: The share of rows by which `trees.size` may be wrong where values are
             missing, for sources that count them wrongly.
+        draws: The bags of a forest whose pipeline leaves no row unseen. They weigh the training
+            rows, if they reproduce the leaves, but make no row evidence.
         why_no_bags: Completes "The model has no out-of-bag rows, because".
     """
 
@@ -54,6 +56,7 @@ class Forest(Model):
     bags: Counts2 | None = None
     bags_by_group: bool = False
     size_tolerance: float = 0.0
+    draws: Counts2 | None = None
     why_no_bags: str = "it does not record which rows each tree saw"
 
     def __post_init__(self) -> None:

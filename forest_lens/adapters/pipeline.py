@@ -285,7 +285,11 @@ def _with_steps_allowed_for(forest: Forest, steps: NamedSteps, graph: Graph) -> 
     if reason is None:
         return forest
     trees = replace(forest.trees, size=None)
-    return replace(forest, trees=trees, objective=objective, bags=None, why_no_bags=reason)
+    resampled = any(hasattr(step, "fit_resample") for _, step in steps)
+    draws = None if resampled else forest.bags
+    return replace(
+        forest, trees=trees, objective=objective, bags=None, draws=draws, why_no_bags=reason
+    )
 
 
 def _balances(sampler: Any) -> bool:

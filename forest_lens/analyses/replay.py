@@ -3,6 +3,7 @@
 Shuffled or wrong rows would otherwise give plausible, wrong out-of-bag figures.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -70,6 +71,11 @@ def replay_training(forest: Forest, train: Rows, n_jobs: int | None) -> InBag:
             f"these are not its training rows. {_REMEDY}"
         )
     if forest.trees.size is None:
+        draws = forest.draws if forest.leaves_are_means and train.target is not None else None
+        if draws is not None and draws.shape[1] == len(train):
+            with suppress(ValueError):  # A step may have encoded these rows otherwise in fitting.
+                if (found := _find_weights(forest, train, draws)).exact:
+                    return found
         return InBag(counts, train.weights)
     ways = [np.ones(len(train))] + [train.weights > 0] * (not train.weights.all())
     counted = np.column_stack(ways)

@@ -51,6 +51,11 @@ def rescoring(study: Study, on: str | None) -> Rescoring:
         rows = scoring_rows(study, on)
         if not study.forest.leaves_are_means:
             _require_faithful_replay(study)
+        elif rows.on == "train" and not in_bag(study).exact:
+            raise NotApplicableError(
+                "Sent down the trees again, the training rows do not give the leaves their "
+                "values, so they cannot rescore the splits. Use test rows."
+            )
         return Rescoring(class_weighted(study, rows))
     except NotApplicableError as refusal:
         if on is not None:
@@ -65,7 +70,8 @@ def unseen_gains(study: Study, rows: Rows, n_trees: int | None = None) -> Iterat
         unseen = _boosting_sums(forest, rows, study.n_jobs)
         gains = _rescore(forest, slice(0, len(forest.trees)), _fitted_sums(study), unseen)
         return iter([gains[: forest.trees.starts[n_trees or -1]]])
-    fitted = None if forest.leaves_are_means else _in_their_bags(study)
+    reweighted = rows.on == "train" and in_bag(study).class_weighted
+    fitted = None if forest.leaves_are_means and not reweighted else _in_their_bags(study)
     unseen_rows = (
         _in_their_bags(study) if rows.on == "train" else _Sample.of(forest, rows, OUT_OF_BAG)
     )

@@ -106,6 +106,7 @@ def keep_trees(forest: Forest, kept: Ints, weights: Floats, n_jobs: int | None) 
         rounds=np.arange(len(kept), dtype=np.uint32),
         leaves_are_means=False,
         bags=None,
+        draws=None,
         why_no_bags="thinning keeps no bags: trees chosen on those rows would flatter themselves",
     )
     return model
