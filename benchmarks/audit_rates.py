@@ -7,7 +7,7 @@ import pandas as pd
 
 import forest_lens as fl
 from benchmarks.audit_cases import FAULTS, draw
-from forest_lens.parallel import progress
+from forest_lens.core.parallel import progress
 
 
 def is_right(case, table):

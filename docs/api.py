@@ -5,8 +5,8 @@ import sys
 import typing
 
 import forest_lens as fl
+from forest_lens.core.result import Result
 from forest_lens.report.document import Report
-from forest_lens.results import Result
 
 
 def on_page_markdown(markdown, page, **_):

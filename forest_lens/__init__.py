@@ -8,42 +8,42 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from forest_lens import datasets as datasets
-    from forest_lens.analyses.double_lift import double_lift as double_lift
-    from forest_lens.analyses.imputation import impute as impute
-    from forest_lens.analyses.lift import lift as lift
-    from forest_lens.analyses.observed_vs_modelled import (
+    from forest_lens.analyses.pricing.double_lift import double_lift as double_lift
+    from forest_lens.analyses.pricing.lift import lift as lift
+    from forest_lens.analyses.pricing.observed_vs_modelled import (
         observed_vs_modelled as observed_vs_modelled,
     )
-    from forest_lens.analyses.thinning import thin as thin
-    from forest_lens.analyses.tuning import tune as tune
-    from forest_lens.data import Data as Data
-    from forest_lens.estimators.random_forest import ForestClassifier as ForestClassifier
-    from forest_lens.estimators.random_forest import ForestRegressor as ForestRegressor
-    from forest_lens.estimators.residual_ensemble import ResidualEnsemble as ResidualEnsemble
-    from forest_lens.estimators.score_glm import ScoreGLM as ScoreGLM
-    from forest_lens.estimators.stepwise import StepwiseGLM as StepwiseGLM
-    from forest_lens.estimators.thinned import ThinnedForest as ThinnedForest
+    from forest_lens.core.limits import NotApplicableError as NotApplicableError
+    from forest_lens.core.rows import Data as Data
+    from forest_lens.estimators.forest.imputation import impute as impute
+    from forest_lens.estimators.forest.random_forest import ForestClassifier as ForestClassifier
+    from forest_lens.estimators.forest.random_forest import ForestRegressor as ForestRegressor
+    from forest_lens.estimators.forest.thinned import ThinnedForest as ThinnedForest
+    from forest_lens.estimators.forest.thinning import thin as thin
+    from forest_lens.estimators.forest.tuning import tune as tune
+    from forest_lens.estimators.glm.residual_ensemble import ResidualEnsemble as ResidualEnsemble
+    from forest_lens.estimators.glm.score_glm import ScoreGLM as ScoreGLM
+    from forest_lens.estimators.glm.stepwise import StepwiseGLM as StepwiseGLM
     from forest_lens.lens import Lens as Lens
-    from forest_lens.limits import NotApplicableError as NotApplicableError
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Data": "data",
+    "Data": "core.rows",
     "Lens": "lens",
-    "NotApplicableError": "limits",
-    "ForestClassifier": "estimators.random_forest",
-    "ForestRegressor": "estimators.random_forest",
-    "tune": "analyses.tuning",
-    "thin": "analyses.thinning",
-    "ThinnedForest": "estimators.thinned",
-    "impute": "analyses.imputation",
-    "lift": "analyses.lift",
-    "double_lift": "analyses.double_lift",
-    "observed_vs_modelled": "analyses.observed_vs_modelled",
-    "StepwiseGLM": "estimators.stepwise",
-    "ResidualEnsemble": "estimators.residual_ensemble",
-    "ScoreGLM": "estimators.score_glm",
+    "NotApplicableError": "core.limits",
+    "ForestClassifier": "estimators.forest.random_forest",
+    "ForestRegressor": "estimators.forest.random_forest",
+    "tune": "estimators.forest.tuning",
+    "thin": "estimators.forest.thinning",
+    "ThinnedForest": "estimators.forest.thinned",
+    "impute": "estimators.forest.imputation",
+    "lift": "analyses.pricing.lift",
+    "double_lift": "analyses.pricing.double_lift",
+    "observed_vs_modelled": "analyses.pricing.observed_vs_modelled",
+    "StepwiseGLM": "estimators.glm.stepwise",
+    "ResidualEnsemble": "estimators.glm.residual_ensemble",
+    "ScoreGLM": "estimators.glm.score_glm",
 }
 __all__ = [*_HOMES, "datasets"]
 

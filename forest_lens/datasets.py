@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from forest_lens.limits import require_choice, require_count
+from forest_lens.core.limits import require_choice, require_count
 
 _REGIONS = {"city": 1.5, "suburb": 1.15, "town": 1.0, "country": 0.75}
 

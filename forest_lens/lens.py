@@ -3,38 +3,19 @@
 from collections.abc import Hashable
 from typing import Any
 
-from forest_lens.analyses import (
-    accumulated,
-    confidence,
-    contributions,
-    dependence,
-    error_curve,
-    explain,
-    impurity,
-    interactions,
-    intervals,
-    lift,
-    neighbours,
-    observed_vs_modelled,
-    pair_map,
-    performance,
-    permutation,
-    prediction,
-    prediction_sets,
-    proximities,
-    shap_interactions,
-    shapley,
-    split_map,
-    splits,
-    spread,
-    stability,
-    tree_view,
-)
 from forest_lens.analyses.audit.run import audit
-from forest_lens.analyses.declared import Declared
-from forest_lens.analyses.opening import open_model
-from forest_lens.analyses.study import Study
+from forest_lens.analyses.effects import accumulated, dependence, interactions
+from forest_lens.analyses.explanations import contributions, explain, shap_interactions, shapley
+from forest_lens.analyses.importance import impurity, permutation
+from forest_lens.analyses.performance import error_curve, performance, prediction
+from forest_lens.analyses.pricing import lift, observed_vs_modelled, stability
+from forest_lens.analyses.proximity import neighbours, proximities
+from forest_lens.analyses.splits import pair_map, split_map, splits, tree_view
+from forest_lens.analyses.uncertainty import confidence, intervals, prediction_sets, spread
 from forest_lens.report.review import report
+from forest_lens.study.declared import Declared
+from forest_lens.study.opening import open_model
+from forest_lens.study.study import Study
 
 
 class Lens(Study):

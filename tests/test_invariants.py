@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 
 import forest_lens as fl
-from forest_lens import parallel
+from forest_lens.core import parallel
 from tests.forests import response
 
 MODELS = [
@@ -159,7 +159,8 @@ def test_results_are_frozen_and_pickle_without_the_model(larger, name):
     result = CALLS[name](fl.Lens(model, train=(X, y)), X)
     stored = pickle.dumps(result)
     assert not any(
-        word in stored for word in (b"sklearn", b"forest_lens.forest", b"forest_lens.trees")
+        word in stored
+        for word in (b"sklearn", b"forest_lens.core.forest", b"forest_lens.core.trees")
     )
     assert_frame_equal(pickle.loads(stored).table, result.table)
     with pytest.raises(AttributeError):

@@ -7,14 +7,14 @@ from typing import Any
 from forest_lens.adapters import (
     catboost_models,
     lightgbm_models,
-    pipeline,
     sklearn_boosting,
     sklearn_forests,
     wrappers,
     xgboost_models,
 )
+from forest_lens.adapters.pipeline import folding
 from forest_lens.adapters.source import Given, Imported, require_fitted
-from forest_lens.forest import Forest
+from forest_lens.core.forest import Forest
 
 # Known by the package that their class comes from, so that none of these is imported for nothing.
 _LIBRARIES = {
@@ -30,7 +30,7 @@ def read_model(model: Any, X: Any = None, *, with_bags: bool = False) -> Importe
     Bags are costly to rebuild and useless without the training rows, so they are optional.
     """
     core, steps, outer = wrappers.unwrap(model)
-    imported = pipeline.read(steps, partial(_read_core, core, with_bags=with_bags), X)
+    imported = folding.read(steps, partial(_read_core, core, with_bags=with_bags), X)
     forest = imported.forest
     for wrapper in reversed(outer):
         forest = wrappers.wrapped(forest, wrapper)

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import is_classifier
 
-from forest_lens.data import Target
-from forest_lens.forest import Forest
-from forest_lens.kernels.types import Flags2, Floats2
-from forest_lens.links import IDENTITY, LOG, SOFTMAX, logit, separate_logits
-from forest_lens.losses import CROSS_ENTROPY, LOSSES
-from forest_lens.objective import Objective
-from forest_lens.schema import Schema
-from forest_lens.trees import Trees
+from forest_lens.arrays import Flags2, Floats2
+from forest_lens.core.forest import Forest
+from forest_lens.core.links import IDENTITY, LOG, SOFTMAX, logit, separate_logits
+from forest_lens.core.losses import CROSS_ENTROPY, LOSSES
+from forest_lens.core.objective import Objective
+from forest_lens.core.rows import Target
+from forest_lens.core.schema import Schema
+from forest_lens.core.trees import Trees
 
 SQUARED = Objective(IDENTITY, LOSSES["squared_error"])
 ABSOLUTE = Objective(IDENTITY, LOSSES["absolute_error"])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.kernels.types import Floats, Ints
+from forest_lens.arrays import Floats, Ints
 
 _MAGIC, _HEADER_BYTES = b"CBM1", 8
 _NAN_AS_TRUE = 2

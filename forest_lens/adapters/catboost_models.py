@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forest_lens import losses
 from forest_lens.adapters import boosting, catboost_file
 from forest_lens.adapters.boosting import boosted_forest, by_output
 from forest_lens.adapters.catboost_file import ModelFile
@@ -25,11 +24,12 @@ from forest_lens.adapters.source import (
     require_fitted,
     response,
 )
-from forest_lens.kernels.types import Floats, Floats2, Ints
-from forest_lens.links import IDENTITY, LOG, separate_logits
-from forest_lens.objective import ClassWeights, Decision, Objective
-from forest_lens.schema import Feature, Schema, default_names
-from forest_lens.trees import LevelSets, Trees
+from forest_lens.arrays import Floats, Floats2, Ints
+from forest_lens.core import losses
+from forest_lens.core.links import IDENTITY, LOG, separate_logits
+from forest_lens.core.objective import ClassWeights, Decision, Objective
+from forest_lens.core.schema import Feature, Schema, default_names
+from forest_lens.core.trees import LevelSets, Trees
 
 _OBJECTIVES = {
     "RMSE": boosting.SQUARED,

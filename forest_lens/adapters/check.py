@@ -12,13 +12,13 @@ from sklearn.utils import _safe_indexing
 
 from forest_lens.adapters.boosting import classifies
 from forest_lens.adapters.missing_code import require_no_missing_code
-from forest_lens.adapters.pipeline_feed import with_plain_types
+from forest_lens.adapters.pipeline.feed import with_plain_types
 from forest_lens.adapters.source import Imported, above
-from forest_lens.data import Rows
+from forest_lens.arrays import Floats, Floats2
+from forest_lens.core.rows import Rows
+from forest_lens.core.schema import NONE, UNSEEN, Feature
+from forest_lens.core.tables import as_one_row, as_table
 from forest_lens.kernels.probes import place_on_thresholds
-from forest_lens.kernels.types import Floats, Floats2
-from forest_lens.schema import NONE, UNSEEN, Feature
-from forest_lens.tables import as_one_row, as_table
 
 _N_PROBES = 256
 N_USER_ROWS = 256

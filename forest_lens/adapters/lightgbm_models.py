@@ -23,9 +23,9 @@ from forest_lens.adapters.source import (
     require_known,
     response,
 )
-from forest_lens.kernels.types import Flags2, Floats, Floats2
-from forest_lens.links import IDENTITY, LOG, Link, logit, separate_logits
-from forest_lens.losses import (
+from forest_lens.arrays import Flags2, Floats, Floats2
+from forest_lens.core.links import IDENTITY, LOG, Link, logit, separate_logits
+from forest_lens.core.losses import (
     CROSS_ENTROPY,
     ONE_AGAINST_ALL,
     PERCENTAGE_ERROR,
@@ -35,9 +35,9 @@ from forest_lens.losses import (
     of_transformed,
     pinball,
 )
-from forest_lens.objective import ClassWeights, Objective, unknown_objective
-from forest_lens.schema import Feature, Schema, default_names
-from forest_lens.trees import LevelSets, Trees
+from forest_lens.core.objective import ClassWeights, Objective, unknown_objective
+from forest_lens.core.schema import Feature, Schema, default_names
+from forest_lens.core.trees import LevelSets, Trees
 
 #: Magnitudes up to this are read as zero.
 _ZERO = float(np.float32(1e-35))

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from forest_lens.data import Rows
-from forest_lens.forest import Forest
+from forest_lens.core.forest import Forest
+from forest_lens.core.rows import Rows
 
 _MAX_ROWS, _MAX_CODES, _N_TREES = 2000, 4, 10
 #: The fall in deviance, for each tree, that no luck in the rows would give.

@@ -20,12 +20,12 @@ from forest_lens.adapters.source import (
     require_fitted,
     require_known,
 )
-from forest_lens.forest import Forest
-from forest_lens.links import IDENTITY, logit, softmax
-from forest_lens.losses import exponential, huber, pinball
-from forest_lens.objective import Objective
-from forest_lens.schema import Feature, Schema
-from forest_lens.trees import LevelSets, Trees
+from forest_lens.core.forest import Forest
+from forest_lens.core.links import IDENTITY, logit, softmax
+from forest_lens.core.losses import exponential, huber, pinball
+from forest_lens.core.objective import Objective
+from forest_lens.core.schema import Feature, Schema
+from forest_lens.core.trees import LevelSets, Trees
 
 _CLASSIC = (ensemble.GradientBoostingRegressor, ensemble.GradientBoostingClassifier)
 _HISTOGRAM = (ensemble.HistGradientBoostingRegressor, ensemble.HistGradientBoostingClassifier)

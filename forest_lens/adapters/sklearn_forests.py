@@ -18,12 +18,12 @@ from forest_lens.adapters.source import (
     present_levels,
     require_fitted,
 )
-from forest_lens.data import Target
-from forest_lens.forest import bagged_forest
-from forest_lens.kernels.types import Counts2, Floats2
-from forest_lens.losses import CRITERION_LOSSES
-from forest_lens.schema import Feature, Schema
-from forest_lens.trees import Trees
+from forest_lens.arrays import Counts2, Floats2
+from forest_lens.core.forest import bagged_forest
+from forest_lens.core.losses import CRITERION_LOSSES
+from forest_lens.core.rows import Target
+from forest_lens.core.schema import Feature, Schema
+from forest_lens.core.trees import Trees
 
 _VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 _TREES = (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from forest_lens.adapters.boosting import in_bit_set
 from forest_lens.adapters.source import before_float32, require_known
-from forest_lens.kernels.types import Flags2, Floats2
-from forest_lens.schema import Schema
-from forest_lens.trees import LevelSets, Trees
+from forest_lens.arrays import Flags2, Floats2
+from forest_lens.core.schema import Schema
+from forest_lens.core.trees import LevelSets, Trees
 
 _FIELDS = {
     "left_child", "right_child", "feature", "threshold", "impurity", "n_node_samples",

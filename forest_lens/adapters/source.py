@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from forest_lens.forest import Forest
-from forest_lens.kernels.types import Floats, Floats2
-from forest_lens.objective import ClassWeights
-from forest_lens.schema import Feature, Schema, default_names
-from forest_lens.tables import as_table
+from forest_lens.arrays import Floats, Floats2
+from forest_lens.core.forest import Forest
+from forest_lens.core.objective import ClassWeights
+from forest_lens.core.schema import Feature, Schema, default_names
+from forest_lens.core.tables import as_table
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 

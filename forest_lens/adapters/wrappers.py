@@ -12,10 +12,10 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
 from forest_lens.adapters.source import require_fitted
-from forest_lens.forest import Forest
-from forest_lens.links import IDENTITY, Columns, Link
-from forest_lens.losses import of_transformed
-from forest_lens.objective import Decision
+from forest_lens.core.forest import Forest
+from forest_lens.core.links import IDENTITY, Columns, Link
+from forest_lens.core.losses import of_transformed
+from forest_lens.core.objective import Decision
 
 
 class Unwrapped(NamedTuple):

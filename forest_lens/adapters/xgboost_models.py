@@ -26,13 +26,13 @@ from forest_lens.adapters.source import (
     require_known,
     response,
 )
-from forest_lens.kernels.types import Floats, Floats2
-from forest_lens.links import IDENTITY, LOG, SORTED
-from forest_lens.losses import SQUARED_LOG_ERROR, deviance, pinball, pseudo_huber
-from forest_lens.objective import ClassWeights, Decision, Objective, unknown_objective
-from forest_lens.schema import Feature, Schema, default_names
-from forest_lens.tables import as_numbers
-from forest_lens.trees import LevelSets, Trees
+from forest_lens.arrays import Floats, Floats2
+from forest_lens.core.links import IDENTITY, LOG, SORTED
+from forest_lens.core.losses import SQUARED_LOG_ERROR, deviance, pinball, pseudo_huber
+from forest_lens.core.objective import ClassWeights, Decision, Objective, unknown_objective
+from forest_lens.core.schema import Feature, Schema, default_names
+from forest_lens.core.tables import as_numbers
+from forest_lens.core.trees import LevelSets, Trees
 
 _SURVIVAL = Objective(LOG, None, estimates_target=False)
 _OBJECTIVES = {

@@ -10,13 +10,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from forest_lens.data import Rows
+from forest_lens.arrays import Floats, Floats2, Ints2
+from forest_lens.core.forest import Forest
+from forest_lens.core.parallel import join_blocks
+from forest_lens.core.rows import Rows
+from forest_lens.core.schema import Schema
+from forest_lens.core.tables import as_table
 from forest_lens.estimators import storage
-from forest_lens.forest import Forest
-from forest_lens.kernels.types import Floats, Floats2, Ints2
-from forest_lens.parallel import join_blocks
-from forest_lens.schema import Schema
-from forest_lens.tables import as_table
 
 
 class Stored(BaseEstimator):  # type: ignore[misc]

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from forest_lens.data import Target
-from forest_lens.forest import Forest
-from forest_lens.kernels.types import NODE
-from forest_lens.links import IDENTITY
-from forest_lens.losses import LOSSES
-from forest_lens.objective import ClassWeights, Decision, Objective
-from forest_lens.schema import Feature, Schema
-from forest_lens.trees import Trees
+from forest_lens.arrays import NODE
+from forest_lens.core.forest import Forest
+from forest_lens.core.links import IDENTITY
+from forest_lens.core.losses import LOSSES
+from forest_lens.core.objective import ClassWeights, Decision, Objective
+from forest_lens.core.rows import Target
+from forest_lens.core.schema import Feature, Schema
+from forest_lens.core.trees import Trees
 
 FORMAT = 2
 

@@ -18,7 +18,7 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
-from forest_lens.kernels.types import WRITABLE
+from forest_lens.arrays import WRITABLE
 
 _Arguments = ParamSpec("_Arguments")
 _Returned = TypeVar("_Returned")
@@ -27,18 +27,18 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # numba's cache notices edits to a kernel's own file only. These files are compiled into kernels
 # everywhere, so their digest goes into the name of every cache entry.
 _SHARED_FILES = (
+    "../arrays",
     "compiler",
-    "types",
     "routing",
-    "ordering",
-    "splitting",
-    "choosing",
-    "screening",
     "lanes",
-    "tour",
+    "growing/ordering",
+    "growing/splitting",
+    "growing/choosing",
+    "growing/screening",
+    "shap/depth_first",
 )
 _DIGEST = hashlib.sha256(
-    b"".join(Path(__file__).with_stem(name).read_bytes() for name in _SHARED_FILES)
+    b"".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _SHARED_FILES)
 ).hexdigest()[:8]
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 
@@ -74,7 +74,7 @@ class Kernel(Generic[_Arguments, _Returned]):
 
 
 def kernel(function: Callable[_Arguments, _Returned]) -> Kernel[_Arguments, _Returned]:
-    """Mark a compiled entry point, annotated with the aliases of `kernels.types`."""
+    """Mark a compiled entry point, annotated with the aliases of `forest_lens.arrays`."""
     return Kernel(function)
 
 

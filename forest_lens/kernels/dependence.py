@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from forest_lens.kernels.compiler import inline, kernel
-from forest_lens.kernels.routing import LANES, child_for, each_goes_right, goes_right
-from forest_lens.kernels.types import (
+from forest_lens.arrays import (
     Bytes,
     Floats,
     Floats2,
@@ -23,6 +21,8 @@ from forest_lens.kernels.types import (
     Nodes,
     Out,
 )
+from forest_lens.kernels.compiler import inline, kernel
+from forest_lens.kernels.routing import LANES, child_for, each_goes_right, goes_right
 
 #: One bit of the 64 marks the end of the last run.
 MOST_POINTS = 63

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from forest_lens.kernels.compiler import kernel
-from forest_lens.kernels.routing import find_leaves, pick_rows
-from forest_lens.kernels.types import (
+from forest_lens.arrays import (
     Bytes,
     Counts2,
     Floats,
@@ -15,6 +13,8 @@ from forest_lens.kernels.types import (
     Nodes,
     Out,
 )
+from forest_lens.kernels.compiler import kernel
+from forest_lens.kernels.routing import find_leaves, pick_rows
 
 
 @kernel

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from forest_lens.arrays import Counts, Floats, Floats2, Indices
 from forest_lens.kernels.compiler import inline, kernel
-from forest_lens.kernels.types import Counts, Floats, Floats2, Indices
 
 _FEW_EDGES = 32
 

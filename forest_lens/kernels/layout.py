@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from forest_lens.arrays import Bytes, Floats, Floats2, Indices, Ints, Nodes, Out
 from forest_lens.kernels.compiler import kernel
-from forest_lens.kernels.types import Bytes, Floats, Floats2, Indices, Ints, Nodes, Out
 
 
 @kernel

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from forest_lens.arrays import Floats, Floats2, Indices, Indices2, Ints, Ints2, Out
 from forest_lens.kernels.compiler import helper, inline, kernel
-from forest_lens.kernels.types import Floats, Floats2, Indices, Indices2, Ints, Ints2, Out
 
 
 @kernel

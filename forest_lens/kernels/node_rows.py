@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from forest_lens.arrays import Bytes, Counts2, Floats, Floats2, Indices, Nodes, Out
 from forest_lens.kernels.compiler import helper, inline, kernel
 from forest_lens.kernels.routing import find_leaves, pick_rows
-from forest_lens.kernels.types import Bytes, Counts2, Floats, Floats2, Indices, Nodes, Out
 
 #: How a row counts in a tree: once if it was not drawn, once if it was, or once for each draw.
 OUT_OF_BAG, IN_BAG, DRAWS = 0, 1, 2

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from forest_lens.arrays import Bytes, Floats, Floats2, Floats3, Indices, Indices2, Nodes, Out
 from forest_lens.kernels.compiler import inline, kernel
 from forest_lens.kernels.routing import LANES, child_for, rows_together
-from forest_lens.kernels.types import Bytes, Floats, Floats2, Floats3, Indices, Indices2, Nodes, Out
 
 
 @inline

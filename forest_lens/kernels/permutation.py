@@ -13,9 +13,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from forest_lens.kernels.compiler import helper, inline, kernel
-from forest_lens.kernels.routing import LANES, child_for, each_goes_right, goes_right, pick_rows
-from forest_lens.kernels.types import (
+from forest_lens.arrays import (
     Bytes,
     Counts2,
     Floats,
@@ -28,6 +26,8 @@ from forest_lens.kernels.types import (
     Nodes,
     Out,
 )
+from forest_lens.kernels.compiler import helper, inline, kernel
+from forest_lens.kernels.routing import LANES, child_for, each_goes_right, goes_right, pick_rows
 
 REPEATS_AT_ONCE = 8
 _REPEATS, _ONE = np.uint64(REPEATS_AT_ONCE), np.uint64(1)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from forest_lens.arrays import Bytes, Counts2, Floats2, Indices, Indices2, Nodes
 from forest_lens.kernels.compiler import kernel
 from forest_lens.kernels.routing import find_leaves, pick_rows, rows_together
-from forest_lens.kernels.types import Bytes, Counts2, Floats2, Indices, Indices2, Nodes
 
 
 @kernel

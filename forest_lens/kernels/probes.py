@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from forest_lens.arrays import Bytes, Floats2, Indices2, Nodes, Out
 from forest_lens.kernels.compiler import kernel
 from forest_lens.kernels.routing import child_for
-from forest_lens.kernels.types import Bytes, Floats2, Indices2, Nodes, Out
 
 
 @kernel

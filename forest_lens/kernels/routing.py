@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from forest_lens.arrays import Bytes, Counts2, Floats2, Indices, Nodes, Out
 from forest_lens.kernels.compiler import helper, inline
-from forest_lens.kernels.types import Bytes, Counts2, Floats2, Indices, Nodes, Out
 
 #: Rows that advance together, so that their memory reads overlap.
 LANES = 16

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from numpy.typing import NDArray
 
-from forest_lens.links import Scale
+from forest_lens.core.links import Scale
 from forest_lens.plots import labels, layout, marks, style
 from forest_lens.plots.feature_axis import FeatureAxis, of_feature
 

@@ -7,7 +7,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from forest_lens.links import Scale
+from forest_lens.core.links import Scale
 from forest_lens.plots import labels, layout, marks, style
 
 

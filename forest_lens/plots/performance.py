@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from forest_lens.links import PROBABILITY
+from forest_lens.core.links import PROBABILITY
 from forest_lens.plots import labels, layout, marks, style
 
 _ROWS = {"test": "Test rows", "oob": "Out-of-bag rows", "train": "Training rows"}

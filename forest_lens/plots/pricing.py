@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from forest_lens.data import Weighting
+from forest_lens.core.rows import Weighting
 from forest_lens.plots import labels, layout, marks, style
 from forest_lens.plots.feature_axis import of_feature
 

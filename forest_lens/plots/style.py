@@ -12,7 +12,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.colors import to_rgb, to_rgba
 
-from forest_lens.links import Scale
+from forest_lens.core.links import Scale
 
 #: For reference lines and for data in the background.
 GREY = "#777777"

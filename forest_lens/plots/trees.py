@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, Normalize, to_rgba
 from numpy.typing import NDArray
 
-from forest_lens.links import Scale
+from forest_lens.core.links import Scale
 from forest_lens.plots import labels, layout, style
 from forest_lens.plots.feature_axis import (
     MISSING,

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from forest_lens.links import Scale
+from forest_lens.core.links import Scale
 from forest_lens.plots import labels, layout, marks, style
 
 _MOST_ROWS = 250

@@ -12,8 +12,8 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from forest_lens.data import Weighting
-from forest_lens.results import About, Result, describe, number
+from forest_lens.core.result import About, Result, describe, number
+from forest_lens.core.rows import Weighting
 
 _MOST_SUMMARY_ROWS, _MOST_TABLE_ROWS = 40, 700
 _MOST_CELL_ITEMS = 10

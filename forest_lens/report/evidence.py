@@ -5,19 +5,22 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from forest_lens.analyses.evidence import sampled
-from forest_lens.analyses.impurity import ImpurityImportance, impurity_importance
-from forest_lens.analyses.intervals import PredictionIntervals, prediction_intervals
-from forest_lens.analyses.lift import Lift
-from forest_lens.analyses.lift import of_lens as lift
-from forest_lens.analyses.performance import Performance, performance
-from forest_lens.analyses.permutation import PermutationImportance, permutation_importance
-from forest_lens.analyses.prediction_sets import PredictionSets, prediction_sets
-from forest_lens.analyses.split_map import trees_for_plots
-from forest_lens.analyses.study import Study, any_rows
-from forest_lens.analyses.what_if import in_users_columns
-from forest_lens.data import Rows
-from forest_lens.limits import NotApplicableError
+from forest_lens.analyses.common.what_if import in_users_columns
+from forest_lens.analyses.importance.impurity import ImpurityImportance, impurity_importance
+from forest_lens.analyses.importance.permutation import (
+    PermutationImportance,
+    permutation_importance,
+)
+from forest_lens.analyses.performance.performance import Performance, performance
+from forest_lens.analyses.pricing.lift import Lift
+from forest_lens.analyses.pricing.lift import of_lens as lift
+from forest_lens.analyses.splits.split_map import trees_for_plots
+from forest_lens.analyses.uncertainty.intervals import PredictionIntervals, prediction_intervals
+from forest_lens.analyses.uncertainty.prediction_sets import PredictionSets, prediction_sets
+from forest_lens.core.limits import NotApplicableError
+from forest_lens.core.rows import Rows
+from forest_lens.study.evidence import sampled
+from forest_lens.study.study import Study, any_rows
 
 _ROWS_TO_CALIBRATE, _ROWS_TO_SCORE = 200_000, 20_000
 

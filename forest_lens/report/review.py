@@ -5,14 +5,14 @@ import platform
 import sys
 from collections.abc import Hashable, Iterable
 
-from forest_lens.analyses.study import Study, facing, in_bag
-from forest_lens.data import Rows
-from forest_lens.limits import require_choice
-from forest_lens.parallel import progress
+from forest_lens.core.limits import require_choice
+from forest_lens.core.parallel import progress
+from forest_lens.core.rows import Rows
+from forest_lens.core.tables import listed
 from forest_lens.report.document import Report, Section
 from forest_lens.report.evidence import Evidence
 from forest_lens.report.sections import SECTIONS
-from forest_lens.tables import listed
+from forest_lens.study.study import Study, facing, in_bag
 
 _LIBRARIES = (
     "forest_lens",

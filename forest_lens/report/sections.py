@@ -8,23 +8,23 @@ from typing import TypeVar
 import numpy as np
 
 from forest_lens.analyses.audit.run import audit
-from forest_lens.analyses.contributions import contributions
-from forest_lens.analyses.dependence import pair_dependence, partial_dependence
-from forest_lens.analyses.error_curve import loss_curve
-from forest_lens.analyses.explain import Explanation
-from forest_lens.analyses.interactions import interactions
-from forest_lens.analyses.observed_vs_modelled import of_lens as observed_vs_modelled
-from forest_lens.analyses.pair_map import pair_grid
-from forest_lens.analyses.performance import Performance
-from forest_lens.analyses.shapley import shap_values
-from forest_lens.analyses.split_map import split_map, trees_for_plots
-from forest_lens.analyses.spread import spread
-from forest_lens.data import Weighting
-from forest_lens.limits import NotApplicableError
+from forest_lens.analyses.effects.dependence import pair_dependence, partial_dependence
+from forest_lens.analyses.effects.interactions import interactions
+from forest_lens.analyses.explanations.contributions import contributions
+from forest_lens.analyses.explanations.explain import Explanation
+from forest_lens.analyses.explanations.shapley import shap_values
+from forest_lens.analyses.performance.error_curve import loss_curve
+from forest_lens.analyses.performance.performance import Performance
+from forest_lens.analyses.pricing.observed_vs_modelled import of_lens as observed_vs_modelled
+from forest_lens.analyses.splits.pair_map import pair_grid
+from forest_lens.analyses.splits.split_map import split_map, trees_for_plots
+from forest_lens.analyses.uncertainty.spread import spread
+from forest_lens.core.limits import NotApplicableError
+from forest_lens.core.result import Result, choose_output
+from forest_lens.core.rows import Weighting
 from forest_lens.report import verdicts
 from forest_lens.report.document import Figure, Point, Section, Table
 from forest_lens.report.evidence import Evidence
-from forest_lens.results import Result, choose_output
 
 _Result = TypeVar("_Result", bound=Result)
 

@@ -7,16 +7,16 @@ import pandas as pd
 
 from forest_lens.analyses.audit.finding import percent
 from forest_lens.analyses.audit.run import Audit
-from forest_lens.analyses.intervals import PredictionIntervals
-from forest_lens.analyses.lift import Lift
-from forest_lens.analyses.performance import Performance
-from forest_lens.analyses.prediction_sets import PredictionSets
-from forest_lens.links import Scale
-from forest_lens.losses import Loss
-from forest_lens.model import Model
+from forest_lens.analyses.performance.performance import Performance
+from forest_lens.analyses.pricing.lift import Lift
+from forest_lens.analyses.uncertainty.intervals import PredictionIntervals
+from forest_lens.analyses.uncertainty.prediction_sets import PredictionSets
+from forest_lens.core.links import Scale
+from forest_lens.core.losses import Loss
+from forest_lens.core.model import Model
+from forest_lens.core.result import number
+from forest_lens.core.tables import listed
 from forest_lens.report.document import Point
-from forest_lens.results import number
-from forest_lens.tables import listed
 
 ROW_SETS = {"test": "test rows", "oob": "out-of-bag rows"}
 

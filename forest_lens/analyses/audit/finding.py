@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from forest_lens.kernels.types import Ints
-from forest_lens.tables import listed
+from forest_lens.arrays import Ints
+from forest_lens.core.tables import listed
 
 
 @dataclass(frozen=True, eq=False)

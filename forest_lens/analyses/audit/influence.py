@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forest_lens.analyses.study import Study, in_bag, training_rows
-from forest_lens.analyses.tree_passes import map_trees, starts_of
-from forest_lens.data import Rows
-from forest_lens.forest import Forest
+from forest_lens.arrays import Counts2, Floats, Floats2
+from forest_lens.core.forest import Forest
+from forest_lens.core.rows import Rows
 from forest_lens.kernels import node_rows
-from forest_lens.kernels.types import Counts2, Floats, Floats2
+from forest_lens.study.study import Study, in_bag, training_rows
+from forest_lens.study.tree_passes import map_trees, starts_of
 
 # A cut isolates its rows if they are few, and the node holds at least this many times as many.
 _FEW, _LEAST_RATIO = 3, 4.0

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from forest_lens.analyses.audit.finding import Finding, figure, name_rows, percent
 from forest_lens.analyses.audit.tails import MOST_OUTLIERS, chance_of_gap, upper_tail
-from forest_lens.analyses.evidence import why_no_evidence
-from forest_lens.analyses.study import Study, in_bag, training_rows
-from forest_lens.data import Rows
-from forest_lens.kernels.types import Flags, Floats, Floats2, Ints
+from forest_lens.arrays import Flags, Floats, Floats2, Ints
+from forest_lens.core.rows import Rows
+from forest_lens.study.evidence import why_no_evidence
+from forest_lens.study.study import Study, in_bag, training_rows
 
 # The chances below which rows are named: for a gap in the target, for one in a feature together
 # with an unrelated surprise in the target, and for one that only continues a feature's trend.

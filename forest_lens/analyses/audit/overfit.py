@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from forest_lens.analyses.arithmetic import cluster_likeness, independent_rows
 from forest_lens.analyses.audit.finding import Finding, percent
-from forest_lens.analyses.study import Study
-from forest_lens.data import Rows
+from forest_lens.core.arithmetic import cluster_likeness, independent_rows
+from forest_lens.core.rows import Rows
+from forest_lens.study.study import Study
 
 _LEAST_SHARE = 0.05
 _MOST_KEPT = 0.1

@@ -9,22 +9,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forest_lens.analyses.arithmetic import share_of
 from forest_lens.analyses.audit.finding import Finding
 from forest_lens.analyses.audit.influence import isolation_gain
 from forest_lens.analyses.audit.outliers import find_outliers
 from forest_lens.analyses.audit.overfit import find_overfit, least_share, left_unjudged
 from forest_lens.analyses.audit.sentinels import find_sentinels
 from forest_lens.analyses.audit.thresholds import find_remote_cuts
-from forest_lens.analyses.evidence import sampled
-from forest_lens.analyses.impurity import gain_scale, impurity_importance
-from forest_lens.analyses.permutation import permutation_importance
-from forest_lens.analyses.split_map import SplitMap, split_map, trees_for_plots
-from forest_lens.analyses.study import Study, about, remembered
-from forest_lens.analyses.unseen_gain import Rescoring, rescoring
-from forest_lens.kernels.types import Floats
-from forest_lens.limits import NotApplicableError, require_choice
-from forest_lens.results import About, Drawn, Result, describe
+from forest_lens.analyses.importance.impurity import gain_scale, impurity_importance
+from forest_lens.analyses.importance.permutation import permutation_importance
+from forest_lens.analyses.importance.unseen_gain import Rescoring, rescoring
+from forest_lens.analyses.splits.split_map import SplitMap, split_map, trees_for_plots
+from forest_lens.arrays import Floats
+from forest_lens.core.arithmetic import share_of
+from forest_lens.core.limits import NotApplicableError, require_choice
+from forest_lens.core.result import About, Drawn, Result, describe
+from forest_lens.study.evidence import sampled
+from forest_lens.study.study import Study, about, remembered
 
 _MOST_PANELS = 6
 _ROWS_TO_SHUFFLE = 20_000

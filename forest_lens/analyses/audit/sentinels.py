@@ -8,9 +8,9 @@ import numpy as np
 
 from forest_lens.analyses.audit.finding import Finding, figure, percent
 from forest_lens.analyses.audit.tails import chance_of_gap, upper_tail
-from forest_lens.analyses.splits import beside_cuts
-from forest_lens.analyses.study import Study, training_rows
-from forest_lens.kernels.types import Floats
+from forest_lens.analyses.splits.splits import beside_cuts
+from forest_lens.arrays import Floats
+from forest_lens.study.study import Study, training_rows
 
 # What people type for "unknown": 0, -1, 99, -999, 9998, 888, 99.9, 1e30, or a type's limit.
 _CODE = re.compile(

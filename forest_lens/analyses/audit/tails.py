@@ -9,7 +9,7 @@ A skewed column or target therefore needs a far wider gap than a bell-shaped one
 import numpy as np
 from scipy.special import softmax
 
-from forest_lens.kernels.types import Floats, Ints
+from forest_lens.arrays import Floats, Ints
 
 MOST_OUTLIERS = 5
 _MOST_IN_TAIL, _LEAST_IN_TAIL = 60, 8

@@ -4,10 +4,10 @@ import numpy as np
 
 from forest_lens.analyses.audit.finding import Finding, figure, percent
 from forest_lens.analyses.audit.influence import few_rows
-from forest_lens.analyses.regions import splits_on
-from forest_lens.data import Rows
-from forest_lens.forest import Forest
-from forest_lens.kernels.types import Floats, Ints
+from forest_lens.analyses.common.regions import splits_on
+from forest_lens.arrays import Floats, Ints
+from forest_lens.core.forest import Forest
+from forest_lens.core.rows import Rows
 
 _LEAST_CUTS, _MOST_FEW = 10, 25
 # The least gap, in widths of the other cuts' range, before a few rows and before many.

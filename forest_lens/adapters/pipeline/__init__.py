@@ -1,0 +1,1 @@
+"""A pipeline's steps, folded into the trees after them."""

@@ -1,0 +1,112 @@
+"""What the analyses that visit every leaf share: the order of the visit, and its blocks."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forest_lens.arrays import Floats, Ints
+from forest_lens.core.forest import Forest
+from forest_lens.core.parallel import map_blocks, spans
+from forest_lens.core.rows import Rows
+from forest_lens.kernels.shap.depth_first import STOP, Stops, plan_tour
+from forest_lens.study.study import Study, remembered
+
+
+@dataclass(frozen=True, eq=False)
+class Tour:
+    """A forest's splits in depth-first order; see `kernels.tour`.
+
+    Attributes:
+        starts: (trees + 1) where each tree's stops begin.
+        most_ranks: (trees) the most distinct features on one path.
+        mean: (raw outputs) the sum over the trees of their leaves' cover-weighted mean.
+        complementary: Whether the outputs have a constant sum, as class probabilities do. The
+            last one then needs no work of its own.
+        width: How many columns of the leaves' values need work.
+    """
+
+    stops: Stops
+    starts: Ints
+    most_ranks: Ints
+    mean: Floats
+    complementary: bool
+    width: int
+
+    def starts_of(self, trees: slice) -> Ints:
+        return self.starts[trees.start : trees.stop + 1]
+
+    def complete(self, credit: NDArray[np.float64]) -> NDArray[np.float64]:
+        """`credit` (..., raw outputs), with the last output filled in if it was left out."""
+        if self.complementary:
+            credit[..., -1] -= np.einsum("...o->...", credit[..., :-1])
+        return credit
+
+
+def tour_of(study: Study) -> Tour:
+    """The tour of a lens's forest. It is kept, as planning takes longer than explaining a row."""
+    return remembered(study, "tour", lambda: _plan(study.forest))
+
+
+def _plan(forest: Forest) -> Tour:
+    trees = forest.trees
+    sizes = np.diff(trees.starts).astype(np.int64)
+    starts = np.r_[0, np.cumsum(sizes // 2)]
+    stops, most_ranks = np.empty(starts[-1], STOP), np.zeros(len(trees), np.int64)
+    plan_tour(
+        trees.nodes, trees.cover, trees.roots, len(forest.schema), trees.max_depth, stops,
+        most_ranks,
+    )  # fmt: skip
+    # Inner nodes may hold medians or shrunken values, so only the leaves are trusted.
+    value = trees.mean_values()
+    width = value.shape[1]
+    output = forest.first_output[:, None] + np.arange(width)
+    mean = np.bincount(output.ravel(), value[trees.roots].ravel(), forest.n_outputs)
+    complementary = forest.is_classifier and width == forest.n_outputs > 1
+    if complementary:
+        sums = np.einsum("no->n", value)
+        complementary = np.allclose(sums, sums[trees.roots].repeat(sizes), rtol=1e-13, atol=0)
+    return Tour(stops, starts, most_ranks, mean.astype(float), complementary, width - complementary)
+
+
+def sum_over_trees(
+    study: Study,
+    function: Callable[..., NDArray[np.float64]],
+    rows: Rows,
+    *shared: Any,
+    block_size: int,
+    steps: float,
+    label: str,
+) -> NDArray[np.float64]:
+    """Stack `function(forest, tour, *shared, (rows, trees))` over rows, and sum it over trees.
+
+    `steps` is the work for `block_size` rows and all the trees. Trees are shared out too where
+    the blocks of rows are too few to keep the threads busy, or too long to interrupt.
+    """
+    n_trees, n_row_blocks = len(study.forest.trees), math.ceil(len(rows) / block_size)
+    n_parts = math.ceil(len(spans(n_trees * n_row_blocks, steps / n_trees)) / n_row_blocks)
+    n_together = math.ceil(n_trees / n_parts)
+    pieces = [
+        (slice(row, min(row + block_size, len(rows))), slice(tree, min(tree + n_together, n_trees)))
+        for row in range(0, len(rows), block_size)
+        for tree in range(0, n_trees, n_together)
+    ]
+    parts = map_blocks(
+        function,
+        (study.forest, tour_of(study), *shared),
+        [slice(piece, piece + 1) for piece in range(len(pieces))],
+        cut=lambda piece: (rows[pieces[piece.start][0]], pieces[piece.start][1]),
+        n_jobs=study.n_jobs,
+        label=label,
+    )
+    if len(pieces) == 1:
+        return np.ascontiguousarray(next(parts))
+    summed = np.empty(0)
+    for part, (block, _) in zip(parts, pieces, strict=True):
+        if len(summed) == 0:
+            summed = np.zeros((len(rows), *part.shape[1:]))
+        summed[block] += part
+    return summed

@@ -1,0 +1,256 @@
+"""Accumulated local effects: a feature's effect, from small changes to real rows."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forest_lens.analyses.common.correlation import Associations, associations, order_levels
+from forest_lens.analyses.common.distribution import distribution, grid_for, points_table
+from forest_lens.analyses.common.panels import chosen_features, curve_ranges, curves_shown
+from forest_lens.analyses.common.what_if import raw_changes, rows_to_average
+from forest_lens.arrays import Flags2, Floats, Floats2, Floats3, Ints, Ints2
+from forest_lens.core.model import Model
+from forest_lens.core.result import About, Drawn, Result
+from forest_lens.core.rows import Rows
+from forest_lens.core.schema import FeatureKeys
+from forest_lens.study.study import Study, about
+
+
+class AccumulatedEffects(Result):
+    """Each feature's accumulated local effect, centred on zero.
+
+    Attributes:
+        table: `feature, value, level, output, effect`.
+        distribution: `feature, value, level, share`: where the rows lie.
+    """
+
+    table: pd.DataFrame
+    distribution: pd.DataFrame
+    about: About
+
+    title = "Accumulated local effects"
+    guide = (
+        "Each curve shows how the prediction differs from its average as the feature changes, "
+        "pieced together from small changes to rows that really have such values. The grey strip "
+        "shows where the data lie."
+    )
+
+    def summary(self) -> pd.DataFrame:
+        """The lowest and highest point of each curve, widest first."""
+        return curve_ranges(self.table, "effect")
+
+    def plot(
+        self,
+        features: FeatureKeys = None,
+        *,
+        output: Hashable = None,
+        top: int = 12,
+        ax: Any = None,
+    ) -> Drawn:
+        """Draw a panel for each feature, on a shared axis, with the strongest first.
+
+        Args:
+            features: The features to draw, by name; by default the `top` strongest.
+            output: The class or target. By default all classes are drawn, or the positive one.
+            top: How many features to draw by default.
+            ax: The axes to draw on, for one feature.
+        """
+        from forest_lens.plots import effects, style
+
+        table = curves_shown(self.table, output, scale := self.about["scale"])
+        outputs = table["output"].unique()
+        what = "probability" if len(outputs) > 1 else style.quantity(outputs[0], scale)
+        names = chosen_features(self.summary()["feature"], features, top)
+        label = f"Effect on predicted {what}"
+        return effects.effect_panels(table, "effect", self.distribution, names, label, ax)
+
+
+@dataclass(frozen=True, eq=False)
+class _Ladder:
+    """A feature's points, in the order in which its effect accumulates.
+
+    Each step has the number of the point that it leads to. It leads from the point before, except
+    that the step to a missing number leads from the point `anchor`. A row's spot is 2k + 1 on
+    point k, and 2k in the gap below it.
+
+    Attributes:
+        points: Sorted matrix values, with any missing value last.
+        order: The positions in `points` of a category's levels, in order; None for a number.
+    """
+
+    points: Floats
+    order: Ints | None
+    anchor: int
+
+    def spots(self, values: Floats) -> Ints:
+        return self.points.searchsorted(values) + self.points.searchsorted(values, "right")
+
+    def moves(self) -> tuple[Floats2, Ints2]:
+        """The lower and the upper value that the rows of each spot move to, and the steps tested.
+
+        Both are (spots, 2). Step 0 stands for no move.
+        """
+        size = len(self.points)
+        at, is_point = np.divmod(np.arange(2 * size + 1), 2)
+        if self.order is None:
+            n_numbers = np.count_nonzero(~np.isnan(self.points))
+            step = at * ((at < n_numbers) | is_point)
+            step[1] = n_numbers > 1
+            ends = np.column_stack([np.where(step < n_numbers, step - 1, self.anchor), step])
+            return self.points[ends], np.column_stack([step, step])
+        rung = np.argsort(self.order)[at % size]
+        ends = self.order[np.column_stack([rung - 1, rung + 1]) % size]
+        return self.points[ends], np.column_stack([rung, (rung + 1) % size]) * is_point[:, None]
+
+    def effect(self, rises: Floats3, values: Floats, weights: Floats) -> Floats2:
+        """(points, outputs) from the weighted sum of `rises` (spots, 2, outputs) of these rows."""
+        steps, spots = self.moves()[1], self.spots(values)
+        rise = np.zeros((len(self.points), rises.shape[2]))
+        np.add.at(rise, steps, rises)
+        weight = np.bincount(steps.ravel(), np.bincount(spots, weights, len(steps)).repeat(2))
+        # A row tests the whole of a number's step in two parts, so its weight came in twice.
+        parts = 2 if self.order is None else 1
+        mean = np.concatenate([0 * rise[:1], parts * rise[1:] / weight[1:, None]])
+        effect: Floats2 = np.cumsum(mean, axis=0)
+        if self.order is not None:
+            effect = effect[np.argsort(self.order)]
+        elif np.isnan(self.points[-1]):
+            effect[-1] = effect[self.anchor] + mean[-1]
+        occupancy = self._occupancy(spots, values, weights)
+        effect -= occupancy @ effect / occupancy.sum()
+        return effect
+
+    def _occupancy(self, spots: Ints, values: Floats, weights: Floats) -> Floats:
+        """(points) the weight of the rows, each shared between the points on either side of it."""
+        points, size = self.points, len(self.points)
+        mass = np.bincount(spots, weights, 2 * size + 1)[1::2]
+        n_numbers = np.count_nonzero(~np.isnan(points)) if self.order is None else 0
+        between = (spots % 2 == 0) & (spots > 0) & (spots < 2 * n_numbers)
+        at, values, weights = spots[between] // 2, values[between], weights[between]
+        upper = weights * (values - points[at - 1]) / (points[at] - points[at - 1])
+        return mass + np.bincount(at, upper, size) + np.bincount(at - 1, weights - upper, size)
+
+
+def accumulated_effects(
+    study: Study,
+    features: FeatureKeys = None,
+    X: Any = None,
+    grid: Any = 40,
+    *,
+    random_state: int | None = 0,
+) -> AccumulatedEffects:
+    """A feature's effect, from moving each row only as far as the nearest grid points (ALE).
+
+    Each row is predicted at the grid points below and above its own value. The weighted mean
+    differences are summed along the grid, and centred on the rows (Apley and Zhu). The effect is
+    on the response scale. Unlike `partial_dependence`, it stays close to rows that exist when
+    features are correlated; but an error in one step shifts the whole curve beyond it.
+
+    A category's levels are first put in order of their likeness in the other features. A missing
+    number is compared with the median, on the rows where it is missing.
+
+    Args:
+        features: One feature or several, by name or position; by default all.
+        X: The rows to move; by default the training rows, or else the test rows.
+        grid: As for `partial_dependence`. Rows beyond the grid are left out, and so is a point
+            that has no rows between itself and the point before.
+        random_state: The seed of the 20,000 rows that order the levels, if there are more.
+
+    Examples:
+        >>> effects = lens.accumulated_effects("A", grid=5)
+        >>> effects.table.columns.tolist(), len(effects.table)
+        (['feature', 'value', 'level', 'output', 'effect'], 5)
+    """
+    model, rows = rows_to_average(study, X, features)
+    schema, rows = model.schema, rows.counted()
+    alike = associations(schema, rows, random_state)
+    ladders = {j: _ladder(alike, j, rows, grid) for j in schema.positions(features)}
+    width, rises = len(model.responses), _rises_by_spot(model, rows, ladders, study.n_jobs)
+    effects = [
+        ladder.effect(rise, np.ascontiguousarray(rows.matrix[:, j]), rows.weights)
+        for (j, ladder), rise in zip(ladders.items(), rises, strict=True)
+    ]
+    table = points_table(
+        schema,
+        {j: ladder.points.repeat(width) for j, ladder in ladders.items()},
+        output=model.responses.take(np.tile(np.arange(width), sum(map(len, effects)))),
+        effect=np.concatenate(effects).ravel(),
+    )
+    ordered = any(ladder.order is not None for ladder in ladders.values())
+    details = {"levels_ordered_on": alike.sample.name} if ordered else {}
+    return AccumulatedEffects(
+        table=table,
+        distribution=distribution(schema, list(ladders), rows),
+        about=about(study, rows, model.response_scale, model, **details),
+    )
+
+
+def _ladder(alike: Associations, position: int, rows: Rows, grid: Any) -> _Ladder:
+    feature, values = alike.schema.features[position], rows.matrix[:, position]
+    points = np.unique(grid_for(alike.schema, position, rows, grid))
+    missing = points[np.isnan(points) & np.isnan(values).any()]
+    points, anchor = points[np.isfinite(points)], 0
+    if feature.levels is not None:
+        points = points[np.isin(points, values)]
+    elif len(points):
+        inside = (values >= points[0]) & (values <= points[-1])
+        mass = np.bincount(points.searchsorted(values[inside]), rows.weights[inside], len(points))
+        kept = mass > 0
+        # The first step takes in the rows on both of its ends.
+        kept[:1], kept[1:2] = mass.any(), mass[:2].any()
+        points, anchor = points[kept], int(mass[kept].cumsum().searchsorted(mass.sum() / 2))
+    points = np.r_[points, missing]
+    if len(points) == 0:
+        raise ValueError(f"No row has a {feature.name!r} on the grid. Pass a `grid` that has rows.")
+    order = None if feature.levels is None else order_levels(alike, position, points)
+    return _Ladder(points, order, anchor)
+
+
+def _rises_by_spot(
+    model: Model, rows: Rows, ladders: Mapping[int, _Ladder], n_jobs: int | None
+) -> list[Floats3]:
+    """For each ladder, (spots, 2, outputs) the weighted rises to and from its rows' own values."""
+    targets, steps = zip(*(ladder.moves() for ladder in ladders.values()), strict=True)
+    starts = np.cumsum([0, *map(len, steps)])
+    blocks = model.map_rows(
+        _rises,
+        rows,
+        ladders,
+        starts,
+        np.concatenate(targets),
+        np.concatenate(steps) > 0,
+        n_jobs=n_jobs,
+        label="Accumulated effects",
+        passes=6,
+        bytes_each=len(model.schema) * (80.0 + 48 * len(model.responses)),
+    )
+    return np.split(sum(blocks, np.zeros((starts[-1], 2, len(model.responses)))), starts[1:-1])
+
+
+def _rises(
+    model: Model,
+    ladders: Mapping[int, _Ladder],
+    starts: Ints,
+    targets: Floats2,
+    moving: Flags2,
+    rows: Rows,
+) -> Floats3:
+    """`_rises_by_spot` for one block, with the spots of all the ladders end to end."""
+    n_features, chosen = len(model.schema), list(ladders)
+    spots = np.column_stack([ladder.spots(rows.matrix[:, j]) for j, ladder in ladders.items()])
+    spots += starts[:-1]
+    moved = np.repeat(rows.matrix[:, :, None], 2, axis=2)
+    moved[:, chosen] = np.where(moving[spots], targets[spots], moved[:, chosen])
+    each_alone = np.arange(n_features, dtype=np.uint32)
+    change = raw_changes(model, rows, moved.swapaxes(1, 2), each_alone, n_features)
+    own = model.raw(rows)[:, None, None]
+    rise = model.link.inverse(own + change[:, :, chosen]) - model.link.inverse(own)
+    rise *= rows.weights[:, None, None, None]
+    sums = np.empty((starts[-1], 2, rise.shape[3]))
+    for side, output in np.ndindex(sums.shape[1:]):
+        total = np.bincount(spots.ravel(), rise[:, side, :, output].ravel(), len(sums))
+        sums[:, side, output] = total if side else -total
+    return sums

@@ -1,0 +1,192 @@
+"""One prediction, feature by feature and node by node."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forest_lens.analyses.common.rules import Turns
+from forest_lens.analyses.explanations.attributions import require_relativities
+from forest_lens.analyses.explanations.contributions import along_paths, at_roots
+from forest_lens.arrays import Flags, Floats, Ints
+from forest_lens.core.forest import Forest
+from forest_lens.core.result import About, Drawn, Result, choose_output
+from forest_lens.core.rows import Rows, as_data
+from forest_lens.core.tables import as_one_row
+from forest_lens.kernels import paths
+from forest_lens.study.study import Study, about
+
+
+@dataclass(frozen=True, eq=False)
+class _Paths:
+    """The nodes that a row passes, and the turns into all of them but the roots."""
+
+    tree: Ints
+    node: Ints
+    is_root: Flags
+    value: Floats
+    cover: Floats
+    turns: Turns
+
+
+class Explanation(Result):
+    """How one row's prediction comes about, on the link scale.
+
+    Attributes:
+        table: `feature, value, rule, contribution, output`, largest contribution first.
+        baseline: The prediction before any split.
+        prediction: The baseline plus the contributions.
+        output: The class or target that is explained.
+    """
+
+    baseline: float
+    prediction: float
+    output: Hashable
+    about: About
+    _row: Floats
+    _contributions: Floats
+    _paths: _Paths
+
+    title = "Explanation of one prediction"
+    guide = (
+        "Read down from the baseline, the model's answer before it knows anything of this row. "
+        "Each bar is what one feature's value adds or takes away, and they end at the prediction."
+    )
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        features, turns = self._paths.turns.features, self._paths.turns
+        rules = [f"{feature.name} is not used" for feature in features]
+        for position, own in pd.Series(turns.feature).groupby(turns.feature).indices.items():
+            rules[position] = turns.rule(position, own, value=self._row[position])
+        for position in np.flatnonzero(np.isnan(self._row)):
+            rules[position] = f"{features[position].name} is missing"
+        table = pd.DataFrame(
+            {
+                "feature": [feature.name for feature in features],
+                "value": [
+                    f.decode(self._row[j : j + 1]).tolist()[0] for j, f in enumerate(features)
+                ],
+                "rule": rules,
+                "contribution": self._contributions,
+                "output": [self.output] * len(features),
+            }
+        )
+        order = np.argsort(-np.abs(self._contributions), kind="stable")
+        return table.iloc[order].reset_index(drop=True)
+
+    @cached_property
+    def nodes(self) -> pd.DataFrame:
+        """Each node passed: `tree, node, depth, feature, rule, value, contribution, cover`.
+
+        `rule` led into the node, `value` is the tree's part of the prediction so far, and
+        `contribution` is the change from the parent; it is zero at a root.
+        """
+        passed, turns = self._paths, self._paths.turns
+        feature = np.full(len(passed.node), None)
+        rule = np.full(len(passed.node), "all rows", object)
+        feature[~passed.is_root] = [turns.features[j].name for j in turns.feature]
+        missing = np.isnan(self._row)
+        rule[~passed.is_root] = [
+            turns.rule(j, [k], missing[j], self._row[j]) for k, j in enumerate(turns.feature)
+        ]
+        return pd.DataFrame(
+            {
+                "tree": passed.tree,
+                "node": passed.node,
+                "depth": pd.Series(passed.tree).groupby(passed.tree).cumcount(),
+                "feature": feature,
+                "rule": rule,
+                "value": passed.value,
+                "contribution": np.where(passed.is_root, 0.0, np.diff(passed.value, prepend=0.0)),
+                "cover": passed.cover,
+            }
+        )
+
+    def plot(self, *, top: int = 12, relativities: bool = False, ax: Any = None) -> Drawn:
+        """Draw a waterfall of the `top` features; with a log link, optionally as factors."""
+        from forest_lens.plots import attributions
+
+        require_relativities(relativities, self.about)
+        unit = attributions.Unit(self.output, self.about["scale"])
+        return attributions.waterfall(
+            self.table, self.prediction, self.about["row"], unit, top, relativities, ax
+        )
+
+
+def explain(study: Study, row: Any, *, output: Hashable = None) -> Explanation:
+    """One row's path contributions, with a rule for each feature and the nodes behind them.
+
+    A feature's rule is what all the trees together asked of it: within that range, the prediction
+    does not change. In a large forest the range is narrow. See `contributions` for the method.
+
+    Args:
+        row: A one-row table, a Series, a dictionary or a flat array; or the index label of one of
+            the lens's own rows.
+        output: The class or target to explain. The default is the positive one of two classes, the
+            likeliest of more, or else the first target.
+
+    Examples:
+        >>> why = lens.explain(X.iloc[0])
+        >>> bool(np.isclose(why.baseline + why.table["contribution"].sum(), why.prediction))
+        True
+    """
+    forest, rows = study.forest, _one_row(study, row)
+    values, baseline = along_paths(forest, rows)[0], at_roots(forest, rows)[0]
+    prediction, described = baseline + values.sum(axis=0), about(study, rows, forest.raw_scale)
+    column = choose_output(forest.outputs, output, described["scale"], prediction)
+    ends = {"baseline": float(baseline[column]), "prediction": float(prediction[column])}
+    return Explanation(
+        **ends,
+        output=forest.outputs[column],
+        about=described | {"row": rows.index[0], **ends},
+        _row=rows.matrix[0].copy(),
+        _contributions=values[:, column],
+        _paths=_paths(forest, rows, column),
+    )
+
+
+def _one_row(study: Study, row: Any) -> Rows:
+    if isinstance(row, Rows):
+        return row
+    if np.isscalar(row):
+        held = [r[r.index == row] for r in (study.train, study.test) if r is not None]
+        if (count := sum(map(len, held))) != 1:
+            raise ValueError(
+                f"{count} of the lens's rows have the index label {row!r}. Pass the row itself, "
+                "such as X.iloc[[0]]."
+            )
+        return next(rows for rows in held if len(rows))
+    data = as_data(row)
+    if isinstance(data.X, Mapping | pd.Series):
+        data = replace(data, X=as_one_row(data.X))
+    elif isinstance(data.X, list | np.ndarray) and np.ndim(data.X) == 1:
+        data = replace(data, X=[data.X])
+    rows = study.forest.read(data)
+    if len(rows) != 1:
+        raise ValueError(
+            f"`explain` takes one row, not {len(rows):,}. For many, use `contributions`."
+        )
+    return rows
+
+
+def _paths(forest: Forest, rows: Rows, output: int) -> _Paths:
+    trees = forest.trees
+    column = output - forest.first_output.astype(np.int64)
+    serving = np.flatnonzero((column >= 0) & (column < trees.value.shape[1]))
+    most = len(serving) * (trees.max_depth + 1)
+    nodes = paths.nodes_passed(trees.nodes, trees.sets, trees.roots[serving], rows.matrix[0], most)
+    tree = trees.tree_of(nodes)
+    is_root = nodes == trees.starts[tree]
+    turns = np.flatnonzero(~is_root)
+    return _Paths(
+        tree=tree,
+        node=trees.number_of(nodes),
+        is_root=is_root,
+        value=trees.value[nodes, column[tree]],
+        cover=trees.cover[nodes],
+        turns=Turns.into(forest, nodes[turns].astype(np.int64), nodes[turns - 1].astype(np.int64)),
+    )

@@ -1,0 +1,128 @@
+"""Exact Shapley values: path-dependent, or interventional against background rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from forest_lens.analyses.common.depth_first import Tour, sum_over_trees, tour_of
+from forest_lens.analyses.explanations.attributions import Attributions, attributions, require_room
+from forest_lens.analyses.explanations.quadrature import expected_output, path_dependent
+from forest_lens.arrays import Floats, Floats2, Floats3
+from forest_lens.core.forest import Forest
+from forest_lens.core.limits import require_memory
+from forest_lens.core.rows import Rows
+from forest_lens.kernels.shap.depth_first import WORD
+from forest_lens.kernels.shap.hybrids import row_by_row
+from forest_lens.kernels.shap.interventional import against_background
+from forest_lens.study.study import Study
+
+#: Rows that share a walk over the trees. More find more repeats, but no longer fit the cache.
+_ROWS_TOGETHER = 8192
+_MOST_BLOCK_BYTES = 1e8
+#: Fewer rows than this share too few patterns to pay for finding them.
+_LEAST_TOGETHER = 24
+
+
+def shap_values(study: Study, X: Any, background: Any = None) -> Attributions:
+    """Break each prediction into a baseline and each feature's exact Shapley value.
+
+    A feature's value is its mean effect on the expected prediction, over every order in which the
+    features could become known (Lundberg's TreeSHAP). Without `background`, a split on an unknown
+    feature is taken both ways, in the proportions of the training rows: path-dependent SHAP. With
+    it, unknown features take their values from each background row in turn: interventional SHAP.
+
+    Values are on the link scale, and add up to the prediction at any depth. They describe the
+    model and not the world: correlated features share credit as the trees happened to use them.
+
+    Args:
+        X: The rows to explain.
+        background: The rows to compare with. All are used, with their weights if they come as
+            `Data`; the baseline is their mean prediction. An explained row keeps its own offset.
+
+    Examples:
+        >>> parts = lens.shap_values(X[:5])
+        >>> np.allclose(parts.baseline + parts.values.sum(axis=1), lens.predict(X[:5]))
+        True
+        >>> parts = lens.shap_values(X[:5], background=X[:100])
+        >>> np.allclose(parts.baseline, lens.predict(X[:100]).mean())
+        True
+    """
+    forest = study.forest
+    rows = forest.read(X)
+    require_room(forest, rows)
+    if background is None:
+        values, baseline = path_dependent(study, rows, pairs=False), expected_output(study, rows)
+        details = {"method": "path-dependent SHAP", "cover": forest.cover_means}
+        return attributions(study, rows, values, baseline, **details)
+    others = replace(forest.read(background, "background"), offset=None)
+    weights = others.weights / others.weights.sum()
+    values = _interventional(study, rows, others, weights)
+    mean = weights @ forest.predict_raw(others, study.n_jobs) - forest.base
+    return attributions(
+        study,
+        rows,
+        values,
+        forest.start(rows) + mean,
+        method="interventional SHAP",
+        background_rows=len(others),
+        background_weights=others.weighting,
+    )
+
+
+def _interventional(study: Study, rows: Rows, others: Rows, weights: Floats) -> Floats3:
+    forest, tour = study.forest, tour_of(study)
+    n_words = math.ceil(tour.most_ranks.max() / WORD)
+    path_bytes = (2 * forest.trees.max_depth + 1) * (4 + 8.0 * n_words)
+    what = f"Following {len(others):,} background rows down the trees"
+    require_memory(len(others) * path_bytes, what, "Pass fewer rows as `background`")
+    # Each block walks the background again, so a large background calls for large blocks.
+    row_bytes = path_bytes + 16.0 * len(forest.schema) * forest.n_outputs
+    most = min(max(_ROWS_TOGETHER, len(others)), math.ceil(_MOST_BLOCK_BYTES / row_bytes))
+    size = math.ceil(len(rows) / math.ceil(len(rows) / most))
+    return sum_over_trees(
+        study,
+        _block,
+        rows,
+        np.ascontiguousarray(others.matrix.T),
+        weights,
+        forest.is_plain(others),
+        block_size=size,
+        steps=len(tour.stops) * (size * (1 + tour.width) + len(others)),
+        label="SHAP values",
+    )
+
+
+def _block(
+    forest: Forest,
+    tour: Tour,
+    background: Floats2,
+    weights: Floats,
+    plain: bool,
+    job: tuple[Rows, slice],
+) -> Floats3:
+    (rows, chosen), trees = job, forest.trees
+    credit = np.zeros((len(forest.schema), forest.n_outputs, len(rows)))
+    explain: Callable[..., None] = against_background
+    if len(rows) < _LEAST_TOGETHER:
+        padded = np.pad(background, ((0, 0), (0, -len(weights) % WORD)), "edge")
+        explain, background = row_by_row, padded.reshape(len(padded), -1, WORD)
+    explain(
+        tour.stops, tour.starts_of(chosen), trees.nodes, trees.sets, trees.value, tour.width,
+        forest.first_output[chosen], trees.max_depth, _beta(int(tour.most_ranks[chosen].max())),
+        np.ascontiguousarray(rows.matrix.T), background, weights, plain and forest.is_plain(rows),
+        credit,
+    )  # fmt: skip
+    return tour.complete(credit.transpose(2, 0, 1))
+
+
+@cache
+def _beta(most: int) -> Floats2:
+    """B(a, b + 1) for a and b up to `most`, or 0 where a is 0: no feature is there to credit."""
+    sizes = np.arange(most + 1.0)
+    table: Floats2 = np.r_[np.zeros((1, most + 1)), special.beta(sizes[1:, None], sizes + 1)]
+    return table

@@ -1,0 +1,112 @@
+"""Impurity importance: gain summed by feature, in the bag and on unseen rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forest_lens.analyses.importance.unseen_gain import Rescoring, rescoring, unseen_gains
+from forest_lens.arrays import Floats
+from forest_lens.core.arithmetic import share_of
+from forest_lens.core.forest import Forest
+from forest_lens.core.links import Scale
+from forest_lens.core.parallel import spans
+from forest_lens.core.result import About, Drawn, Result
+from forest_lens.core.rows import Rows
+from forest_lens.study.study import Study, about, remembered
+
+
+class ImpurityImportance(Result):
+    """Each feature's gain, per tree.
+
+    Attributes:
+        table: `feature, gain, share, count`, and `unseen_gain` where there are unseen rows. It is
+            ranked by the last if it is there, and otherwise by `gain`.
+    """
+
+    table: pd.DataFrame
+    about: About
+
+    title = "Impurity importance"
+    guide = (
+        "Each bar is the gain of the splits on that feature. Gain on the fitted rows flatters "
+        "features with many values, even noise; the part that holds on unseen rows does not."
+    )
+
+    def plot(self, *, top: int = 20, ax: Any = None) -> Drawn:
+        """Draw a bar for each of the `top` features, with unseen gain over in-bag gain."""
+        from forest_lens.plots import importance
+
+        return importance.impurity(self.table, top, ax)
+
+
+def impurity_importance(study: Study, *, on: str | None = None) -> ImpurityImportance:
+    """The gain of each feature's splits, summed over the forest and divided by its trees.
+
+    `share` is the feature's part of all the gain. scikit-learn's forests scale each tree's gains
+    to one before averaging, so their figures differ a little. This gain was measured on the rows
+    that chose the splits, and favours features with many values. With labelled unseen rows,
+    `unseen_gain` rescores every split on them; it averages zero for noise, and sets the ranking.
+    A booster needs its training rows too. Where the column is left out, `.about` says why.
+
+    Args:
+        on: The rows for `unseen_gain`: `"test"`, `"oob"` or `"train"`; by default the test rows,
+            or else out of bag.
+
+    Examples:
+        >>> lens.impurity_importance().table.columns.tolist()
+        ['feature', 'gain', 'share', 'count', 'unseen_gain']
+    """
+    forest, unseen = study.forest, rescoring(study, on)
+    gain, count = remembered(study, "gain", lambda: feature_gains(forest))
+    table = pd.DataFrame(
+        {
+            "feature": forest.schema.names,
+            "gain": gain,
+            "share": share_of(gain, gain.sum()),
+            "count": count,
+        }
+    )
+    if (rows := unseen.rows) is not None:
+        table["unseen_gain"] = remembered(study, ("unseen", rows.on), lambda: _unseen(study, rows))
+    return ImpurityImportance(table=ranked(table), about=about_gain(study, unseen))
+
+
+def feature_gains(forest: Forest, n_trees: int | None = None) -> tuple[Floats, Any]:
+    """(features) the gain per tree and the number of splits, in the first `n_trees` trees."""
+    trees, n_features = forest.trees, len(forest.schema)
+    gain, count = np.zeros(n_features), np.zeros(n_features, np.int64)
+    for block in spans(int(trees.starts[n_trees or -1]), 0, 16):
+        feature = trees.nodes["feature"][block].astype(np.intp)
+        gain += np.bincount(feature, trees.gain[block], n_features)
+        count += np.bincount(feature[trees.is_split[block]], minlength=n_features)
+    return gain / (n_trees or len(trees)), count
+
+
+def _unseen(study: Study, rows: Rows) -> Floats:
+    trees, total, start = study.forest.trees, np.zeros(len(study.forest.schema)), 0
+    for gains in unseen_gains(study, rows):
+        total += np.bincount(trees.nodes["feature"][start : start + len(gains)], gains, len(total))
+        start += len(gains)
+    return total / len(trees)
+
+
+def ranked(table: pd.DataFrame) -> pd.DataFrame:
+    """Features by unseen gain where there is one, and otherwise by gain."""
+    by = ["unseen_gain", "gain"] if "unseen_gain" in table else ["gain"]
+    return table.sort_values(by, ascending=False, kind="stable", ignore_index=True)
+
+
+def gain_scale(forest: Forest) -> Scale:
+    return Scale(f"{forest.gain_means}, per tree")
+
+
+def about_gain(study: Study, unseen: Rescoring, n_trees: int | None = None) -> About:
+    """The `.about` of a result that sums gain."""
+    total = len(study.forest.trees)
+    more: About = {"trees": total}
+    if n_trees and n_trees < total:
+        more["trees"] = f"the first {n_trees:,} of {total:,}"
+    if unseen.why_not and any(rows is not None for rows in (study.train, study.test)):
+        more["no_unseen_gain"] = unseen.why_not
+    return about(study, unseen.rows, gain_scale(study.forest), **more)

@@ -1,0 +1,174 @@
+"""Permutation importance: how much the loss rises when a feature's values are shuffled."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forest_lens.analyses.common import correlation
+from forest_lens.analyses.common.what_if import in_users_columns
+from forest_lens.analyses.importance.conditional import conditional_donors
+from forest_lens.analyses.importance.shuffling import Groups, mean_rise, shuffle
+from forest_lens.core.limits import NotApplicableError, require_count, require_fraction
+from forest_lens.core.links import Scale
+from forest_lens.core.result import About, Drawn, Result
+from forest_lens.core.schema import Schema
+from forest_lens.study.evidence import class_weighted, rows_and_loss
+from forest_lens.study.study import Study, about, any_rows
+
+_MOST_REPEATS = 1000
+
+
+class PermutationImportance(Result):
+    """The rise in loss when each feature, or group of features, is shuffled.
+
+    Attributes:
+        table: `feature, importance, std_error`, most important first.
+        groups: The names of the features in each entry of `feature`.
+        conditions: With `conditional=True`, the features that each entry was conditioned on.
+    """
+
+    table: pd.DataFrame
+    groups: Mapping[Hashable, Sequence[Hashable]]
+    conditions: Mapping[Hashable, Sequence[Hashable]]
+    about: About
+
+    title = "Permutation importance"
+    guide = (
+        "Each bar is how much worse the model does when that feature's values are shuffled among "
+        "the rows. The whisker is two standard errors; where it crosses zero, there is no evidence "
+        "that the feature helps."
+    )
+
+    def plot(self, *, beside: Any = None, top: int = 20, ax: Any = None) -> Drawn:
+        """Draw a bar for each of the `top` features.
+
+        Args:
+            beside: A result of `impurity_importance`, to draw in a second panel.
+            top: How many features to draw.
+            ax: The axes to draw on, without `beside`.
+        """
+        from forest_lens.plots import importance
+
+        label = f"Rise in {self.about['loss']}"
+        if beside is None:
+            return importance.permutation(self.table, label, top, ax)
+        return importance.side_by_side(self.table, label, self.groups, beside.table, top, ax)
+
+
+def permutation_importance(
+    study: Study,
+    n_repeats: int = 5,
+    groups: Any = None,
+    loss: str | Callable[..., Any] | None = None,
+    per_tree: bool = False,
+    conditional: bool = False,
+    *,
+    on: str | None = None,
+    min_correlation: float = 0.7,
+    random_state: int | None = 0,
+) -> PermutationImportance:
+    """The rise in mean loss when a feature's values are shuffled among the rows (Breiman).
+
+    The standard error shows how much the figure would vary on other rows like these, for this
+    fitted model. Correlated features hide one another, and shuffling one makes rows that
+    cannot exist: `groups="correlated"` measures what they carry together, and `conditional`
+    what each adds to the others.
+
+    Args:
+        n_repeats: How many shuffles to average.
+        groups: Features to shuffle together, as a dictionary from a name to its features or as a
+            list of lists, or `"correlated"` for clusters of correlated features. Every other
+            feature is shuffled alone.
+        loss: By default the loss that the model minimised, class weights included. Any other is
+            taken on the rows as they are: `"squared_error"`,
+            `"absolute_error"`, `"poisson"`, `"gamma"`, `"brier"`, `"log_loss"`, `"error_rate"`, or
+            a function of `(y, prediction)` that returns a loss for each row.
+        per_tree: Score each tree on its own and average the trees, as Breiman did.
+        conditional: Shuffle only among rows that are alike in the features associated with this
+            one (after Strobl). A feature without any keeps its ordinary importance.
+        on: `"test"`, `"oob"` or `"train"`; by default the test rows, or else out of bag.
+        min_correlation: The mean rank correlation at which `groups="correlated"` merges clusters.
+        random_state: The seed.
+
+    Examples:
+        >>> sorted(lens.permutation_importance().table["feature"][:2])
+        ['A', 'B']
+    """
+    forest = study.forest
+    require_count("n_repeats", n_repeats, most=_MOST_REPEATS)
+    if per_tree and not (forest.averaged and forest.n_rounds == len(forest.trees)):
+        raise NotApplicableError(
+            f"The trees of this {forest.source} do not each predict the target, so they cannot be "
+            "scored one at a time. Leave `per_tree` out."
+        )
+    rows, scored = rows_and_loss(study, on, loss)
+    model, rows = in_users_columns(study, rows)
+    if per_tree and model is not forest:
+        raise NotApplicableError(
+            "A step of this pipeline comes between the columns and the trees, so the trees cannot "
+            "be scored one at a time. Leave `per_tree` out."
+        )
+    details: About = {}
+    if isinstance(groups, str) and groups == "correlated":
+        least = require_fraction("min_correlation", min_correlation)
+        usual = (any_rows(study) or rows) if model is forest else rows
+        found = correlation.associations(model.schema, usual, random_state)
+        groups = [model.schema.names[cluster] for cluster in correlation.clusters(found, least)]
+        details["groups"] = f"correlation of {least:g} or more in rows: {found.sample.name}"
+    members = _resolve_groups(model.schema, groups)
+    rows = rows.counted()
+    rng = np.random.default_rng(random_state)
+    donors = shuffle(rows.weights, n_repeats, rng)[:, :, None]
+    conditions: Groups = {}
+    if conditional:
+        found = correlation.associations(model.schema, rows, random_state, curved=True)
+        conditions = {name: found.conditions(group) for name, group in members.items()}
+        donors = conditional_donors(found, rows, members, conditions, donors, rng, study.n_jobs)
+        details["conditional"] = f"within cells learned from rows: {found.sample.name}"
+    rows = class_weighted(study, rows) if loss is None else rows
+    importance, std_error = mean_rise(
+        model, rows, list(members.values()), donors, scored, per_tree, study.n_jobs
+    )
+    names = pd.Index(list(members), tupleize_cols=False)
+    table = pd.DataFrame({"feature": names, "importance": importance, "std_error": std_error})
+    details = {"loss": scored.name, "repeats": n_repeats, "seed": random_state, **details}
+    return PermutationImportance(
+        table=table.sort_values("importance", ascending=False, kind="stable", ignore_index=True),
+        groups=_named(model.schema, members),
+        conditions=_named(model.schema, conditions),
+        about=about(
+            study,
+            rows,
+            Scale("each tree's loss" if per_tree else "the model's loss"),
+            model,
+            **details,
+        ),
+    )
+
+
+def _named(schema: Schema, groups: Groups) -> dict[Hashable, list[Hashable]]:
+    return {name: [schema.features[j].name for j in group] for name, group in groups.items()}
+
+
+def _resolve_groups(schema: Schema, groups: Any) -> Groups:
+    if isinstance(groups, str):
+        raise ValueError(
+            f"`groups` must be a dictionary, a list of lists or 'correlated', not {groups!r}."
+        )
+    if isinstance(groups, Mapping):
+        members = {name: schema.positions(keys) for name, keys in groups.items()}
+    else:
+        listed = [schema.positions(keys) for keys in ([] if groups is None else groups)]
+        members = {" + ".join(map(str, schema.names[group])): group for group in listed}
+    taken = np.bincount([j for group in members.values() for j in group], minlength=len(schema))
+    if taken.max() > 1:
+        name = schema.names[taken.argmax()]
+        raise ValueError(f"{name!r} is in more than one group. Use a separate call for each.")
+    alone = {schema.features[j].name: [j] for j in np.flatnonzero(taken == 0).tolist()}
+    if clash := alone.keys() & members.keys():
+        raise ValueError(
+            f"The group {clash.pop()!r} is named after a feature outside it. Rename it."
+        )
+    return members | alone

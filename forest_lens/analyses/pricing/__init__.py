@@ -1,0 +1,1 @@
+"""Charts of experience against a model."""

@@ -1,0 +1,247 @@
+"""What happened to some rows beside what was predicted, and its sampling error in groups."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from forest_lens.analyses.pricing.large_claims import tail_excess
+from forest_lens.arrays import Floats, Floats2, Floats3, Indices, Ints
+from forest_lens.core.arithmetic import divide, effective_rows, merge_clusters
+from forest_lens.core.limits import NotApplicableError, require_count
+from forest_lens.core.links import LOG, RATE, RESPONSE
+from forest_lens.core.result import About, choose_output
+from forest_lens.core.rows import Aligned, Rows
+from forest_lens.core.tables import as_columns
+from forest_lens.kernels import grouping
+from forest_lens.study.evidence import predictions, scoring_rows
+from forest_lens.study.study import Study, about
+
+_HANDS = 1000
+_MOST_RESAMPLES = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Experience:
+    """Rows of positive weight.
+
+    Attributes:
+        observed: (rows) a rate, where there is an exposure.
+        modelled: (rows) for each model.
+        clusters: (rows) numbered from zero; None where rows are independent.
+        kept: Picks these rows from those that were given.
+        about: The start of a result's `.about`.
+        variance_factor: By how much a model's apparent skill varies more than it would over
+            independent rows.
+    """
+
+    observed: Floats
+    weights: Floats
+    modelled: tuple[Floats, ...]
+    clusters: Ints | None
+    kept: Any
+    about: About
+    variance_factor: float = 1.0
+
+    @cached_property
+    def most_freedom(self) -> float:
+        """A limit to the degrees of freedom of all groups together, which may share clusters."""
+        if self.clusters is None:
+            return np.inf
+        return (
+            max(effective_rows(self.weights, self.clusters) - 1, 1)
+            if self.clusters.any()
+            else np.nan
+        )
+
+    @cached_property
+    def is_non_negative(self) -> bool:
+        return bool(self.observed.min() >= 0)
+
+    @cached_property
+    def has_claims(self) -> bool:
+        """Whether rows are either nil or positive, and some are each."""
+        return bool(self.observed.min() == 0 < self.observed.max())
+
+    @cached_property
+    def is_binary(self) -> bool:
+        return self.has_claims and bool(((self.observed == 0) | (self.observed == 1)).all())
+
+
+def given_experience(
+    y: Any, predictions: Mapping[str, Any], weights: Any, exposure: Any, groups: Any, *others: Any
+) -> tuple[Experience, Aligned]:
+    """Check the user's columns. `predictions` is keyed by what errors should call each."""
+    columns = as_columns(y, "y")
+    if columns.empty:
+        raise ValueError("`y` is empty. Pass at least one row.")
+    given = (y, *predictions.values(), weights, exposure, groups, *others)
+    index = next((each.index for each in given if isinstance(each, pd.Series | pd.DataFrame)), None)
+    aligned = Aligned(len(columns), index)
+    observed = aligned.column(y, "y")
+    modelled = [aligned.column(values, what) for what, values in predictions.items()]
+    volume, exposure, weighting = aligned.volumes(weights, exposure)
+    if exposure is not None:
+        observed = observed / exposure
+    name = columns.columns[0] if isinstance(columns.columns[0], str) else "y"
+    scale = RESPONSE if exposure is None else RATE
+    facts = {"rows": "given", "n_rows": len(volume), "weights": weighting, "scale": scale}
+    labels = None if groups is None else aligned.labels(groups, "groups")
+    if labels is not None:
+        facts["n_groups"] = len(pd.unique(labels))
+    return _weighed(observed, volume, modelled, labels, facts | {"output": name}), aligned
+
+
+def unseen_experience(
+    study: Study, on: str | None, output: Hashable
+) -> tuple[Experience, Rows, int]:
+    """A lens's experience of one output, with the rows and the output's position."""
+    forest, rows = study.forest, scoring_rows(study, on)
+    if rows.offset is not None and rows.exposure is None and forest.link == LOG:
+        raise NotApplicableError(
+            "These rows have an offset and no exposure, so a long policy would pass for a risky "
+            "one. Pass both, as fl.Data(X, y, exposure=e, offset=np.log(e)); if all rows have the "
+            "same exposure, give ones."
+        )
+    facts = about(study, rows, forest.response_scale)
+    column = choose_output(forest.responses, output, facts["scale"])
+    facts["output"] = forest.responses.tolist()[column]
+    # Out of bag, two neighbours each help to predict the other, so every chance likeness between
+    # them counts twice.
+    variance_factor = 2.0 if len(rows.bags) else 1.0
+    modelled = [predictions(study, rows)[:, column]]
+    observed = rows.observed[:, column]
+    experience = _weighed(observed, rows.weights, modelled, rows.clusters, facts, variance_factor)
+    return experience, rows, column
+
+
+def _weighed(
+    observed: Floats,
+    weights: Floats,
+    modelled: Sequence[Floats],
+    labels: Any,
+    facts: About,
+    variance_factor: float = 1.0,
+) -> Experience:
+    kept = slice(None) if weights.min() > 0 else weights > 0
+    observed, weights, *modelled = (
+        np.ascontiguousarray(column[kept]) for column in (observed, weights, *modelled)
+    )
+    clusters = None if labels is None else pd.factorize(labels[kept])[0]
+    return Experience(observed, weights, tuple(modelled), clusters, kept, facts, variance_factor)
+
+
+class Groups:
+    """The observed mean of each group of rows. An empty group gets NaN.
+
+    The rows that a cluster has in a group are one unit: one observation, and at most one claim.
+    """
+
+    def __init__(
+        self,
+        codes: Indices,
+        n_groups: int,
+        weights: Floats,
+        observed: Floats,
+        clusters: Ints | None,
+    ) -> None:
+        units, observed, weights = merge_clusters(codes, observed, weights, clusters)
+        sums = grouping.group_moments(units, n_groups, weights, observed).T
+        self.n_units, self.n_claims = sums[0].astype(np.int64), sums[1]
+        self.n_rows = self.n_units if clusters is None else np.bincount(codes, minlength=n_groups)
+        self.weight, self.amount = sums[2], sums[4]
+        self._units = units, weights, observed
+        self._squares, self._cubes = sums[5], sums[6]
+        self.observed = divide(self.amount, self.weight)
+        #: The number of equally weighted units that would be as informative (Kish).
+        self.effective_rows = divide(self.weight**2, sums[3])
+        self.freedom = np.where(self.n_units > 1, np.maximum(self.effective_rows - 1, 1), np.nan)
+        self.std_error = divide(np.sqrt(sums[5] * (1 + 1 / self.freedom)), self.weight)
+
+    def tail_claim(self, experience: Experience) -> Floats:
+        """(groups) the excess amount of a claim beyond those seen, if the tail is heavy."""
+        if not experience.is_non_negative or experience.is_binary:
+            return np.zeros(len(self.weight))
+        codes, weights, observed = self._units
+        # A unit that weighs enough to expect several claims is large, but is no large claim.
+        weights = np.minimum(weights, divide(self.weight, self.n_claims)[codes])
+        return tail_excess(codes, len(self.weight), weights * observed)
+
+    def unseen_claim(self, experience: Experience) -> Floats:
+        """(groups) the excess amount of a large row that a group may have escaped by luck.
+
+        A group without its large claims looks both cheap and certain. The size comes from the
+        skewness of all groups together, each in units of its own mean claim, or from their
+        tail if that gives more.
+        """
+        if not experience.is_non_negative or not self.n_claims.any():
+            return np.zeros(len(self.weight))
+        some = self.n_claims > 0
+        overall = self.amount.sum() / self.n_claims.sum()
+        size = np.where(some, divide(self.amount, self.n_claims), overall)
+        skew = divide((self._cubes / size**3).sum(), (self._squares / size**2).sum())
+        excess: Floats = np.maximum(
+            size * np.fmax(skew, experience.has_claims), self.tail_claim(experience)
+        )
+        return excess
+
+    def interval(self, experience: Experience, level: float) -> tuple[Floats, Floats]:
+        """Limits for each mean: Student's, or Wilson's where the target has bounds.
+
+        Wilson's stay inside the bounds, and have a width even where a group had no claim.
+        """
+        mean, student = self.observed, special.stdtrit(self.freedom, (1 + level) / 2)
+        if not experience.is_non_negative:
+            return mean - student * self.std_error, mean + student * self.std_error
+        # The variance at a mean of m is taken to be slope x m, or slope x m x (1 - m).
+        capped = float(experience.is_binary)
+        shape = mean * (1 - capped * mean)
+        unseen = divide(self.unseen_claim(experience), self.weight)
+        slope = divide(self.std_error**2 + unseen**2 / 2, shape + unseen / 2)
+        reach = student**2 * np.nan_to_num(slope)
+        half = np.sqrt(reach * np.maximum(shape, 0) + reach**2 / 4)
+        centre, scale = mean + reach / 2, 1 + capped * reach
+        return np.maximum(centre - half, 0) / scale, (centre + half) / scale
+
+
+def resampled_sums(
+    codes: Indices,
+    n_groups: int,
+    terms: Sequence[Floats],
+    clusters: Ints | None,
+    n_resamples: int,
+    variance_factor: float,
+    rng: np.random.Generator,
+) -> Floats3:
+    """(terms, resamples, groups) the Bayesian bootstrap of sums over groups of rows.
+
+    Whole clusters are reweighted, or else rows. Beyond a thousand, they are dealt at random into a
+    thousand hands, which are as independent, and a resample no longer costs a pass over the rows.
+    """
+    require_count("n_resamples", n_resamples, least=20, most=_MOST_RESAMPLES)
+    n_units = len(codes) if clusters is None else int(clusters.max()) + 1
+    n_hands = min(n_units, _HANDS)
+    hands, groups = np.arange(n_hands, dtype=np.uint16), codes.astype(np.uint16)
+    if n_units > n_hands:
+        hands = rng.integers(n_hands, size=n_units, dtype=np.uint16)
+    if clusters is not None:
+        hands = hands[clusters]
+    draws = rng.gamma(1 / variance_factor, variance_factor, (n_resamples, n_hands))
+    dealt = (grouping.two_way_sums(groups, n_groups, hands, n_hands, term) for term in terms)
+    return np.stack([draws @ sums.T for sums in dealt])
+
+
+def bootstrap_band(resamples: Floats2, freedom: Any, level: float) -> Floats2:
+    """(2, columns) percentiles of (resamples, columns), widened as Student's t would be.
+
+    A column without degrees of freedom, or with an undefined resample, has no band.
+    """
+    widened = special.stdtrit(freedom, (1 - level) / 2) * np.sqrt(1 + 2 / freedom)
+    tail = np.broadcast_to(special.ndtr(widened), resamples.shape[1])
+    rank = (np.nan_to_num(tail) * len(resamples)).astype(np.intp)
+    band = np.take_along_axis(np.sort(resamples, axis=0), np.stack([rank, -1 - rank]), axis=0)
+    return np.where(np.isnan(tail) | np.isnan(resamples).any(axis=0), np.nan, band)

@@ -1,0 +1,137 @@
+"""How often rows share a leaf: nearest rows, a map, and Breiman's outlier score."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from forest_lens.analyses.common.leaf_members import LeafMembers, list_members, nearest
+from forest_lens.analyses.proximity.neighbours import observed_columns, pairs_table
+from forest_lens.arrays import Floats, Floats2, Ints
+from forest_lens.core.limits import NotApplicableError, require_count
+from forest_lens.core.links import Scale
+from forest_lens.core.result import About, Drawn, Result
+from forest_lens.core.rows import Rows
+from forest_lens.study.evidence import background_rows
+from forest_lens.study.study import Study, about
+
+_MAD_TO_DEVIATION = 1.4826
+_MAP_TOLERANCE = 1e-4
+_LEAST_ROWS = 4
+_OUTLIERS_SHOWN = 10
+
+
+class Proximities(Result):
+    """The share of trees in which two rows reach the same leaf.
+
+    Attributes:
+        table: `row, neighbour, weight`, nearest first. A row is not its own neighbour.
+        matrix: The same as a SciPy sparse array of rows x rows.
+        points: `row, x, y, outlier_score`, and `observed` for labelled rows.
+    """
+
+    matrix: Any
+    points: pd.DataFrame
+    about: About
+    _target: Hashable
+
+    title = "Proximities"
+    guide = (
+        "Rows that often share a leaf lie close together; the axes have no units. Arms hold rows "
+        "that the forest is sure of. Ringed rows are the furthest from the rest of their class."
+    )
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return pairs_table(self.matrix, self.points.index, self.points.index, {})
+
+    def summary(self) -> pd.DataFrame:
+        """The rows with the highest outlier scores."""
+        return self.points.nlargest(_OUTLIERS_SHOWN, "outlier_score")
+
+    def plot(self, *, outliers: int = 5, ax: Any = None) -> Drawn:
+        """Draw the map, coloured by the target, and name the strongest `outliers`."""
+        from forest_lens.plots import neighbours
+
+        n_outliers = require_count("outliers", outliers, 0)
+        return neighbours.proximity_map(self.points, self._target, n_outliers, ax)
+
+
+def proximities(study: Study, X: Any = None, k: int | None = 20) -> Proximities:
+    """Breiman's proximities between rows, with a two-dimensional map and an outlier score.
+
+    The map is the classical scaling of 1 - proximity. The score is the reciprocal of a row's
+    weighted sum of squared proximities to the others of its class (all others, in regression), in
+    robust standard deviations from the class median. Both use every proximity, whatever `k`. Rows
+    of zero weight are left out. Time grows as rows x trees x rows in a leaf.
+
+    Args:
+        X: The rows to compare; by default the training rows, or else the test rows.
+        k: How many of each row's nearest rows to keep; `None` for all that ever share a leaf.
+
+    Examples:
+        >>> lens.proximities(k=3).table.shape
+        (1500, 3)
+    """
+    forest, k = study.forest, None if k is None else require_count("k", k)
+    rows = background_rows(study, X).counted()
+    if len(rows) < _LEAST_ROWS:
+        raise NotApplicableError(
+            f"Proximities compare rows with one another, and need {_LEAST_ROWS} or more. For the "
+            "training rows near one row, use `neighbours`."
+        )
+    members, kinds = list_members(forest, rows, None, study.n_jobs), _kinds(study, rows)
+    matrix, closeness = nearest(forest, members, rows, k, study.n_jobs, kinds)
+    x, y = _scaling(members, len(forest.trees)).T
+    points = {"row": rows.index.to_flat_index(), "x": x, "y": y}
+    points["outlier_score"] = _outlier_scores(closeness, kinds, rows.weights, len(forest.trees))
+    points |= observed_columns(forest, rows)
+    kept = "all" if k is None else f"the {k:,} nearest"
+    return Proximities(
+        matrix=matrix,
+        points=pd.DataFrame(points, index=rows.index),
+        about=about(study, rows, Scale("share of trees"), neighbours=kept),
+        _target=forest.targets[0].name,
+    )
+
+
+def _kinds(study: Study, rows: Rows) -> Ints:
+    """(rows) the observed class of the first target, or else the predicted one, or else 0."""
+    forest = study.forest
+    if not forest.is_classifier:
+        return np.zeros(len(rows), np.int64)
+    response = forest.predict(rows, study.n_jobs) if rows.target is None else rows.target
+    return response[:, forest.target_columns[0]].argmax(axis=1).astype(np.int64)
+
+
+def _outlier_scores(closeness: Floats, kinds: Ints, weights: Floats, n_trees: int) -> Floats:
+    # A row that meets none of its class counts as having met one, in half a tree.
+    raw = pd.Series(1 / np.maximum(closeness / weights.mean(), (0.5 / n_trees) ** 2))
+    gap = raw - raw.groupby(kinds).transform("median")
+    deviation = _MAD_TO_DEVIATION * gap.abs().groupby(kinds).transform("median")
+    # Where most of a class is identical, the median deviation is only rounding.
+    typical = deviation.where(deviation > 1e-9 * (raw - gap), raw - gap)
+    scores: Floats = (gap / typical).to_numpy()
+    return scores
+
+
+def _scaling(members: LeafMembers, n_trees: int) -> Floats2:
+    """(rows, 2) the leading eigenvectors of the centred proximities, which are never built."""
+    n_rows, in_leaf = members.n_rows, members.matrix
+    in_leaf = in_leaf[np.flatnonzero(np.diff(in_leaf.indptr))]
+    if in_leaf.shape[0] == n_trees:  # No tree parts any two rows.
+        return np.zeros((n_rows, 2))
+
+    def times(vector: Floats) -> Floats:
+        product: Floats = in_leaf.T @ (in_leaf @ (vector - vector.mean()))
+        return (product - product.mean()) / (2 * n_trees)
+
+    operator = LinearOperator((n_rows, n_rows), times, dtype=np.float64)
+    start = np.random.default_rng(0).normal(size=n_rows)
+    values, vectors = eigsh(operator, 2, which="LA", v0=start, tol=_MAP_TOLERANCE)
+    signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), [0, 1]])
+    coordinates: Floats2 = (vectors * signs * np.sqrt(np.maximum(values, 0)))[:, ::-1]
+    return coordinates

@@ -1,0 +1,177 @@
+"""Bands of equal volume, and the score from 1 to 999 that is made of them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_list_like
+
+from forest_lens.arrays import Floats, Indices, Ints
+from forest_lens.core.limits import require_count
+from forest_lens.core.schema import Feature, Schema
+from forest_lens.core.tables import as_numbers, listed
+from forest_lens.kernels import grouping
+
+MOST_BANDS = 1000
+TOP_SCORE = 999
+
+# Rounding in a running total must not decide the band of a row that lies on a boundary.
+_ROUNDING = 1e-10
+_BUCKET_BITS, _ROWS_A_BUCKET = 13, 4
+
+
+def sort_rows(values: Floats) -> tuple[Ints, Floats]:
+    """The stable order of values without NaN, and the values in that order.
+
+    NumPy sorts numbers several times faster than it finds their order, so each row's position
+    rides in the last bits of its value. A second, quick sort mends the few values that differ in
+    those bits alone.
+    """
+    position_bits = (1 << len(values).bit_length()) - 1
+    order = (values + 0.0).view(np.int64)
+    if order.min(initial=0) < 0:
+        order ^= (order >> 63) & np.iinfo(np.int64).max
+    order &= ~position_bits
+    order |= np.arange(len(values))
+    order.sort()
+    order &= position_bits
+    ordered = values.take(order)
+    mended = np.argsort(ordered, kind="stable")
+    moved = np.flatnonzero(mended != np.arange(len(values)))
+    order[moved], ordered[moved] = order[mended[moved]], ordered[mended[moved]]
+    return order, ordered
+
+
+def volume_cuts(ordered: Floats, running: Floats, n_bands: int) -> Ints:
+    """(bands + 1) the row at which each band starts, and the end. A band may be empty.
+
+    `ordered` holds sorted values, and `running` the running total of their weights. Tied values
+    stay together, in the band that the middle of their volume falls in.
+    """
+    targets = running[-1] * (np.arange(1, n_bands) / n_bands - _ROUNDING)
+    straddling = ordered[running.searchsorted(targets)]
+    first, end = ordered.searchsorted(straddling), ordered.searchsorted(straddling, "right")
+    middle = (np.where(first > 0, running[first - 1], 0.0) + running[end - 1]) / 2
+    cuts: Ints = np.r_[0, np.where(middle >= targets, first, end), len(ordered)]
+    return cuts
+
+
+def band_edges(values: Floats, weights: Floats, bins: Any) -> Floats:
+    """The value at which each band but the first starts. Weights are positive.
+
+    `bins` is those values, or a number of bands. With no more distinct values than that, each is
+    a band of its own.
+    """
+    if np.ndim(bins) > 0:
+        edges = np.unique(as_numbers(pd.Series(list(bins), dtype=object), "`bins`"))
+        require_count("len(bins)", len(edges), most=MOST_BANDS)
+        if np.isnan(edges).any():
+            raise ValueError(
+                "`bins` holds NaN. Leave it out: missing values are kept apart anyway."
+            )
+        return edges[np.isfinite(edges)]
+    n_bands = require_count("bins", bins, most=MOST_BANDS)
+    if (missing := np.isnan(values)).any():
+        values, weights = values[~missing], weights[~missing]
+    if len(values) > _ROWS_A_BUCKET << _BUCKET_BITS:
+        values, weights = _merged_between_cuts(values, weights, n_bands)
+    order, ordered = sort_rows(values)
+    rises = ordered[1:] > ordered[:-1]
+    if np.count_nonzero(rises) < n_bands:
+        return np.compress(rises, ordered[1:])
+    return ordered[np.unique(volume_cuts(ordered, weights.take(order).cumsum(), n_bands))[1:-1]]
+
+
+def _merged_between_cuts(values: Floats, weights: Floats, n_bands: int) -> tuple[Floats, Floats]:
+    """Fewer rows that have the same bands: a run of values that no cut falls in becomes one row."""
+    codes = grouping.bucket_codes(values, values.min(), values.max(), _BUCKET_BITS)
+    least, most, weight, _ = grouping.group_extents(codes, 1 << _BUCKET_BITS, weights, values).T
+    running, filled = weight.cumsum(), weight > 0
+    targets = running[-1] * np.arange(n_bands + 1) / n_bands
+    slack = 2 * _ROUNDING * running[-1]
+    has_cut = targets.searchsorted(running + slack) > targets.searchsorted(running - weight - slack)
+    # With so few buckets, every distinct value may be a band of its own.
+    opened = (has_cut | (filled.sum() <= n_bands)) & (least < most)
+    kept, merged = np.flatnonzero(opened.take(codes)), filled & ~opened
+    return np.r_[values[kept], least[merged]], np.r_[weights[kept], weight[merged]]
+
+
+def equal_groups(values: Floats, weights: Floats, most: int, least_rows: int) -> Indices:
+    """(rows) up to `most` ascending groups of about equal weight. Equal values share a group."""
+    values, counted = np.ascontiguousarray(values), weights > 0
+    n_groups = int(np.clip(np.count_nonzero(counted) // least_rows, 1, most))
+    return grouping.band_codes(values, band_edges(values[counted], weights[counted], n_groups))
+
+
+def bins_by_field(bins: Any, schema: Schema, default: int, may_group: bool = False) -> list[Any]:
+    """`bins` for each feature, given once for all numbers or as a dictionary for some features.
+
+    A feature with levels gets None or, if `may_group`, its groups of levels.
+    """
+    if isinstance(bins, Mapping):
+        given = {schema.position(key): entry for key, entry in bins.items()}
+        if len(given) < len(bins):
+            raise ValueError("`bins` gives one field by name and by position. Keep one of them.")
+        for position, entry in given.items():
+            _check_own_bins(entry, schema.features[position], may_group)
+    else:
+        _check_shared_bins(bins, schema, default)
+        given, default = {}, bins
+    return [
+        given.get(position, default if feature.levels is None else None)
+        for position, feature in enumerate(schema.features)
+    ]
+
+
+def _holds_groups(bins: Any) -> bool:
+    return is_list_like(bins) and any(map(is_list_like, bins))
+
+
+def _check_own_bins(bins: Any, feature: Feature, may_group: bool) -> None:
+    name = feature.name
+    if feature.levels is None:
+        if _holds_groups(bins) or isinstance(bins, Mapping):
+            raise ValueError(
+                f"{name!r} is numeric, so its `bins` are a number of bands or the values at which "
+                "they start. Only the levels of text or a category can be grouped."
+            )
+        if not is_list_like(bins):
+            require_count(f"bins[{name!r}]", bins, most=MOST_BANDS)
+    elif not may_group:
+        raise ValueError(
+            f"{name!r} has levels, which are not banded. Take it out of `bins`; to merge levels, "
+            "recode the column and pass it as `by` to fl.observed_vs_modelled."
+        )
+    elif isinstance(bins, Mapping) or not (_holds_groups(bins) and all(map(is_list_like, bins))):
+        raise ValueError(
+            f"{name!r} has levels, so its `bins` must be a list of groups of them, such as "
+            f"{[list(feature.levels[:2])]}, not {bins!r:.60}."
+        )
+
+
+def _check_shared_bins(bins: Any, schema: Schema, default: int) -> None:
+    if _holds_groups(bins):
+        raise ValueError("Groups of levels belong to one field. Pass `bins={field: groups}`.")
+    if not is_list_like(bins):
+        n_bands = require_count("bins", bins, most=MOST_BANDS)
+        # With no more values than bands, each is kept apart, as levels are.
+        if n_bands == default or all(len(f.levels or ()) <= n_bands for f in schema.features):
+            return
+    if all(feature.levels is not None for feature in schema.features):
+        raise ValueError(
+            f"`bins` bands numbers, but every field has levels: {listed(schema.names)}. Leave it "
+            "out, or convert a field to numbers."
+        )
+
+
+def score_edges(predictions: Floats, weights: Floats) -> Floats:
+    """The prediction at which each score from 2 to 999 starts, so that all hold equal volume."""
+    order, ordered = sort_rows(predictions[weights > 0])
+    cuts = volume_cuts(ordered, weights[weights > 0].take(order).cumsum(), TOP_SCORE)
+    return np.append(ordered, np.nextafter(ordered[-1], np.inf))[cuts[1:-1]]
+
+
+def to_score(predictions: Floats, edges: Floats) -> Floats:
+    """Predictions as scores from 1 to 999."""
+    return (1 + edges.searchsorted(predictions, "right")).astype(np.float64)

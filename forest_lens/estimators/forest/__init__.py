@@ -1,0 +1,1 @@
+"""Our own forest, and what is done with one: tuning, thinning and imputation."""

@@ -1,0 +1,138 @@
+"""The training table as the grower reads it: a schema, and the rank of each value."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forest_lens.arrays import Floats, Indices
+from forest_lens.core.labels import check_levels
+from forest_lens.core.parallel import join_blocks, map_blocks, spans
+from forest_lens.core.schema import Feature, Schema, default_names
+from forest_lens.core.tables import select_columns
+from forest_lens.kernels.growing.choosing import FEATURE, Features
+from forest_lens.kernels.growing.ordering import MOST_RANKS
+
+_LARGEST = float(np.finfo(np.float64).max)
+_SORT_STEPS = 20
+_SHORT_RANKS = np.iinfo(np.uint16).max
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The features of a training table.
+
+    Attributes:
+        values: Each feature's numbers or level codes. Plain numbers are views of the user's own.
+    """
+
+    schema: Schema
+    values: list[NDArray[Any]]
+
+    @classmethod
+    def read(cls, table: Any) -> Self:
+        """Read a frame or a 2-D array. Text, categorical and boolean columns get levels."""
+        if len(table) >= MOST_RANKS:
+            raise ValueError(
+                f"X has {len(table):,} rows, and the limit is below {MOST_RANKS:,}. Fit it "
+                "to a sample."
+            )
+        named = isinstance(table, pd.DataFrame)
+        names = list(table.columns) if named else default_names(table.shape[1])
+        if not named and table.dtype.kind in "iuf":
+            features, values = [Feature(name) for name in names], list(table.T)
+        else:
+            frame = select_columns(table, table.columns) if named else pd.DataFrame(table)
+            columns = [column for _, column in frame.items()]
+            features = [_feature(*pair) for pair in zip(names, columns, strict=True)]
+            values = [_values(*pair) for pair in zip(features, columns, strict=True)]
+        return cls(Schema(tuple(features), named=named, largest=_LARGEST), values)
+
+    def rank(self, n_jobs: int | None) -> tuple[NDArray[Any], Features]:
+        """(features, rows) each value's place among the distinct ones, and how to read those."""
+        features, n_rows = self.schema.features, len(self.values[0])
+        # A block's ranks are copied into the whole, so blocks are kept small.
+        blocks = spans(len(features), _SORT_STEPS * n_rows, bytes_each=256 * n_rows)
+        parts = map_blocks(
+            _rank_columns, (), blocks, n_jobs=n_jobs, label="Sorting",
+            cut=lambda block: list(zip(features[block], self.values[block], strict=True)),
+        )  # fmt: skip
+        ranks = join_blocks(parts, len(features))
+        kinds = np.zeros(len(features), FEATURE)
+        for position, (feature, values) in enumerate(zip(features, self.values, strict=True)):
+            last = ranks[position].argmax()
+            complete = not np.isnan(values[last])
+            kinds[position] = (ranks[position, last] + complete, -(-feature.n_codes // 8), complete)
+        if kinds["missing"].max() < _SHORT_RANKS:
+            ranks = ranks.astype(np.uint16, copy=False)
+        return ranks, kinds
+
+    def between(self, features: Indices, below: Indices, above: Indices) -> Floats:
+        """Thresholds halfway between the values of two rows; infinite if the second is missing."""
+        order = np.argsort(features.astype(np.min_scalar_type(len(self.values))), kind="stable")
+        ends = np.cumsum(np.bincount(features)).tolist()
+        rows = np.column_stack([below, above]).take(order, axis=0).astype(np.intp)
+        sides = np.empty(rows.shape)
+        for values, start, stop in zip(self.values, [0, *ends], ends, strict=False):
+            sides[start:stop] = values[rows[start:stop]]
+        low, high = sides.T
+        halfway = low / 2 + high / 2
+        # Between adjacent floats, the middle may round to the upper one.
+        thresholds = np.empty(len(order))
+        thresholds[order] = np.where(np.isnan(high), np.inf, np.where(halfway < high, halfway, low))
+        return thresholds
+
+
+def refuse_infinite(feature: Feature, values: Floats) -> None:
+    if np.isinf(values).any():
+        raise ValueError(
+            f"Column {feature.name!r} holds infinite values. Replace them with NaN or cap them."
+        )
+
+
+def _feature(name: Any, column: pd.Series) -> Feature:
+    if column.dtype.kind in "iuf":
+        return Feature(name)
+    if column.dtype.kind in "mMc":
+        raise ValueError(
+            f"Column {name!r} holds {column.dtype} values, which cannot be a feature. Convert it "
+            "to real numbers, such as days since a fixed date."
+        )
+    categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    try:
+        present = column.dropna().drop_duplicates()
+        set(present)
+    except TypeError as error:
+        raise TypeError(
+            f"Column {name!r} cannot be read ({error}): each argument must be a string or a number."
+        ) from error
+    labels = [x.item() if isinstance(x, np.generic) else x for x in present.tolist()]
+    if not categorical and not any(isinstance(label, str | bool) for label in labels):
+        return Feature(name)
+    check_levels(name, column, labels)
+    if categorical and column.dtype.ordered:
+        return Feature(name, tuple(present.sort_values().tolist()))
+    return Feature(name, tuple(sorted(labels, key=lambda label: (isinstance(label, str), label))))
+
+
+def _values(feature: Feature, column: pd.Series) -> NDArray[Any]:
+    plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
+    values: NDArray[Any] = column.to_numpy() if plain else feature.encode(column)
+    return values
+
+
+def _rank_columns(columns: list[tuple[Feature, NDArray[Any]]]) -> NDArray[Any]:
+    n_rows = len(columns[0][1])
+    ranks = np.empty((len(columns), n_rows), np.uint16 if n_rows < _SHORT_RANKS else np.int32)
+    for own, (feature, given) in zip(ranks, columns, strict=True):
+        values = np.array(given, np.float64)
+        refuse_infinite(feature, values)
+        # NumPy's fast sort steps aside when it meets a NaN.
+        values[np.isnan(values)] = np.inf
+        if feature.levels is None:
+            own[:] = np.unique(values, return_inverse=True)[1]
+        else:
+            own[:] = np.minimum(values, len(feature.levels))
+    return ranks

@@ -1,0 +1,180 @@
+"""Bags drawn, and trees grown on them in blocks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forest_lens.arrays import NODE, Counts, Floats, Ints
+from forest_lens.core.limits import require_memory
+from forest_lens.core.parallel import map_blocks, n_workers, spans
+from forest_lens.estimators.forest.columns import Columns
+from forest_lens.estimators.forest.gathering import Gathering, Grown
+from forest_lens.kernels.growing import cart, choosing, ordering, pruning, screening, splitting
+
+_STEPS_A_VISIT = 3
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Bootstrap:
+    """How bags are drawn: `n_draws` times from `n_units` rows or groups, with replacement.
+
+    Attributes:
+        unit: (rows) the unit of each row. `n_units` marks rows of no weight, which are never drawn.
+    """
+
+    unit: Ints
+    n_units: int
+    n_draws: int
+
+    def draw(self, rng: np.random.Generator) -> Counts:
+        drawn = np.bincount(rng.integers(self.n_units, size=self.n_draws), None, self.n_units + 1)
+        return np.minimum(drawn, np.iinfo(np.uint16).max).astype(np.uint16).take(self.unit)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Plan:
+    """All that a worker needs to grow any tree of a forest.
+
+    Attributes:
+        target: (rows) numbers, or the positions of classes.
+        n_classes: 0 for regression.
+        rules: One `cart.RULES` record.
+        balance_bags: Whether each bag's classes are reweighted to be equally common.
+    """
+
+    ranks: NDArray[Any]
+    features: choosing.Features
+    target: Floats
+    weights: Floats
+    n_classes: int
+    rules: cart.Rules
+    ccp_alpha: float
+    bootstrap: Bootstrap | None
+    balance_bags: bool
+    seed: int
+
+    @property
+    def gain_factor(self) -> float:
+        """Two classes are grown as the numbers 0 and 1, whose variance is half their Gini index."""
+        return 2.0 if self.n_classes == 2 and self.rules["n_labels"][0] == 1 else 1.0
+
+
+def grow(
+    plan: Plan, columns: Columns, n_trees: int, n_jobs: int | None, onto: Gathering | None = None
+) -> Grown:
+    """A forest of `n_trees`, starting with those in `onto`. A tree depends on its number alone."""
+    forest = onto or Gathering()
+    trees = range(forest.n_trees, n_trees)
+    n_rows = len(plan.target)
+    steps = _STEPS_A_VISIT * n_rows * np.log2(n_rows + 1) * (plan.rules["max_features"][0] + 2)
+    # Blocks wait in memory for their turn, so each is a small part of the forest.
+    blocks = spans(len(trees), steps, bytes_each=800 * n_rows, pieces=4 * n_workers(n_jobs))
+    for part in map_blocks(
+        _grow_block, (plan,), blocks, cut=trees.__getitem__, n_jobs=n_jobs, label="Growing trees"
+    ):
+        nodes, below, above = part["nodes"], part.pop("below"), part.pop("above")
+        cuts = np.flatnonzero(np.isfinite(nodes["threshold"]))
+        nodes = part["nodes"] = np.require(nodes, requirements="W")
+        nodes["threshold"][cuts] = columns.between(nodes["feature"][cuts], below[cuts], above[cuts])
+        forest.add(part, n_trees)
+    return forest.arrays()
+
+
+def _grow_block(plan: Plan, trees: range) -> Grown:
+    rules = plan.rules.copy()
+    rules["least_gain"] /= plan.gain_factor
+    nodes, facts, value, sets, *scratch = _room(plan, len(trees))
+    short, long = (
+        plan.ranks if plan.ranks.dtype == kind else np.empty((0, 0), kind)
+        for kind in (np.uint16, np.int32)
+    )
+    starts, n_bytes, bags = [0], 1, []
+    for tree in trees:
+        rng = np.random.default_rng([plan.seed, tree])
+        bags.append(plan.bootstrap.draw(rng) if plan.bootstrap else np.ones(len(plan.target)))
+        weights = plan.weights * bags[-1]
+        if plan.balance_bags:
+            weights *= balancing(plan.target, bags[-1])
+        end, n_bytes = cart.grow_tree(
+            short, long, plan.features, plan.target, weights, rules,
+            rng.bit_generator.random_raw(1), starts[-1], n_bytes, nodes, facts, value, sets,
+            *scratch,
+        )  # fmt: skip
+        starts.append(end)
+    facts, value = facts[:end], value[:end]
+    if plan.n_classes and value.shape[1] == 1:
+        value = np.hstack([1 - value, value][: plan.n_classes])
+    scale = np.repeat(plan.gain_factor / facts["cover"][starts[:-1]], np.diff(starts))
+    grown = {"nodes": nodes[:end], "value": value, "gain": facts["gain"] * scale}
+    grown |= {name: facts[name] for name in ("cover", "size", "below", "above")}
+    if plan.ccp_alpha > 0:
+        grown, starts = _prune(grown, starts, plan.ccp_alpha)
+    grown |= {"sets": sets[:n_bytes], "starts": np.array(starts, np.uint32)}
+    return grown | {"bags": np.array(bags)} if plan.bootstrap else grown
+
+
+def balancing(target: Floats, weights: NDArray[Any]) -> Floats:
+    """(rows) factors that give every class present the same total weight."""
+    labels = target.astype(np.intp)
+    totals = np.bincount(labels, weights)
+    even = totals.sum() / np.count_nonzero(totals)
+    factors: Floats = np.divide(even, totals, out=np.zeros(len(totals)), where=totals > 0)
+    return factors[labels]
+
+
+def _room(plan: Plan, n_trees: int) -> tuple[NDArray[Any], ...]:
+    """The last arguments of `cart.grow_tree`, for the largest trees that are possible.
+
+    Pages that stay untouched take no memory.
+    """
+    n_rows = int(np.count_nonzero(plan.weights))
+    n_leaves = max(n_rows // int(plan.rules["least_leaf"][0]), 1)
+    n_labels, n_drawn = int(plan.rules["n_labels"][0]), int(plan.rules["max_features"][0])
+    set_bytes = int(plan.features["set_bytes"].max())
+    remedy = "Drop columns that name single rows, or raise `min_samples_leaf`"
+    require_memory(n_leaves * set_bytes, "One tree's sets of levels", remedy)
+    require_memory(16 * n_leaves * n_labels, "One tree's class shares", "Merge rare classes")
+    n_nodes, room = 2 * n_leaves * n_trees, n_rows + ordering.PADDING
+    return (
+        np.empty(n_nodes, NODE),
+        np.empty(n_nodes, cart.FACTS),
+        np.empty((n_nodes, n_labels)),
+        np.zeros(1 + n_trees * n_leaves * set_bytes, np.uint8),
+        np.empty(room, np.uint32),
+        np.empty(n_leaves, np.int64),
+        np.empty(len(plan.features), np.int64),
+        _entries(2 * room),
+        np.zeros(2 * room, np.int32),
+        np.empty(room, np.int32),
+        np.arange(room, dtype=np.int32),
+        np.empty(room, np.int32),
+        *np.empty((2, room), np.int64),
+        np.zeros(ordering.N_COUNTERS, np.int32),
+        np.empty(n_labels, splitting.CLASS),
+        np.empty(8 * set_bytes, splitting.LEVEL),
+        np.empty(8 * set_bytes + 1, np.int64),
+        _entries(n_drawn * screening.N_SLOTS),
+        np.empty(n_drawn, screening.SCREEN),
+    )
+
+
+def _entries(length: int) -> NDArray[Any]:
+    """Entries that never straddle two cache lines."""
+    size = ordering.ENTRY.itemsize
+    space = np.empty((length + 1) * size, np.uint8)
+    return space[-space.ctypes.data % size :][: length * size].view(ordering.ENTRY)
+
+
+def _prune(grown: Grown, starts: list[int], ccp_alpha: float) -> tuple[Grown, list[int]]:
+    """Breiman's cost-complexity pruning, on arrays with one entry a node."""
+    is_split = pruning.splits_worth_keeping(grown["nodes"], grown["gain"], ccp_alpha)
+    children = grown["nodes"]["left"][is_split]
+    kept = np.sort(np.concatenate([starts[:-1], children, children + 1]))
+    pruned, is_split = {name: array[kept] for name, array in grown.items()}, is_split[kept]
+    nodes = pruned["nodes"]
+    nodes[~is_split] = (np.inf, 0, 0, 0, True)
+    nodes["left"] = np.where(is_split, np.searchsorted(kept, nodes["left"]), np.arange(len(kept)))
+    pruned["gain"] *= is_split
+    return pruned, np.searchsorted(kept, starts).tolist()

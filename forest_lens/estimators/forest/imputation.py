@@ -1,0 +1,185 @@
+"""Missing values filled in from the rows that a forest finds close."""
+
+from decimal import Decimal
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from forest_lens.core.labels import check_levels
+from forest_lens.core.limits import require_count, require_memory
+from forest_lens.core.parallel import progress
+from forest_lens.core.rows import Aligned
+from forest_lens.core.tables import as_numbers, as_table, listed
+from forest_lens.estimators.forest.random_forest import ForestClassifier, ForestRegressor
+
+#: By the position of a column: the rows of its holes, and the floats or labels found for them.
+_Fills = dict[int, tuple[NDArray[Any], pd.Series]]
+
+
+def impute(
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    max_iter: int = 2,
+    n_estimators: int = 50,
+    n_jobs: int | None = -1,
+    random_state: int | None = 0,
+) -> Any:
+    """A copy of `X` with each missing value filled in from the rows nearest to its row.
+
+    A number becomes the proximity-weighted mean of its column's known values, and a label the one
+    with the most weight. Proximity is measured for each incomplete column by a forest that
+    predicts it from the others, so time grows with the number of such columns. Filled values vary
+    less than real ones, and an absence that means something (no such element) should stay missing.
+
+    Args:
+        X: An array, or a pandas, polars or Arrow table; the result is of the same kind. Text,
+            categorical and boolean columns are labels. Integer columns get whole numbers, and
+            decimal columns keep their places.
+        y: Targets, to help find close rows. They then leak into `X`, so that scores on these rows
+            flatter any model; leave them out for rows that you will score on.
+        sample_weight: A non-negative weight for each row, as a source of values.
+        max_iter: Passes over the columns. Each pass reads the values filled in so far.
+        n_estimators: The number of trees in each forest.
+        n_jobs: The number of threads; -1 for every core. No result depends on it.
+        random_state: The seed.
+
+    Examples:
+        >>> holed = X.assign(twice=2 * X["A"]).mask(np.eye(500, 7, dtype=bool))
+        >>> filled = fl.impute(holed)
+        >>> bool(abs(filled.loc[0, "A"] - X.loc[0, "A"]) < 0.3)
+        True
+    """
+    require_count("max_iter", max_iter)
+    require_count("n_estimators", n_estimators)
+    frame = pd.DataFrame(as_table(X))
+    aligned = Aligned(len(frame), frame.index if isinstance(X, pd.DataFrame) else None)
+    volume = aligned.volumes(sample_weight, None)[0]
+    # Taking the columns by name makes the result the same in whatever order they come.
+    order = np.argsort(frame.columns.map(str), kind="stable")
+    columns = [frame.iloc[:, position] for position in order]
+    columns += [] if y is None else [column for _, column in aligned.frame(y, "y").items()]
+    work = pd.DataFrame({place: _readable(column) for place, column in enumerate(columns)})
+    missing = work.iloc[:, : len(order)].isna().to_numpy()
+    incomplete = np.flatnonzero(missing.any(axis=0)).tolist()
+    _check(work, missing, volume, frame.columns[order], n_estimators)
+    settings = {"n_estimators": n_estimators, "n_jobs": n_jobs, "random_state": random_state}
+    steps = incomplete * (max_iter if len(incomplete) > 1 else 1)
+    for place in progress(steps, len(steps), "Imputing"):
+        work[place] = _fill(work, place, missing[:, place], volume, settings)
+    fills = {
+        int(order[place]): (np.flatnonzero(missing[:, place]), work[place][missing[:, place]])
+        for place in incomplete
+    }
+    return _written(X, frame, fills)
+
+
+def _readable(column: pd.Series) -> Any:
+    """Floats, or a categorical whose levels are in an order that ignores the column's type."""
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    present = column.dropna()
+    kind = pd.api.types.infer_dtype(present)
+    if kind == "unknown-array":  # Such as a dictionary column that Arrow holds for pandas.
+        kind = pd.api.types.infer_dtype(present.tolist())
+    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
+        numbers = as_numbers(column, f"Column {column.name!r}")
+        if np.isinf(numbers).any():
+            raise ValueError(f"Column {column.name!r} holds infinite values. Make them NaN.")
+        return numbers
+    if kind not in ("string", "categorical", "boolean", "mixed", "mixed-integer"):
+        raise ValueError(
+            f"Column {column.name!r} holds {kind} values. Make it numbers or text, or drop it."
+        )
+    levels = pd.Index(sorted(present.astype(object).unique(), key=str), dtype=object)
+    check_levels(column.name, column, levels.tolist())
+    return pd.Categorical.from_codes(levels.get_indexer(column.astype(object)), levels)
+
+
+def _check(
+    work: pd.DataFrame, missing: NDArray[Any], volume: NDArray[Any], names: pd.Index, n_trees: int
+) -> None:
+    if (empty := ~(~missing & (volume > 0)[:, None]).any(axis=0)).any():
+        raise ValueError(f"Column {listed(names[empty])} has no values to fill in from. Drop it.")
+    if work.shape[1] == 1 and missing.any():
+        raise ValueError("One column gives no way to tell which rows are close. Add others, or y.")
+    for place in np.flatnonzero(missing.any(axis=0)):
+        if isinstance(work[place].dtype, pd.CategoricalDtype):
+            n_levels = len(work[place].cat.categories)
+            what = f"A forest for the {n_levels:,} labels of column {names[place]!r}"
+            size = 8.0 * n_levels * n_trees * len(work)
+            require_memory(size, what, "Merge rare labels or drop the column")
+
+
+def _fill(
+    work: pd.DataFrame, place: int, holes: NDArray[Any], volume: NDArray[Any], settings: Any
+) -> Any:
+    """One column, with its holes filled by a forest that is fitted to the rest of it."""
+    others, column = work.drop(columns=place), work[place].array
+    labels = isinstance(column, pd.Categorical)
+    values = np.array(column.codes if labels else column)
+    sources = ~holes & (volume > 0)
+    if np.ptp(values[sources]) == 0:
+        values[holes] = values[sources][0]
+    else:
+        # A forest's prediction is the proximity-weighted mean, or vote, of its training targets.
+        forest = (ForestClassifier if labels else ForestRegressor)(
+            min_samples_leaf=3, max_features=max(1 / 3, min(3 / others.shape[1], 1.0)), **settings
+        )
+        forest.fit(others[sources], values[sources], volume[sources])
+        values[holes] = forest.predict(others[holes])
+    return pd.Categorical.from_codes(values, dtype=column.dtype) if labels else values
+
+
+def _written(X: Any, frame: pd.DataFrame, fills: _Fills) -> Any:
+    """A copy of `X` with only its holes changed. Known values never pass through a float."""
+    table = X if isinstance(X, pd.DataFrame) else nw.from_native(X, pass_through=True)
+    if isinstance(table, nw.DataFrame):
+        columns = [_filled_native(table[:, position], *fill) for position, fill in fills.items()]
+        return table.with_columns(*columns).to_native()
+    filled = pd.DataFrame(X.data if isinstance(X, np.ma.MaskedArray) else frame, copy=True)
+    for position, (holes, found) in fills.items():
+        column = filled.iloc[:, position]
+        values = _with_fills(column.tolist(), holes, found)
+        filled.isetitem(position, pd.Series(values, column.index, column.dtype))
+    return filled if isinstance(X, pd.DataFrame) else filled.to_numpy(copy=True)
+
+
+def _filled_native(column: Any, holes: NDArray[Any], found: pd.Series) -> Any:
+    """A polars or Arrow column with its holes filled, in exactly its own type."""
+    values = _with_fills(column.to_list(), holes, found)
+    library, native = nw.get_native_namespace(column), column.to_native()
+    if column.implementation.is_pyarrow():
+        native = library.chunked_array([values], native.type)
+    else:
+        native = library.Series(values, dtype=native.dtype)
+    return nw.from_native(native, series_only=True).alias(column.name)
+
+
+def _with_fills(given: list[Any], holes: NDArray[Any], found: pd.Series) -> list[Any]:
+    values = np.fromiter(given, object)
+    values[holes] = np.fromiter(_like_known(found, np.delete(values, holes).tolist()), object)
+    return list(values)
+
+
+def _like_known(found: pd.Series, known: list[Any]) -> list[Any]:
+    """The values that were found, as whole numbers or decimals if the known ones are."""
+    kind, values = pd.api.types.infer_dtype(known), found.tolist()
+    if isinstance(found.dtype, pd.CategoricalDtype) or kind not in (
+        "integer",
+        "decimal",
+        "boolean",
+    ):
+        return list(values)
+    if kind == "decimal":
+        places = max(0, *(-number.as_tuple().exponent for number in known))
+        values = [Decimal(f"{value:.{places}f}") for value in values]
+    else:
+        values = [round(value) for value in values]
+    # A float may lie just beyond the greatest value that the column's type can hold.
+    least, most = min(known), max(known)
+    return [min(max(value, least), most) for value in values]

@@ -1,0 +1,149 @@
+"""A forest's parameters, checked and put in the terms that the grower reads."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_random_state
+
+from forest_lens.arrays import Floats, Ints
+from forest_lens.core.labels import refuse_twins
+from forest_lens.core.limits import require_choice, require_count, require_threads
+from forest_lens.core.rows import Aligned
+from forest_lens.estimators.forest.growth import Bootstrap
+from forest_lens.kernels.growing import cart, splitting
+
+REGRESSION_CRITERIA = {"squared_error": splitting.SQUARES, "poisson": splitting.POISSON}
+CLASS_CRITERIA = {
+    "gini": splitting.SQUARES,
+    "entropy": splitting.ENTROPY,
+    "log_loss": splitting.ENTROPY,
+    "error": splitting.ERROR,
+}
+_ENDLESS = 1 << 40
+
+
+def read_rules(model: Any, shape: tuple[int, int], n_classes: int) -> cart.Rules:
+    """The splitting and stopping rules of `model`, for a table of this shape."""
+    criteria = CLASS_CRITERIA if n_classes else REGRESSION_CRITERIA
+    criterion = criteria[require_choice("criterion", model.criterion, criteria)]
+    credibility = getattr(model, "credibility", 0)
+    if criterion != splitting.POISSON and credibility not in ("auto", 0):
+        raise ValueError(
+            f'`credibility` blends claim rates, and so needs criterion="poisson", not '
+            f"{model.criterion!r}. Set that, or leave it out."
+        )
+    least_leaf = _rows_or_share("min_samples_leaf", model.min_samples_leaf, 1, shape[0])
+    least_split = _rows_or_share("min_samples_split", model.min_samples_split, 2, shape[0])
+    as_number = n_classes < 2 or (n_classes == 2 and criterion == splitting.SQUARES)
+    rules = {
+        "criterion": splitting.SQUARES if n_classes == 1 else criterion,
+        "n_labels": 1 if as_number else n_classes,
+        "max_features": features_per_split(model.max_features, shape[1]),
+        "max_depth": _limit("max_depth", model.max_depth, 1) or _ENDLESS,
+        "max_leaves": _limit("max_leaf_nodes", model.max_leaf_nodes, 2),
+        "least_split": max(least_split, 2 * least_leaf),
+        "least_leaf": least_leaf,
+        "allows_zero": credibility != 0,
+        "least_weight": amount("min_weight_fraction_leaf", model.min_weight_fraction_leaf, 0.5),
+        "least_gain": amount("min_impurity_decrease", model.min_impurity_decrease),
+    }
+    return np.array([tuple(rules[name] for name in cart.RULES.names or ())], cart.RULES)
+
+
+def features_per_split(value: Any, n_features: int) -> int:
+    """`max_features` as a number of features."""
+    if isinstance(value, str):
+        rule = require_choice("max_features", value, ("sqrt", "log2"))
+        return max(int(math.sqrt(n_features) if rule == "sqrt" else math.log2(n_features)), 1)
+    if value is None or _is_share(value):
+        return n_features if value is None else max(int(value * n_features), 1)
+    return min(_count("max_features", value, 1), n_features)
+
+
+def read_bootstrap(model: Any, weights: Floats, groups: Any, aligned: Aligned) -> Bootstrap:
+    """How to draw rows, or whole `groups`, among those that have any weight."""
+    unit = np.arange(len(weights)) if groups is None else read_groups(groups, aligned)
+    weighted = np.bincount(unit, weights) > 0
+    n_units = int(weighted.sum())
+    if groups is not None and n_units < 2:
+        raise ValueError("`groups` holds one group, so no row can be out of bag. Leave it out.")
+    share = model.max_samples
+    if share is None or _is_share(share):
+        n_draws = n_units if share is None else max(round(share * n_units), 1)
+    else:
+        n_draws = require_count("max_samples", _count("max_samples", share, 1), 1, len(weighted))
+    renumbered = np.where(weighted, np.cumsum(weighted) - 1, n_units)
+    return Bootstrap(unit=renumbered[unit], n_units=n_units, n_draws=n_draws)
+
+
+def read_groups(groups: Any, aligned: Aligned) -> Ints:
+    """(rows) the number of each row's group."""
+    frame = aligned.frame(groups, "groups")
+    numbers, labels = pd.factorize(frame.iloc[:, 0])
+    if frame.shape[1] > 1 or numbers.min() < 0:
+        raise ValueError("`groups` must be one column, with a label for every row.")
+    if labels.dtype.kind == "O":
+        refuse_twins("`groups`", labels.tolist())
+    return np.asarray(numbers, np.int64)
+
+
+def check_sampling(model: Any, groups: Any) -> None:
+    """Refuse settings that need bags where there are none, and bad numbers of trees or threads."""
+    automatic = isinstance(model.n_estimators, str) and model.n_estimators == "auto"
+    if not automatic:
+        require_count("n_estimators", model.n_estimators, 1, 1_000_000)
+    require_threads(model.n_jobs)
+    for name in ("bootstrap", "oob_score"):
+        value = getattr(model, name)
+        if not isinstance(value, bool | np.bool_) and not (name == "oob_score" and callable(value)):
+            raise ValueError(f"`{name}` must be True or False, not {value!r}.")
+    needs_bags = {
+        "`oob_score`": model.oob_score,
+        "`max_samples`": model.max_samples is not None,
+        "`groups`": groups is not None,
+        '`n_estimators="auto"`': automatic,
+    }
+    for name, asked in needs_bags.items():
+        if asked and not model.bootstrap:
+            raise ValueError(f"{name} needs bags. Set bootstrap=True, or leave it out.")
+
+
+def draw_seed(random_state: Any) -> int:
+    """One seed for a whole forest, from whatever scikit-learn takes as a `random_state`."""
+    if random_state is not None and not isinstance(random_state, np.random.RandomState):
+        require_count("random_state", random_state, 0, 2**32 - 1)
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def amount(name: str, value: Any, most: float = math.inf) -> float:
+    """`value` as a finite number from 0 to `most`."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if is_number and 0 <= value <= most:
+        return float(value)
+    bounds = "of at least 0" if most == math.inf else f"from 0 to {most}"
+    raise ValueError(f"`{name}` must be a finite number {bounds}, not {value!r}.")
+
+
+def _is_share(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, Integral) and 0 < float(value) <= 1
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+        return min(int(value), _ENDLESS)
+    raise ValueError(
+        f"`{name}` must be a whole number of at least {least}, or a share above 0 and up to 1.0, "
+        f"not {value!r}."
+    )
+
+
+def _rows_or_share(name: str, value: Any, least: int, n_rows: int) -> int:
+    return max(math.ceil(value * n_rows), least) if _is_share(value) else _count(name, value, least)
+
+
+def _limit(name: str, value: Any, least: int) -> int:
+    """0 stands for no limit."""
+    return 0 if value is None else min(require_count(name, value, least), _ENDLESS)

@@ -1,0 +1,1 @@
+"""Rating plans, alone and combined with an ensemble."""

@@ -1,0 +1,60 @@
+"""Separation: coefficients that could run to infinity, and improve the fit all the way.
+
+They exist if some direction lowers only cells that have no events, raises only cells that have
+nothing else, and leaves the rest alone. That is a linear programme (Konis), of which only the
+constraints that turn out to bind are ever written down.
+"""
+
+import numpy as np
+from scipy import linalg, optimize, sparse
+
+from forest_lens.arrays import Floats, Ints
+
+_NO_MOVE = 1e-6
+_SINGULAR = 1e-9
+_LEAST_CELLS_A_ROUND = 200
+
+
+def runaways(design: sparse.csr_array, pull: Floats, held: Ints) -> Ints:
+    """The coefficients of one such direction, or none if the likelihood has a finite maximum.
+
+    Args:
+        design: (cells, coefficients) of full rank.
+        pull: (cells) -1 or 1 where the best linear predictor is infinite with that sign; else 0.
+        held: The coefficients that a prior already keeps finite.
+    """
+    loose = np.setdiff1d(np.arange(design.shape[1]), held)
+    if not pull.any():
+        return loose[:0]
+    design = design[:, loose]
+    if _has_full_rank(design[np.flatnonzero(pull == 0)]):
+        return loose[:0]
+    gain, binding = pull @ design, np.arange(0)
+    while True:
+        direction = _best_direction(gain, design[binding], pull[binding])
+        moves = design @ direction
+        harm = np.where(pull == 0, np.abs(moves), -pull * moves)
+        harm[binding] = 0
+        if harm.max() <= _NO_MOVE:
+            return loose[np.abs(direction) > _NO_MOVE]
+        harmed = np.flatnonzero(harm > _NO_MOVE)
+        most = max(_LEAST_CELLS_A_ROUND, 2 * len(loose))
+        binding = np.r_[binding, harmed[np.argsort(-harm[harmed], kind="stable")[:most]]]
+
+
+def _has_full_rank(design: sparse.csr_array) -> bool:
+    gram = (design.T @ design).toarray()
+    if not gram.diagonal().all():
+        return False
+    scale = gram.diagonal() ** -0.5
+    rank = linalg.lapack.dpstrf(gram * np.outer(scale, scale), tol=_SINGULAR)[2]
+    return bool(rank == len(gram))
+
+
+def _best_direction(gain: Floats, design: sparse.csr_array, pull: Floats) -> Floats:
+    """The direction in the unit box that gains most, and moves none of these cells wrongly."""
+    allowed = optimize.LinearConstraint(
+        design, np.where(pull < 0, -np.inf, 0.0), np.where(pull > 0, np.inf, 0.0)
+    )
+    direction: Floats = optimize.milp(-gain, constraints=allowed, bounds=optimize.Bounds(-1, 1)).x
+    return direction

@@ -1,0 +1,1 @@
+"""Shapley values and Friedman's H, which visit every leaf."""

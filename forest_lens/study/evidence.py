@@ -1,0 +1,245 @@
+"""The choice of labelled rows for every score, after proof that they are fit to be evidence.
+
+Rows are evidence if the model has not seen them or their clusters, if they stand for the data, and
+if its predictions can be set against their targets.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from forest_lens.arrays import Floats2
+from forest_lens.core.limits import NotApplicableError, require_choice
+from forest_lens.core.losses import LOSSES, Loss, error_rate
+from forest_lens.core.result import About
+from forest_lens.core.rows import Rows
+from forest_lens.study import objections
+from forest_lens.study.declared import named_loss
+from forest_lens.study.overlap import without_seen
+from forest_lens.study.study import Study, about, any_rows, in_bag, remembered
+
+_UNSEEN = ("test", "oob")
+_ROWS_TO_TOTAL = 50_000
+
+
+def scoring_rows(study: Study, on: str | None) -> Rows:
+    """The labelled rows that `on` names; by default the test rows, or else the out-of-bag rows.
+
+    Out-of-bag rows carry their bags, and leave out any row that every tree drew.
+    """
+    study.forest.objective.require_target_scale()
+    return _with_totals_checked(study, _labelled(study, on))
+
+
+def unseen_rows(study: Study, on: str | None, prefer: str = "test") -> Rows:
+    """As `scoring_rows`, for a figure that means nothing on rows that the model was fitted to."""
+    if on is None and not isinstance(_verdict(study, prefer), str):
+        on = prefer
+    return scoring_rows(study, on if on is None else require_choice("on", on, _UNSEEN))
+
+
+def sets_of_rows(study: Study, on: str | None) -> list[str]:
+    """`on`, or by default the name of every set of rows that is evidence, best first."""
+    if on is not None:
+        return [on]
+    _labelled(study, None)  # If there are none, this says why.
+    return [name for name in _UNSEEN if not isinstance(_verdict(study, name), str)]
+
+
+def why_no_evidence(study: Study, on: str | None = None) -> str | None:
+    """Why `unseen_rows` would decline, for an analysis that can do without them."""
+    try:
+        unseen_rows(study, on)
+    except NotApplicableError as refusal:
+        return str(refusal)
+    return None
+
+
+def sampled(study: Study, max_rows: int, random_state: int | None, on: str | None = None) -> Study:
+    """A study whose evidence is a sample of this one's, which has been judged as a whole."""
+    rows = unseen_rows(study, on).sample(max_rows, random_state)
+    smaller = Study(study.forest, study.train, None, study.n_jobs)
+    for name in _UNSEEN:
+        verdict = rows if name == rows.on else "They were left out of this sample."
+        remembered(smaller, ("evidence", name), lambda verdict=verdict: verdict)  # type: ignore[misc]
+    remembered(smaller, ("totals", rows.on), lambda: None)
+    return smaller
+
+
+def new_rows(study: Study) -> Rows:
+    """Rows to predict as if they were new: the test rows, out-of-bag rows, or failing those any."""
+    if study.test is None and not isinstance(rows := _verdict(study, "oob"), str):
+        return rows
+    return background_rows(study, study.test)
+
+
+def background_rows(study: Study, X: Any) -> Rows:
+    """The rows to average over: `X`, or else the training rows, or else the test rows."""
+    if X is not None:
+        return study.forest.read(X)
+    if (rows := any_rows(study)) is None:
+        raise NotApplicableError(
+            "This needs rows to average over. Pass X=, or Lens(model, train=X)."
+        )
+    if rows.target is not None and rows.exposure is not None and rows.offset is None:
+        # Without the offset that the model was fitted with, these would be no rates at all.
+        _with_totals_checked(study, replace(rows.sample(_ROWS_TO_TOTAL, 0), on="background"))
+    return rows
+
+
+def checking_rows(study: Study, given: Rows | None, calibrated_on: str | None) -> Rows | None:
+    """Those of `given`, or of the test rows, that took no part in fitting or in calibration."""
+    if given is None:
+        usable = calibrated_on != "test" and why_no_evidence(study, "test") is None
+        return unseen_rows(study, "test") if usable else None
+    if given.target is None or not study.forest.objective.estimates_target:
+        return None
+    try:
+        for used in (study.train, study.test if calibrated_on == "test" else None):
+            given = without_seen(study, given, used)
+    except NotApplicableError:
+        return None
+    return given
+
+
+def rows_and_loss(study: Study, on: str | None, loss: Any) -> tuple[Rows, Loss]:
+    """The rows to score and the loss to score them by.
+
+    By default that is the loss which the model minimised, for which the rows must then be
+    `class_weighted`. A loss that the user names is taken on the rows as they are.
+    """
+    model = study.forest
+    chosen = model.objective.own_loss() if loss is None else named_loss(model, loss)
+    if chosen is LOSSES["error_rate"]:
+        chosen = error_rate(model.objective.own_decision())
+    rows = scoring_rows(study, on) if model.objective.estimates_target else _labelled(study, on)
+    lowest = rows.observed.min()
+    if (chosen.non_negative and lowest < 0) or (chosen.positive and lowest == 0):
+        raise NotApplicableError(
+            f"The {chosen.name} is not defined for a target of {lowest:g}. Drop those rows, or "
+            "choose another `loss`."
+        )
+    unweighted = model.is_classifier and model.objective.class_weights is None
+    if loss is None and unweighted and chosen.for_mean:
+        _decline(objections.to_class_shares(model, rows, predictions(study, rows)))
+    return rows, chosen
+
+
+def class_weighted(study: Study, rows: Rows) -> Rows:
+    """Labelled rows with the weights that their classes had in fitting."""
+    if (weighting := study.forest.objective.class_weights) is None:
+        return rows
+    if weighting.factors is None:
+        fitted = rows if study.train is None or study.train.target is None else study.train
+        totals = fitted.weights @ fitted.observed
+        factors = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
+    else:
+        factors = np.array(weighting.factors)
+    weights = rows.weights.copy()
+    for columns in study.forest.target_columns:
+        weights *= rows.observed[:, columns] @ factors[columns]
+    if not weights.any():
+        raise NotApplicableError(
+            f"The {rows.name} rows hold no class that had any weight in fitting. Pass other rows."
+        )
+    weights *= rows.weights.sum() / weights.sum()
+    return replace(rows, weights=weights, class_weighted=True)
+
+
+def predictions(study: Study, rows: Rows) -> Floats2:
+    """The response for rows that this module chose. It is worked out once."""
+    key = ("prediction", rows.on)
+    return remembered(study, key, lambda: study.forest.predict(rows, study.n_jobs))
+
+
+def about_sets(study: Study, sets: Mapping[str, Rows], **more: Any) -> About:
+    """`.about` for a result that rests on one set of rows or several."""
+    first, *others = sets.values()
+    described = about(study, first, study.forest.response_scale, **more)
+    if others:
+        described["rows"] = " and ".join(f"{rows.name} ({len(rows):,})" for rows in sets.values())
+        described["n_rows"] = sum(map(len, sets.values()))
+        described.pop("n_groups", None)
+        if len(weightings := dict.fromkeys(rows.weighting for rows in sets.values())) > 1:
+            described["weights"] = " and ".join(weightings)
+    return described
+
+
+def _labelled(study: Study, on: str | None) -> Rows:
+    names = _UNSEEN if on is None else [require_choice("on", on, (*_UNSEEN, "train"))]
+    reasons = []
+    for name in names:
+        if not isinstance(verdict := _verdict(study, name), str):
+            return verdict
+        reasons.append(verdict)
+    opening = ["Scores need labelled rows that the model has not seen."] * (on is None)
+    remedy = ["Score on new rows, as Lens(model, test=(X, y))."] * (on == "oob")
+    raise NotApplicableError(" ".join(opening + reasons + remedy))
+
+
+def _verdict(study: Study, on: str) -> Rows | str:
+    """The rows that `on` names, or the reason why they are no evidence."""
+
+    def judge() -> Rows | str:
+        try:
+            rows = {"test": _test_rows, "oob": _out_of_bag_rows, "train": _fitted_rows}[on](study)
+        except NotApplicableError as refusal:
+            return str(refusal)
+        return replace(rows, on=on)
+
+    return remembered(study, ("evidence", on), judge)
+
+
+def _fitted_rows(study: Study) -> Rows:
+    if study.train is None or study.train.target is None:
+        raise NotApplicableError("Pass labelled training rows, as Lens(model, train=(X, y)).")
+    return study.train
+
+
+def _test_rows(study: Study) -> Rows:
+    test, train = study.test, study.train
+    if test is None or test.target is None:
+        raise NotApplicableError("Pass labelled test rows, as Lens(model, test=(X, y)).")
+    if train is not None and train.offset is not None and test.offset is None:
+        raise NotApplicableError(
+            "The training rows have an offset and the test rows have none. Pass theirs too, as "
+            "fl.Data(X, y, offset=)."
+        )
+    return without_seen(study, test, train)
+
+
+def _out_of_bag_rows(study: Study) -> Rows:
+    forest, train = study.forest, study.train
+    if forest.averaged and (train is None or train.target is None):
+        raise NotApplicableError(
+            "If the forest was bootstrapped, train=(X, y) gives out-of-bag scores."
+        )
+    if forest.bags is None or train is None:
+        raise NotApplicableError(f"The model has no out-of-bag rows, because {forest.why_no_bags}.")
+    train = replace(train, bags=in_bag(study).counts)
+    n_trees_out = np.zeros(len(train), np.int32)
+    for bag in train.bags:
+        n_trees_out += bag == 0
+    _decline(objections.to_split_clusters(train))
+    _decline(objections.to_steered_bags(forest, train, n_trees_out))
+    rows = replace(train, name="out-of-bag")
+    return rows if n_trees_out.all() else rows[n_trees_out > 0]
+
+
+def _with_totals_checked(study: Study, rows: Rows) -> Rows:
+    if objections.totals_should_match(study.forest, rows):
+        _decline(
+            remembered(
+                study,
+                ("totals", rows.on),
+                lambda: objections.to_totals(study.forest, rows, predictions(study, rows)),
+            )
+        )
+    return rows
+
+
+def _decline(objection: str | None) -> None:
+    if objection is not None:
+        raise NotApplicableError(objection)

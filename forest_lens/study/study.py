@@ -1,0 +1,85 @@
+"""A forest with the user's rows, and what has been worked out about the two."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from forest_lens.core.forest import Forest
+from forest_lens.core.limits import NotApplicableError, require_threads
+from forest_lens.core.links import RATE, Scale
+from forest_lens.core.model import Model
+from forest_lens.core.result import About
+from forest_lens.core.rows import Rows
+from forest_lens.study.replay import InBag, replay_training, with_drawn_groups
+
+_Value = TypeVar("_Value")
+
+
+class Study:
+    """What every analysis takes first. `Lens` is a study with the analyses as its methods."""
+
+    def __init__(
+        self, forest: Forest, train: Rows | None, test: Rows | None, n_jobs: int | None
+    ) -> None:
+        require_threads(n_jobs)
+        self.forest = forest
+        self.train = with_drawn_groups(forest, train)
+        self.test = test
+        self.n_jobs = n_jobs
+        self._remembered: dict[Hashable, Any] = {}
+
+
+def remembered(study: Study, key: Hashable, compute: Callable[[], _Value]) -> _Value:
+    """`compute()`, worked out once for each lens. Threads that race may each do it, to no harm."""
+    if key not in study._remembered:
+        study._remembered[key] = compute()
+    value: _Value = study._remembered[key]
+    return value
+
+
+def facing(study: Study, positive: int) -> Study:
+    """The study with the class at this position, of two, as the positive one."""
+    forest = study.forest
+    if positive == forest.objective.positive:
+        return study
+    sign = -1 if forest.n_outputs == 1 else 1
+    train, test = (
+        rows if rows is None or rows.offset is None else replace(rows, offset=sign * rows.offset)
+        for rows in (study.train, study.test)
+    )
+    return Study(forest.facing(positive), train, test, study.n_jobs)
+
+
+def in_bag(study: Study) -> InBag:
+    """How the trees weighed the training rows, after proving that these are the model's own."""
+    train = training_rows(study)
+    return remembered(study, "in bag", lambda: replay_training(study.forest, train, study.n_jobs))
+
+
+def about(
+    study: Study, rows: Rows | None, scale: Scale, of: Model | None = None, /, **more: Any
+) -> About:
+    """A result's `.about`. `of` is the form of the model that answered, if not the forest."""
+    used = {"rows": "none (the trees alone)"} if rows is None else rows.about()
+    priced = any(own is not None and own.exposure is not None for own in (rows, any_rows(study)))
+    scale = RATE if priced and scale.is_response else scale
+    return {
+        "model": study.forest.source,
+        **used,
+        "scale": scale,
+        **more,
+        **(of or study.forest).notes,
+    }
+
+
+def training_rows(study: Study) -> Rows:
+    if study.train is None:
+        raise NotApplicableError(
+            "This needs the training rows. Pass them as Lens(model, train=(X, y))."
+        )
+    return study.train
+
+
+def any_rows(study: Study) -> Rows | None:
+    """The rows that stand for the data: the training rows, or else the test rows."""
+    return study.test if study.train is None else study.train
