@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 _SECONDS_EACH = 1.0
-_MOST_RUNS = 50
+_MAX_RUNS = 50
 
 
 @dataclass
@@ -60,7 +60,7 @@ def measure(call, warm_up):
     answer, first = _timed(call)
     memory = _peak_megabytes() - before
     times = [] if warm_up else [first]
-    while len(times) < _MOST_RUNS and sum(times) < _SECONDS_EACH:
+    while len(times) < _MAX_RUNS and sum(times) < _SECONDS_EACH:
         times.append(_timed(call)[1])
     return answer, min([first, *times]), memory
 

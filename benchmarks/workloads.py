@@ -62,7 +62,7 @@ class Workload:
 def forgetting(lens):
     """A copy of a lens that has done none of its one-off work."""
     blank = copy.copy(lens)
-    blank._remembered = {}
+    blank._cache = {}
     return blank
 
 

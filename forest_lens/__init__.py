@@ -6,8 +6,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from forest_lens import stored as stored
+
 if TYPE_CHECKING:
     from forest_lens import datasets as datasets
+    from forest_lens import results as results
     from forest_lens.analyses.pricing.double_lift import double_lift as double_lift
     from forest_lens.analyses.pricing.lift import lift as lift
     from forest_lens.analyses.pricing.observed_vs_modelled import (
@@ -45,7 +48,7 @@ _HOMES = {
     "ResidualEnsemble": "estimators.glm.residual_ensemble",
     "ScoreGLM": "estimators.glm.score_glm",
 }
-__all__ = [*_HOMES, "datasets"]
+__all__ = [*_HOMES, "datasets", "results"]
 
 
 def __dir__() -> list[str]:
@@ -53,8 +56,8 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "datasets":
-        return importlib.import_module(f"{__name__}.datasets")
+    if name in ("datasets", "results"):
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -8,7 +8,7 @@ from forest_lens.analyses.effects import accumulated, dependence, interactions
 from forest_lens.analyses.explanations import contributions, explain, shap_interactions, shapley
 from forest_lens.analyses.importance import impurity, permutation
 from forest_lens.analyses.performance import error_curve, performance, prediction
-from forest_lens.analyses.pricing import lift, observed_vs_modelled, stability
+from forest_lens.analyses.pricing import lens_charts, stability
 from forest_lens.analyses.proximity import neighbours, proximities
 from forest_lens.analyses.splits import pair_map, split_map, splits, tree_view
 from forest_lens.analyses.uncertainty import confidence, intervals, prediction_sets, spread
@@ -99,6 +99,6 @@ class Lens(Study):
     neighbours = neighbours.neighbours
     proximities = proximities.proximities
 
-    observed_vs_modelled = observed_vs_modelled.of_lens
-    lift = lift.of_lens
+    observed_vs_modelled = lens_charts.observed_vs_modelled
+    lift = lens_charts.lift
     stability = stability.stability

@@ -147,7 +147,7 @@ CALLS = {
 
 @pytest.mark.parametrize("name", CALLS)
 def test_no_result_depends_on_the_number_of_threads(larger, name, monkeypatch):
-    monkeypatch.setattr(parallel, "_LEAST_STEPS", 1e3)
+    monkeypatch.setattr(parallel, "_MIN_STEPS", 1e3)
     model, X, y = larger
     one, three = (CALLS[name](fl.Lens(model, train=(X, y), n_jobs=n), X) for n in (1, 3))
     assert_frame_equal(one.table, three.table, check_exact=True)

@@ -14,7 +14,7 @@ import forest_lens as fl
 from benchmarks.timing import Peer, Race, close
 from benchmarks.workloads import THREADS, forgetting
 
-_MOST_ROWS = 10_000
+_MAX_ROWS = 10_000
 
 
 def races(work):
@@ -54,8 +54,8 @@ def races(work):
         )
         yield Race(
             "neighbours",
-            lambda: fresh().neighbours(X[:_MOST_ROWS]),
-            lambda: [_leaf_weights(work, X[:_MOST_ROWS])] if bare else [],
+            lambda: fresh().neighbours(X[:_MAX_ROWS]),
+            lambda: [_leaf_weights(work, X[:_MAX_ROWS])] if bare else [],
         )
     if work.shape in ("reference", "300 rows", "10 classes"):
         yield Race("proximities", lambda: fresh().proximities(), lambda: _shared_leaves(work))
@@ -141,7 +141,7 @@ def _quantiles(work, method):
     peer = RandomForestQuantileRegressor(**{name: getattr(work.model, name) for name in names})
     # By default it keeps one random row of each leaf; our quantiles use them all.
     peer.set_params(max_samples_leaf=None if method == "quantile" else 1).fit(work.X, work.y)
-    X = work.X_new[:_MOST_ROWS]
+    X = work.X_new[:_MAX_ROWS]
 
     def agrees(ours, theirs):
         # It interpolates, and weighs leaves by their size, so only the averages can agree.

@@ -13,7 +13,7 @@ from forest_lens.core.schema import Feature, Schema
 from forest_lens.core.tables import as_numbers, listed
 from forest_lens.kernels import grouping
 
-MOST_BANDS = 1000
+MAX_BANDS = 1000
 TOP_SCORE = 999
 
 # Rounding in a running total must not decide the band of a row that lies on a boundary.
@@ -65,13 +65,13 @@ def band_edges(values: Floats, weights: Floats, bins: Any) -> Floats:
     """
     if np.ndim(bins) > 0:
         edges = np.unique(as_numbers(pd.Series(list(bins), dtype=object), "`bins`"))
-        require_count("len(bins)", len(edges), most=MOST_BANDS)
+        require_count("len(bins)", len(edges), most=MAX_BANDS)
         if np.isnan(edges).any():
             raise ValueError(
                 "`bins` holds NaN. Leave it out: missing values are kept apart anyway."
             )
         return edges[np.isfinite(edges)]
-    n_bands = require_count("bins", bins, most=MOST_BANDS)
+    n_bands = require_count("bins", bins, most=MAX_BANDS)
     if (missing := np.isnan(values)).any():
         values, weights = values[~missing], weights[~missing]
     if len(values) > _ROWS_A_BUCKET << _BUCKET_BITS:
@@ -97,10 +97,10 @@ def _merged_between_cuts(values: Floats, weights: Floats, n_bands: int) -> tuple
     return np.r_[values[kept], least[merged]], np.r_[weights[kept], weight[merged]]
 
 
-def equal_groups(values: Floats, weights: Floats, most: int, least_rows: int) -> Indices:
+def equal_groups(values: Floats, weights: Floats, most: int, min_rows: int) -> Indices:
     """(rows) up to `most` ascending groups of about equal weight. Equal values share a group."""
     values, counted = np.ascontiguousarray(values), weights > 0
-    n_groups = int(np.clip(np.count_nonzero(counted) // least_rows, 1, most))
+    n_groups = int(np.clip(np.count_nonzero(counted) // min_rows, 1, most))
     return grouping.band_codes(values, band_edges(values[counted], weights[counted], n_groups))
 
 
@@ -137,7 +137,7 @@ def _check_own_bins(bins: Any, feature: Feature, may_group: bool) -> None:
                 "they start. Only the levels of text or a category can be grouped."
             )
         if not is_list_like(bins):
-            require_count(f"bins[{name!r}]", bins, most=MOST_BANDS)
+            require_count(f"bins[{name!r}]", bins, most=MAX_BANDS)
     elif not may_group:
         raise ValueError(
             f"{name!r} has levels, which are not banded. Take it out of `bins`; to merge levels, "
@@ -154,7 +154,7 @@ def _check_shared_bins(bins: Any, schema: Schema, default: int) -> None:
     if _holds_groups(bins):
         raise ValueError("Groups of levels belong to one field. Pass `bins={field: groups}`.")
     if not is_list_like(bins):
-        n_bands = require_count("bins", bins, most=MOST_BANDS)
+        n_bands = require_count("bins", bins, most=MAX_BANDS)
         # With no more values than bands, each is kept apart, as levels are.
         if n_bands == default or all(len(f.levels or ()) <= n_bands for f in schema.features):
             return

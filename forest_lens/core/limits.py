@@ -15,8 +15,6 @@ class NotApplicableError(ValueError):
     The message says why, and what to pass.
     """
 
-    __module__ = "forest_lens"
-
 
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
     """Refuse to build `what` if it is larger than the limit."""

@@ -19,9 +19,9 @@ _Part = TypeVar("_Part")
 
 # A step is about one node visit, or a nanosecond or two. A block should outlast a thread's
 # start-up, yet end soon after Ctrl-C.
-_LEAST_STEPS = 1e6
-_MOST_STEPS = 2e8
-_MOST_BYTES = 32e6
+_MIN_STEPS = 1e6
+_MAX_STEPS = 2e8
+_MAX_BYTES = 32e6
 PIECES = 8
 _SECONDS_BEFORE_BAR = 2.0
 
@@ -36,9 +36,9 @@ def spans(
     """
     steps = n_items * steps_each
     n_blocks = max(
-        min(pieces, int(steps / _LEAST_STEPS)),
-        math.ceil(steps / _MOST_STEPS),
-        math.ceil(n_items * bytes_each / _MOST_BYTES),
+        min(pieces, int(steps / _MIN_STEPS)),
+        math.ceil(steps / _MAX_STEPS),
+        math.ceil(n_items * bytes_each / _MAX_BYTES),
         1,
     )
     size = max(math.ceil(n_items / n_blocks), 1)

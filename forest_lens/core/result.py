@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from forest_lens import stored
 from forest_lens.core.links import Scale
 
 #: Which rows, how many, what scale, what weights and what seed a result rests on.
@@ -20,8 +21,19 @@ Drawn = Any
 _ROWS_SHOWN = 20
 
 
+class Storable:
+    """Pickles under its name in `forest_lens.results`, with a format number."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {"format": stored.RESULT_FORMAT, "fields": dict(vars(self))}
+        return stored.reduced(self, "forest_lens.results", state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(stored.result_fields(state))
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True, eq_default=False)
-class Result:
+class Result(Storable):
     """A finished analysis: frozen, picklable, and free of any reference to the model.
 
     Subclasses are dataclasses. They declare `about` as a field, and `table` as a field or, where

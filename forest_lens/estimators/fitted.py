@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
+from forest_lens import stored
 from forest_lens.arrays import Floats, Floats2, Ints2
 from forest_lens.core.forest import Forest
 from forest_lens.core.parallel import join_blocks
@@ -37,6 +38,9 @@ class Stored(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return stored.reduced(self, "forest_lens", self.__getstate__())
 
     def __getstate__(self) -> dict[str, Any]:
         return storage.store(self.__dict__)

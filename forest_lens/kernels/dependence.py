@@ -25,7 +25,7 @@ from forest_lens.kernels.compiler import inline, kernel
 from forest_lens.kernels.routing import LANES, child_for, each_goes_right, goes_right
 
 #: One bit of the 64 marks the end of the last run.
-MOST_POINTS = 63
+MAX_POINTS = 63
 _NONE, _ONE, _ALL = np.uint64(0), np.uint64(1), np.uint64(2**64 - 1)
 _BRANCH = np.dtype([("node", "u4"), ("row", "u4"), ("feature", "u4"), ("points", "u8")], align=True)
 

@@ -118,9 +118,9 @@ def isolation_credits(
     weights: Floats,
     target: Floats2,
     few: int,
-    least_ratio: float,
+    min_ratio: float,
 ) -> Floats2:
-    """The gain from cutting at most `few` rows off a node `least_ratio` times their number.
+    """The gain from cutting at most `few` rows off a node `min_ratio` times their number.
 
     Returns a line of `row, feature, gain` for each row so cut off, at the first such cut on its
     path. The rows share a split's gain by how far their `target` (rows, columns) pulls their
@@ -140,7 +140,7 @@ def isolation_credits(
             for column in range(target.shape[1]):
                 sums[leaf, 2 + column] += weight * target[row, column]
         _sum_upwards(nodes, root, sums)
-        split_of, side_of = _first_small_cuts(nodes, root, sums, few, least_ratio)
+        split_of, side_of = _first_small_cuts(nodes, root, sums, few, min_ratio)
         first, pulls = count, np.zeros(n_nodes)
         for place, row in enumerate(rows):
             split, side = split_of[leaves[place] - root], side_of[leaves[place] - root]
@@ -164,7 +164,7 @@ def isolation_credits(
 
 
 @helper
-def _first_small_cuts(nodes: Nodes, root: Any, sums: Floats2, few: int, least_ratio: float) -> Any:
+def _first_small_cuts(nodes: Nodes, root: Any, sums: Floats2, few: int, min_ratio: float) -> Any:
     """For each node, the highest split above it that cut its rows off, or -1; and their side."""
     split_of, side_of = np.full(len(sums), -1), np.zeros(len(sums), np.int64)
     for index in range(len(sums)):
@@ -173,7 +173,7 @@ def _first_small_cuts(nodes: Nodes, root: Any, sums: Floats2, few: int, least_ra
             continue
         for child in range(left, left + 2):
             size = sums[child, 0]
-            if split_of[index] < 0 and size <= few and sums[index, 0] >= least_ratio * size:
+            if split_of[index] < 0 and size <= few and sums[index, 0] >= min_ratio * size:
                 split_of[child], side_of[child] = index, child
             else:
                 split_of[child], side_of[child] = split_of[index], side_of[index]

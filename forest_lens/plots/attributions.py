@@ -154,7 +154,7 @@ def _thinned(
     data: pd.DataFrame, values: NDArray[np.float64]
 ) -> tuple[pd.DataFrame, NDArray[np.float64], str]:
     """No more rows than can be told apart, and a note if some were left out."""
-    if len(data) <= marks.MOST_DOTS:
+    if len(data) <= marks.MAX_DOTS:
         return data, values, ""
-    kept = marks.evenly(len(data), marks.MOST_DOTS)
-    return data.iloc[kept], values[kept], f"\n({marks.MOST_DOTS:,} of {len(data):,} rows)"
+    kept = marks.evenly(len(data), marks.MAX_DOTS)
+    return data.iloc[kept], values[kept], f"\n({marks.MAX_DOTS:,} of {len(data):,} rows)"

@@ -11,7 +11,7 @@ from forest_lens.plots import labels, layout, style
 from forest_lens.plots.feature_axis import FeatureAxis, of_feature
 from forest_lens.plots.split_maps import draw_gain, mark_value
 
-_MOST_ROWS = 10
+_MAX_ROWS = 10
 
 
 def findings(
@@ -66,7 +66,7 @@ def _influence(ax: Axes, influence: pd.DataFrame, table: pd.DataFrame) -> None:
         ax.text(0.5, 0.5, "Nothing was found", ha="center", va="center", transform=ax.transAxes)
         ax.set_axis_off()
         return
-    shown = influence[:_MOST_ROWS]
+    shown = influence[:_MAX_ROWS]
     named = shown["row"].isin(
         [row for rows in table["rows"][table["kind"] == "outlier"] for row in rows]
     )

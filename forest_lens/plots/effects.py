@@ -13,7 +13,7 @@ from forest_lens.core.links import Scale
 from forest_lens.plots import labels, layout, marks, style
 from forest_lens.plots.feature_axis import FeatureAxis, of_feature
 
-_MOST_CURVES = 100
+_MAX_CURVES = 100
 
 
 def dependence(
@@ -109,7 +109,7 @@ def _effect(
 def _individual_curves(
     ax: Axes, axis: FeatureAxis, line: pd.DataFrame, curves: NDArray[np.float64]
 ) -> None:
-    shown = curves[marks.evenly(len(curves), _MOST_CURVES)]
+    shown = curves[marks.evenly(len(curves), _MAX_CURVES)]
     x = axis.place(line)
     apart = ~axis.in_bulk(line) & axis.numeric
     order = np.flatnonzero(~apart)[np.argsort(x[~apart])]

@@ -52,7 +52,7 @@ def heat_map(
         vmin=-largest if signed else 0.0,
         vmax=largest,
         cmap=style.DIVERGING if signed else style.SEQUENTIAL,
-        annot=written if size <= marks.MOST_ANNOTATED else False,
+        annot=written if size <= marks.MAX_ANNOTATED else False,
         fmt="",
         annot_kws={"fontsize": "x-small"},
         linewidths=1.0 if size <= 40 else 0.0,
@@ -60,7 +60,7 @@ def heat_map(
         cbar_kws={"label": labels.fitted(label, 0.8 * layout.inches(ax)[1]), "shrink": 0.8},
         ax=ax,
     )
-    for place in range(size if size <= marks.MOST_ANNOTATED else 0):
+    for place in range(size if size <= marks.MAX_ANNOTATED else 0):
         alone = f"alone\n{written[place, place]}"
         middle = place + 0.5
         ax.text(middle, middle, alone, ha="center", va="center", size="x-small")

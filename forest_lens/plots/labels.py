@@ -12,7 +12,7 @@ from forest_lens.plots import layout, marks, style
 
 # How much text fits in an inch: letters and lines of small type, and letters of ordinary type.
 SMALL_LETTERS, _SMALL_LINES, _LETTERS = 13, 6, 12.5
-_MOST_ENTRIES_INSIDE = 5
+_MAX_ENTRIES_INSIDE = 5
 _LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
 
 
@@ -92,7 +92,7 @@ def legend(axes: layout.Panels, heading: str | None = None) -> None:
         figure.legends.clear()  # The user may draw again on axes that a plot returned.
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, **look)
         figure.make_room("legend", height=depth)
-    elif len(entries) > _MOST_ENTRIES_INSIDE:
+    elif len(entries) > _MAX_ENTRIES_INSIDE:
         legend_beside(ax, heading)
     else:
         _clear_the_top(ax, min(1.15 * depth / layout.inches(ax)[1], 0.5))

@@ -8,9 +8,9 @@ from matplotlib.collections import PolyCollection
 from numpy.typing import NDArray
 
 #: More dots than this cannot be told apart.
-MOST_DOTS = 3000
+MAX_DOTS = 3000
 #: A heat map with more cells than this on a side has no room for figures in them.
-MOST_ANNOTATED = 12
+MAX_ANNOTATED = 12
 
 
 def evenly(count: int, most: int) -> NDArray[np.intp]:

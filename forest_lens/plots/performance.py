@@ -79,7 +79,7 @@ def _residuals(ax: Axes, table: pd.DataFrame, target: str, has_exposure: bool) -
     x, y, label = table["prediction"], table["residual"], "Observed less predicted"
     if has_exposure:  # As a rate, one claim in a day of cover would flatten all the others.
         y, label = y * table["weight"], f"{label}, times exposure"
-    if len(table) <= marks.MOST_DOTS:
+    if len(table) <= marks.MAX_DOTS:
         ax.scatter(x, y, s=9, color=style.colour(0), alpha=0.5, linewidth=0)
     else:
         cells = ax.hexbin(x, y, gridsize=50, bins="log", cmap=style.SEQUENTIAL, linewidths=0.2)
@@ -97,7 +97,7 @@ def _confusion(ax: Axes, table: pd.DataFrame, target: str) -> None:
     image = ax.imshow(share, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     ax.grid(False)
     labels.colour_bar(ax, image, "Share of the observed class")
-    if len(classes) <= marks.MOST_ANNOTATED:
+    if len(classes) <= marks.MAX_ANNOTATED:
         size = "medium" if len(classes) <= 5 else "x-small"
         for (row, column), cell in np.ndenumerate(weight):
             ink = "white" if share[row, column] > 0.55 else "black"

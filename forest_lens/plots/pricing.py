@@ -13,7 +13,7 @@ from forest_lens.plots import labels, layout, marks, style
 from forest_lens.plots.feature_axis import of_feature
 
 _VOLUME_HEIGHT = 0.18
-_MOST_LEVELS = 21
+_MAX_LEVELS = 21
 _BAR_SCALE: dict[str, Any] = {"color": style.GREY, "fontsize": "x-small", "va": "center"}
 _CHANGES = {"percent": "Relative change in", "prediction": "Change in"}
 
@@ -93,9 +93,9 @@ def observed_vs_modelled(
     columns = {"Modelled": "modelled", "Partial dependence": "partial_dependence"}
     for panel, name in zip(axes, features, strict=True):
         groups, label = of_feature(table, name), style.text(name)
-        if groups["level"].count() > _MOST_LEVELS:
-            label += f" (the {_MOST_LEVELS - 1} largest of {len(groups):,} levels)"
-            groups = groups.nlargest(_MOST_LEVELS - 1, "weight").sort_index()
+        if groups["level"].count() > _MAX_LEVELS:
+            label += f" (the {_MAX_LEVELS - 1} largest of {len(groups):,} levels)"
+            groups = groups.nlargest(_MAX_LEVELS - 1, "weight").sort_index()
         lines = {entry: groups[column] for entry, column in columns.items() if column in groups}
         is_band = groups["level"].isna().to_numpy()
         _experience(panel, groups, lines, about, n_joined=int(is_band.sum()))

@@ -11,8 +11,8 @@ from matplotlib.ticker import PercentFormatter
 from forest_lens.core.links import Scale
 from forest_lens.plots import labels, layout, marks, style
 
-_MOST_ROWS = 250
-_MOST_APART, _MOST_NAMED = 50, 25
+_MAX_ROWS = 250
+_MAX_APART, _MAX_NAMED = 50, 25
 
 
 def prediction_intervals(
@@ -86,8 +86,8 @@ def _ranges(table: pd.DataFrame, label: str, band: str, ax: Axes | None) -> Axes
     """A bar from `lower` to `upper` for each row, with `observed` if the table has it."""
     ax, n_rows = layout.one_panel(ax), len(table)
     order = np.argsort(table["prediction"].to_numpy(), kind="stable")
-    shown = table.iloc[order[marks.evenly(n_rows, _MOST_ROWS)]]
-    x, few = np.arange(len(shown)), len(shown) <= _MOST_APART
+    shown = table.iloc[order[marks.evenly(n_rows, _MAX_ROWS)]]
+    x, few = np.arange(len(shown)), len(shown) <= _MAX_APART
     pale = {"color": style.faded(style.colour(0)), "antialiased": False, "label": band}
     marks.bars(ax, x, 0.6 if few else 1, shown["lower"], shown["upper"] - shown["lower"], **pale)
     ax.plot(
@@ -100,7 +100,7 @@ def _ranges(table: pd.DataFrame, label: str, band: str, ax: Axes | None) -> Axes
         look = {"color": style.colour(1), "ms": size + 1, "label": "Observed, outside"}
         if not inside.all():
             ax.plot(x[~inside], observed[~inside], "x", **look)
-    if len(shown) <= _MOST_NAMED:
+    if len(shown) <= _MAX_NAMED:
         labels.levels(ax, x.tolist(), shown["row"])
     else:
         ax.set_xticks([])

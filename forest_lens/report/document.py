@@ -12,11 +12,11 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from forest_lens.core.result import About, Result, describe, number
+from forest_lens.core.result import About, Result, Storable, describe, number
 from forest_lens.core.rows import Weighting
 
-_MOST_SUMMARY_ROWS, _MOST_TABLE_ROWS = 40, 700
-_MOST_CELL_ITEMS = 10
+_MAX_SUMMARY_ROWS, _MAX_TABLE_ROWS = 40, 700
+_MAX_CELL_ITEMS = 10
 # Pictures are drawn finer than they are shown, and all to one scale, so that their type matches.
 _DRAWN_DPI, _SHOWN_DPI = 110, 88
 
@@ -38,7 +38,7 @@ class Table:
     n_rows: int
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, most: int = _MOST_SUMMARY_ROWS) -> Self:
+    def of(cls, frame: pd.DataFrame, most: int = _MAX_SUMMARY_ROWS) -> Self:
         shown = frame[:most].dropna(axis=1, how="all")
         columns = [(str(name).replace("_", " "), shown[name].dtype.kind in "iuf") for name in shown]
         rows = [[_cell(value) for value in row] for row in shown.itertuples(index=False)]
@@ -47,8 +47,8 @@ class Table:
 
 def _cell(value: object) -> str:
     if isinstance(value, list | tuple):
-        more = len(value) - _MOST_CELL_ITEMS
-        return ", ".join(map(str, value[:_MOST_CELL_ITEMS])) + f" and {more:,} more" * (more > 0)
+        more = len(value) - _MAX_CELL_ITEMS
+        return ", ".join(map(str, value[:_MAX_CELL_ITEMS])) + f" and {more:,} more" * (more > 0)
     return "" if pd.isna(value) else number(value) if isinstance(value, float) else str(value)
 
 
@@ -72,11 +72,11 @@ class Figure:
         image = base64.b64encode(layout.to_png(drawn, _DRAWN_DPI)).decode()
         width = round(_SHOWN_DPI * np.ravel(drawn)[0].figure.get_figwidth())
         summary, whole = result.summary(), result.table
-        says_more = summary is not whole or len(whole) > _MOST_SUMMARY_ROWS
+        says_more = summary is not whole or len(whole) > _MAX_SUMMARY_ROWS
         summary, whole = (_of_output(table, plot.get("output")) for table in (summary, whole))
         tables = [Table.of(summary)]
-        if says_more and len(whole) <= _MOST_TABLE_ROWS:
-            tables.append(Table.of(whole, _MOST_TABLE_ROWS))
+        if says_more and len(whole) <= _MAX_TABLE_ROWS:
+            tables.append(Table.of(whole, _MAX_TABLE_ROWS))
         tables = [table for table in tables if table.rows]
         return cls(
             title or result.title, result.guide, image, width, _caption(result.about), tables
@@ -117,7 +117,7 @@ class Section:
 
 
 @dataclass(repr=False)
-class Report:
+class Report(Storable):
     """A model review, as one HTML file that loads nothing else. It displays in a notebook.
 
     Attributes:

@@ -12,8 +12,8 @@ from forest_lens.analyses.importance.permutation import (
     permutation_importance,
 )
 from forest_lens.analyses.performance.performance import Performance, performance
+from forest_lens.analyses.pricing.lens_charts import lift
 from forest_lens.analyses.pricing.lift import Lift
-from forest_lens.analyses.pricing.lift import of_lens as lift
 from forest_lens.analyses.splits.split_map import trees_for_plots
 from forest_lens.analyses.uncertainty.intervals import PredictionIntervals, prediction_intervals
 from forest_lens.analyses.uncertainty.prediction_sets import PredictionSets, prediction_sets

@@ -15,7 +15,7 @@ from forest_lens.analyses.explanations.explain import Explanation
 from forest_lens.analyses.explanations.shapley import shap_values
 from forest_lens.analyses.performance.error_curve import loss_curve
 from forest_lens.analyses.performance.performance import Performance
-from forest_lens.analyses.pricing.observed_vs_modelled import of_lens as observed_vs_modelled
+from forest_lens.analyses.pricing.lens_charts import observed_vs_modelled
 from forest_lens.analyses.splits.pair_map import pair_grid
 from forest_lens.analyses.splits.split_map import split_map, trees_for_plots
 from forest_lens.analyses.uncertainty.spread import spread

@@ -20,7 +20,7 @@ from forest_lens.report.document import Point
 
 ROW_SETS = {"test": "test rows", "oob": "out-of-bag rows"}
 
-_MOST_FINDINGS, _MOST_NAMED = 20, 6
+_MAX_FINDINGS, _MAX_NAMED = 20, 6
 _WORTH_NAMING = 0.01
 # Coverage is faulted when it is short by both this much and so many standard errors.
 _SHORTFALL, _STANDARD_ERRORS = 0.05, 3
@@ -33,9 +33,9 @@ def of_audit(audit: Audit) -> Iterator[Point]:
     advice = overfit["message"].map(lambda message: message.rpartition(". ")[2])
     alike = overfit[advice.map(advice.value_counts()) > 2]
     apart = table.drop(alike.index)
-    for finding in apart[:_MOST_FINDINGS].itertuples():
+    for finding in apart[:_MAX_FINDINGS].itertuples():
         yield Point(finding.kind.capitalize(), finding.message)
-    if len(apart) > _MOST_FINDINGS:
+    if len(apart) > _MAX_FINDINGS:
         yield Point("More", f"lens.audit() lists all {len(table):,} findings.")
     if len(alike):
         yield Point(
@@ -218,6 +218,6 @@ def _on(table: pd.DataFrame, on: str, target: Hashable = None) -> pd.DataFrame:
 def _joined(items: Iterable[object]) -> str:
     """Such as "a, b and c"."""
     names = [str(item) for item in items]
-    if len(names) > _MOST_NAMED:
-        names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1:,} others"]
+    if len(names) > _MAX_NAMED:
+        names[_MAX_NAMED - 1 :] = [f"{len(names) - _MAX_NAMED + 1:,} others"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

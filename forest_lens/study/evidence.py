@@ -18,7 +18,7 @@ from forest_lens.core.rows import Rows
 from forest_lens.study import objections
 from forest_lens.study.declared import named_loss
 from forest_lens.study.overlap import without_seen
-from forest_lens.study.study import Study, about, any_rows, in_bag, remembered
+from forest_lens.study.study import Study, about, any_rows, cached, in_bag
 
 _UNSEEN = ("test", "oob")
 _ROWS_TO_TOTAL = 50_000
@@ -63,8 +63,8 @@ def sampled(study: Study, max_rows: int, random_state: int | None, on: str | Non
     smaller = Study(study.forest, study.train, None, study.n_jobs)
     for name in _UNSEEN:
         verdict = rows if name == rows.on else "They were left out of this sample."
-        remembered(smaller, ("evidence", name), lambda verdict=verdict: verdict)  # type: ignore[misc]
-    remembered(smaller, ("totals", rows.on), lambda: None)
+        cached(smaller, ("evidence", name), lambda verdict=verdict: verdict)  # type: ignore[misc]
+    cached(smaller, ("totals", rows.on), lambda: None)
     return smaller
 
 
@@ -151,7 +151,7 @@ def class_weighted(study: Study, rows: Rows) -> Rows:
 def predictions(study: Study, rows: Rows) -> Floats2:
     """The response for rows that this module chose. It is worked out once."""
     key = ("prediction", rows.on)
-    return remembered(study, key, lambda: study.forest.predict(rows, study.n_jobs))
+    return cached(study, key, lambda: study.forest.predict(rows, study.n_jobs))
 
 
 def about_sets(study: Study, sets: Mapping[str, Rows], **more: Any) -> About:
@@ -189,7 +189,7 @@ def _verdict(study: Study, on: str) -> Rows | str:
             return str(refusal)
         return replace(rows, on=on)
 
-    return remembered(study, ("evidence", on), judge)
+    return cached(study, ("evidence", on), judge)
 
 
 def _fitted_rows(study: Study) -> Rows:
@@ -231,7 +231,7 @@ def _out_of_bag_rows(study: Study) -> Rows:
 def _with_totals_checked(study: Study, rows: Rows) -> Rows:
     if objections.totals_should_match(study.forest, rows):
         _decline(
-            remembered(
+            cached(
                 study,
                 ("totals", rows.on),
                 lambda: objections.to_totals(study.forest, rows, predictions(study, rows)),

@@ -9,7 +9,7 @@ from scipy import special
 from forest_lens.arrays import Flags, Masks
 from forest_lens.core.limits import NotApplicableError
 from forest_lens.core.rows import Rows
-from forest_lens.study.study import Study, remembered
+from forest_lens.study.study import Study, cached
 
 #: Where more new rows than this repeat an old one by chance, copies cannot be told from them.
 _MAX_CHANCE = 0.1
@@ -33,7 +33,7 @@ def without_seen(study: Study, rows: Rows, used: Rows | None) -> Rows:
 def _copies(study: Study, rows: Rows, used: Rows) -> Flags:
     """(rows) which repeat a row of `used`, if more do than would among rows drawn alike."""
     labelled = used.target is not None
-    known, chance = remembered(study, ("fingerprints", used.name), lambda: _distinct(used))
+    known, chance = cached(study, ("fingerprints", used.name), lambda: _distinct(used))
     prints = _fingerprints(rows, labelled)
     repeats: Flags = known.take(np.searchsorted(known, prints), mode="clip") == prints
     # Both shares are estimates, and repeats come in bunches, so the margin is a wide one.

@@ -26,14 +26,14 @@ class Study:
         self.train = with_drawn_groups(forest, train)
         self.test = test
         self.n_jobs = n_jobs
-        self._remembered: dict[Hashable, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
 
 
-def remembered(study: Study, key: Hashable, compute: Callable[[], _Value]) -> _Value:
+def cached(study: Study, key: Hashable, compute: Callable[[], _Value]) -> _Value:
     """`compute()`, worked out once for each lens. Threads that race may each do it, to no harm."""
-    if key not in study._remembered:
-        study._remembered[key] = compute()
-    value: _Value = study._remembered[key]
+    if key not in study._cache:
+        study._cache[key] = compute()
+    value: _Value = study._cache[key]
     return value
 
 
@@ -53,7 +53,7 @@ def facing(study: Study, positive: int) -> Study:
 def in_bag(study: Study) -> InBag:
     """How the trees weighed the training rows, after proving that these are the model's own."""
     train = training_rows(study)
-    return remembered(study, "in bag", lambda: replay_training(study.forest, train, study.n_jobs))
+    return cached(study, "in bag", lambda: replay_training(study.forest, train, study.n_jobs))
 
 
 def about(

@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import forest_lens as fl
 from benchmarks import clustered_rows, heavy_tails
-from forest_lens.analyses.audit.overfit import least_share
+from forest_lens.analyses.audit.overfit import min_share
 from forest_lens.analyses.common import correlation
 from forest_lens.analyses.pricing.experience import Groups, given_experience
 from forest_lens.analyses.uncertainty import conformal
@@ -96,8 +96,8 @@ def test_folds_hold_whole_clusters(model):
 
 def test_the_audit_counts_clusters_only_where_their_targets_are_alike(model):
     read = fl.Lens(model).forest.read
-    assert least_share(read(copies(40, 10))) == pytest.approx(16 / 40)
-    assert least_share(read(fl.Data(*draw(4000, 1), groups=np.arange(4000) % 40))) == 0.05
+    assert min_share(read(copies(40, 10))) == pytest.approx(16 / 40)
+    assert min_share(read(fl.Data(*draw(4000, 1), groups=np.arange(4000) % 40))) == 0.05
 
 
 def test_only_features_that_are_alike_within_clusters_lose_rows_to_them(model):

@@ -34,7 +34,7 @@ from forest_lens.core.schema import Feature, Schema
 from forest_lens.core.tables import listed
 
 #: A dropped column of text keeps this many of its commonest labels, as levels.
-_MOST_DROPPED_LEVELS = 30
+_MAX_DROPPED_LEVELS = 30
 
 
 def read(steps: NamedSteps, read_last: Callable[[Given], Imported], X: Any) -> Imported:
@@ -225,7 +225,7 @@ def _with_refusals(feature: Feature, refused: NDArray[np.bool_]) -> Feature:
 def _dropped(column: pd.Series | None) -> Feature:
     if column is None or column.dtype.kind in "biuf":
         return Feature("", ignored=True)
-    commonest = column.head(10_000).value_counts().index[:_MOST_DROPPED_LEVELS]
+    commonest = column.head(10_000).value_counts().index[:_MAX_DROPPED_LEVELS]
     return Feature("", tuple(commonest.tolist()) or None, ignored=True)
 
 

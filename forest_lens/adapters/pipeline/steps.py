@@ -60,7 +60,7 @@ _RISING: dict[Any, tuple[Callable[[Any], Any] | None, float]] = {
     np.round: (None, -np.inf),
     np.clip: (None, -np.inf),
 }
-_MOST_CELLS = 2_000_000
+_MAX_CELLS = 2_000_000
 
 
 def can_fold(transformer: Any) -> bool:
@@ -208,7 +208,7 @@ class Step:
         order = np.argsort(slots, kind="stable")
         edges, widths = np.empty((2, len(limits)))
         # Each input's limits go down its own column of a table, a bounded number of rows at a time.
-        batch = _rows_in_column(slots[order]) // max(_MOST_CELLS // len(self.inputs), 1)
+        batch = _rows_in_column(slots[order]) // max(_MAX_CELLS // len(self.inputs), 1)
         for number in range(batch.max(initial=-1) + 1):
             part = order[batch == number]
             edges[part], widths[part] = self._search(slots[part], limits[part], blurs[part])

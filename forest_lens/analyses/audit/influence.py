@@ -12,7 +12,7 @@ from forest_lens.study.study import Study, in_bag, training_rows
 from forest_lens.study.tree_passes import map_trees, starts_of
 
 # A cut isolates its rows if they are few, and the node holds at least this many times as many.
-_FEW, _LEAST_RATIO = 3, 4.0
+_FEW, _MIN_RATIO = 3, 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +59,6 @@ def _credits(
     row, feature, gain = node_rows.isolation_credits(
         trees.nodes, trees.sets, starts_of(forest, run), trees.gain, train.matrix,
         forest.is_plain(train), pulls.bags[run], pulls.weights, pulls.target, pulls.few,
-        _LEAST_RATIO,
+        _MIN_RATIO,
     ).T  # fmt: skip
     return (feature * len(train) + row).astype(np.intp), (gain / len(trees)).astype(np.float32)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forest_lens.analyses.audit.finding import Finding, figure, name_rows, percent
-from forest_lens.analyses.audit.tails import MOST_OUTLIERS, chance_of_gap, upper_tail
+from forest_lens.analyses.audit.tails import MAX_OUTLIERS, chance_of_gap, upper_tail
 from forest_lens.arrays import Flags, Floats, Floats2, Ints
 from forest_lens.core.rows import Rows
 from forest_lens.study.evidence import why_no_evidence
@@ -27,7 +27,7 @@ _WORTH_A_LOOK = 0.2
 _WORST_PREDICTED = 0.08
 _NEIGHBOURS = 10
 # They must also earn this much of their feature's gain or of all gain, unless `odds` is this low.
-_LEAST_SHARES, _BEYOND_DOUBT = (0.05, 0.007), 0.05
+_MIN_SHARES, _BEYOND_DOUBT = (0.05, 0.007), 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ def find_outliers(
         if suspect.odds < 1 and above_average and not named[rows].any():
             finding = _describe(study, suspect, credit[:, rows].sum(axis=1, dtype=float), gains)
             shares = np.array([finding.share, finding.gain / gains.sum()])
-            if (shares >= _LEAST_SHARES).any() or suspect.odds < _BEYOND_DOUBT:
+            if (shares >= _MIN_SHARES).any() or suspect.odds < _BEYOND_DOUBT:
                 named[rows] = True
                 findings.append(finding)
     return findings
@@ -134,7 +134,7 @@ def _feature_gaps(
 
 def _along_trend(tail: Ints, deviation: Floats2) -> Ints:
     """Those of a tail's first rows whose targets lean the way that its next rows' clearly do."""
-    first, neighbours = tail[:MOST_OUTLIERS], tail[1 : 1 + _NEIGHBOURS]
+    first, neighbours = tail[:MAX_OUTLIERS], tail[1 : 1 + _NEIGHBOURS]
     if len(neighbours) < _NEIGHBOURS:
         return first[:0]
     lean = np.sign(deviation[neighbours]).sum(axis=0)
@@ -144,7 +144,7 @@ def _along_trend(tail: Ints, deviation: Floats2) -> Ints:
 def _gaps(values: Floats, column: int, tails: tuple[Ints, Ints] | None = None) -> Iterator[_Gap]:
     """The gaps worth a look at each end of `values`."""
     for sign, tail in zip((1, -1), tails or (upper_tail(values), upper_tail(-values)), strict=True):
-        for count in range(1, min(MOST_OUTLIERS, len(tail)) + 1):
+        for count in range(1, min(MAX_OUTLIERS, len(tail)) + 1):
             # Larger groups have more ways to look odd.
             chance = count**2 * chance_of_gap(sign * values[tail], count)
             if chance < _WORTH_A_LOOK:

@@ -8,26 +8,26 @@ from forest_lens.core.arithmetic import cluster_likeness, independent_rows
 from forest_lens.core.rows import Rows
 from forest_lens.study.study import Study
 
-_LEAST_SHARE = 0.05
-_MOST_KEPT = 0.1
+_MIN_SHARE = 0.05
+_MAX_KEPT = 0.1
 # A feature can be judged only if its gain is this many times what chance gives on unseen rows.
-_LEAST_SIGNAL = 4
+_MIN_SIGNAL = 4
 
 
-def least_share(rows: Rows) -> float:
+def min_share(rows: Rows) -> float:
     """The share of the gain below which these rows could not tell a real feature from noise."""
     if not np.ptp(rows.observed[rows.weights > 0], axis=0).any():
         return np.inf
-    return max(_LEAST_SHARE, _LEAST_SIGNAL**2 / _worth(rows))
+    return max(_MIN_SHARE, _MIN_SIGNAL**2 / _worth(rows))
 
 
 def left_unjudged(rows: Rows, least: float) -> str:
-    """What rows with this `least_share` are too few for; empty if they are enough."""
+    """What rows with this `min_share` are too few for; empty if they are enough."""
     clusters = "" if rows.clusters is None else f" in {rows.clusters.max() + 1:,} clusters"
     these = f"The {rows.name} rows ({len(rows):,}{clusters})"
     if least >= 1:
         return f"{these} are too few, or too alike in their target, to show overfitted features."
-    if least > 2 * _LEAST_SHARE:
+    if least > 2 * _MIN_SHARE:
         return (
             f"{these} are too few to show overfitting in a feature with under {percent(least)} "
             "of the gain."
@@ -41,9 +41,9 @@ def find_overfit(study: Study, importance: pd.DataFrame, rows: Rows) -> list[Fin
     # Noise's unseen gain is a covariance of two unrelated things over the rows: the feature's part
     # of the prediction, whose variance is at most its gain, and the target.
     chance = np.sqrt(np.abs(gain * gain.sum()) / _worth(rows))
-    real = (unseen > chance) | (unseen > _MOST_KEPT * gain)
+    real = (unseen > chance) | (unseen > _MAX_KEPT * gain)
     outranks_real = gain > gain[real & (unseen > chance)].min(initial=np.inf)
-    prominent = (share >= least_share(rows)) & ((share >= 1 / len(share)) | outranks_real)
+    prominent = (share >= min_share(rows)) & ((share >= 1 / len(share)) | outranks_real)
     findings = []
     for position in np.flatnonzero(prominent & ~real).tolist():
         name, kept = study.forest.schema.names[position], unseen[position] / gain[position]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from forest_lens.analyses.audit.finding import Finding
 from forest_lens.analyses.audit.influence import isolation_gain
 from forest_lens.analyses.audit.outliers import find_outliers
-from forest_lens.analyses.audit.overfit import find_overfit, least_share, left_unjudged
+from forest_lens.analyses.audit.overfit import find_overfit, left_unjudged, min_share
 from forest_lens.analyses.audit.sentinels import find_sentinels
 from forest_lens.analyses.audit.thresholds import find_remote_cuts
 from forest_lens.analyses.importance.impurity import gain_scale, impurity_importance
@@ -24,9 +24,9 @@ from forest_lens.core.arithmetic import share_of
 from forest_lens.core.limits import NotApplicableError, require_choice
 from forest_lens.core.result import About, Drawn, Result, describe
 from forest_lens.study.evidence import sampled
-from forest_lens.study.study import Study, about, remembered
+from forest_lens.study.study import Study, about, cached
 
-_MOST_PANELS = 6
+_MAX_PANELS = 6
 _ROWS_TO_SHUFFLE = 20_000
 
 
@@ -110,7 +110,7 @@ def audit(study: Study, *, on: str | None = None) -> Audit:
         impurity_importance(study, on=on).table.set_index("feature").loc[forest.schema.names]
     )
     gains = importance["gain"].to_numpy()
-    faults, influence = remembered(study, "faults", lambda: _faults(study, gains))
+    faults, influence = cached(study, "faults", lambda: _faults(study, gains))
     overfit = [] if unseen.rows is None else find_overfit(study, importance, unseen.rows)
     # An outlier's gain never holds on unseen rows, which needs no second finding.
     explained = {fault.feature for fault in faults if fault.share > 0.25}
@@ -119,7 +119,7 @@ def audit(study: Study, *, on: str | None = None) -> Audit:
         overfit = [f for f in overfit if forest.schema.names[f.feature] not in helpful]
     findings = _by_gain(faults) + _by_gain(overfit)
     mapped = list(dict.fromkeys(f.feature for f in findings if f.feature is not None))
-    names = forest.schema.names[mapped[: _MOST_PANELS - 1]]
+    names = forest.schema.names[mapped[: _MAX_PANELS - 1]]
     return Audit(
         table=_table(study, findings),
         influence=influence.copy(),
@@ -205,7 +205,7 @@ def _scope(study: Study, unseen: Rescoring) -> dict[str, str]:
     if unseen.rows is None:
         missing.append(f"Overfitted features were not looked for. {unseen.why_not}")
     else:
-        least = least_share(unseen.rows)
+        least = min_share(unseen.rows)
         if least < 1:
             checked.append("overfitted features")
         if unjudged := left_unjudged(unseen.rows, least):

@@ -16,7 +16,7 @@ from forest_lens.study.study import Study, training_rows
 _CODE = re.compile(
     r"0|-1|-?(9+[0-9]?|77+|88+)(\.9+)?|-10+|-?(1e\+[0-9]+|2\.147484e\+09|3\.402823e\+38)"
 )
-_MOST_CODES = 3
+_MAX_CODES = 3
 _CHANCE = 0.1
 # How far a value must lie from the rest, in widths of their middle 90%.
 _NEAR, _FAR, _ABSURD = 0.25, 3.0, 50.0
@@ -57,7 +57,7 @@ def _far_repeats(ordered: Floats, sign: int) -> Iterator[tuple[Floats, Floats]]:
     """Any codes at the top of `ordered`, which is the column times `sign`, and the other values."""
     n_values, n_codes = len(ordered), 0
     rest, found = ordered, None
-    while n_codes < _MOST_CODES and len(rest):
+    while n_codes < _MAX_CODES and len(rest):
         n_codes, top = n_codes + 1, rest[-1]
         below = rest[: np.searchsorted(rest, top)]
         repeats, rest = len(rest) - len(below), below

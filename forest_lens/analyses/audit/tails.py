@@ -11,8 +11,8 @@ from scipy.special import softmax
 
 from forest_lens.arrays import Floats, Ints
 
-MOST_OUTLIERS = 5
-_MOST_IN_TAIL, _LEAST_IN_TAIL = 60, 8
+MAX_OUTLIERS = 5
+_MAX_IN_TAIL, _MIN_IN_TAIL = 60, 8
 # From an exponential tail to one heavier than Cauchy's, in units of the tail's median excess.
 _BENDS = np.array([1e-6, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0])[:, None]
 
@@ -20,7 +20,7 @@ _BENDS = np.array([1e-6, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0])[:, None]
 def upper_tail(values: Floats) -> Ints:
     """The positions of the largest finite values, largest first: enough to judge the top few."""
     finite = np.flatnonzero(np.isfinite(values))
-    size = min(_MOST_IN_TAIL, len(finite) // 3) + MOST_OUTLIERS
+    size = min(_MAX_IN_TAIL, len(finite) // 3) + MAX_OUTLIERS
     if size < len(finite):
         finite = finite[np.argpartition(values[finite], -size)[-size:]]
     return finite[np.argsort(-values[finite], kind="stable")]
@@ -28,7 +28,7 @@ def upper_tail(values: Floats) -> Ints:
 
 def chance_of_gap(tail: Floats, count: int) -> float:
     """The chance of so wide a gap below the first `count` of `tail`, which is sorted downwards."""
-    excess = tail[count - 1 :] - tail[-1] if len(tail) >= count + _LEAST_IN_TAIL else np.zeros(2)
+    excess = tail[count - 1 :] - tail[-1] if len(tail) >= count + _MIN_IN_TAIL else np.zeros(2)
     rest = excess[1:][excess[1:] > 0]
     if len(rest) == 0:
         return 1.0

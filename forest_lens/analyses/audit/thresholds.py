@@ -9,11 +9,11 @@ from forest_lens.arrays import Floats, Ints
 from forest_lens.core.forest import Forest
 from forest_lens.core.rows import Rows
 
-_LEAST_CUTS, _MOST_FEW = 10, 25
+_MIN_CUTS, _MAX_FEW = 10, 25
 # The least gap, in widths of the other cuts' range, before a few rows and before many.
 _FEW_ROWS_GAP, _MANY_ROWS_GAP = 0.4, 3.0
 # A few rows must also earn this much of their feature's gain, and of all the gain.
-_LEAST_SHARE, _LEAST_OF_ALL = 0.3, 0.005
+_MIN_SHARE, _MIN_OF_ALL = 0.3, 0.005
 
 
 def find_remote_cuts(forest: Forest, gains: Floats, test: Rows | None) -> list[Finding]:
@@ -32,18 +32,18 @@ def _remote_cuts(
     trees, cuts = forest.trees, sign * forest.trees.shown_threshold(nodes)
     nodes, cuts = nodes[np.isfinite(cuts)], cuts[np.isfinite(cuts)]
     distinct, feature_gain = np.unique(cuts), gains[position]
-    if len(distinct) <= _LEAST_CUTS or feature_gain <= 0:
+    if len(distinct) <= _MIN_CUTS or feature_gain <= 0:
         return None
-    inner = distinct[_LEAST_CUTS - 1 : -1]
-    widths = (distinct[_LEAST_CUTS:] - inner) / (inner - distinct[0])
-    widths[: max(len(distinct) // 3 - _LEAST_CUTS, 0)] = 0  # The remote cuts are not the bulk.
+    inner = distinct[_MIN_CUTS - 1 : -1]
+    widths = (distinct[_MIN_CUTS:] - inner) / (inner - distinct[0])
+    widths[: max(len(distinct) // 3 - _MIN_CUTS, 0)] = 0  # The remote cuts are not the bulk.
     edge, remote = inner[widths.argmax()], cuts > inner[widths.argmax()]
     gain = trees.gain[nodes[remote]]
     outer = trees.nodes["left"][nodes[remote]] + (sign > 0)
     size = (trees.cover if trees.size is None else trees.size)[outer[gain.argmax()]]
-    few = size <= min(few_rows(forest, None), _MOST_FEW)
+    few = size <= min(few_rows(forest, None), _MAX_FEW)
     share = gain.sum() / len(trees) / feature_gain
-    earns = share > _LEAST_SHARE and share * feature_gain > _LEAST_OF_ALL * gains.sum()
+    earns = share > _MIN_SHARE and share * feature_gain > _MIN_OF_ALL * gains.sum()
     if not (earns and widths.max() > _FEW_ROWS_GAP if few else widths.max() > _MANY_ROWS_GAP):
         return None
     # A cut is halfway between the remote value and an ordinary one, unless it sits on the data.

@@ -18,9 +18,9 @@ from forest_lens.core.rows import Rows
 from forest_lens.core.schema import Feature, Schema
 
 #: Associations are estimated on a sample of at most this size, and applied to every row.
-MOST_ROWS = 20_000
-_MOST_LEVELS = 64
-_MOST_CONDITIONS = 8
+MAX_ROWS = 20_000
+_MAX_LEVELS = 64
+_MAX_CONDITIONS = 8
 #: The chance of conditioning on an unrelated feature.
 _FALSE_CONDITION = 0.01
 
@@ -42,7 +42,7 @@ class _Coding:
             present = np.where(np.isnan(self._known), 0.0, mass)
             self._ranks = (np.cumsum(present) - (present + present.sum()) / 2) * (present > 0)
         else:
-            self._common = np.argsort(-mass, kind="stable")[:_MOST_LEVELS]
+            self._common = np.argsort(-mass, kind="stable")[:_MAX_LEVELS]
         columns = self._columns(np.arange(len(mass)))
         self._mean = mass @ columns
         if self._numeric:
@@ -51,7 +51,7 @@ class _Coding:
             variance[1 + curved :] = 0.25
             self.dimensions = 1
         else:
-            variance, self.dimensions = self._mean, max(min(len(mass) - 1, _MOST_LEVELS), 1)
+            variance, self.dimensions = self._mean, max(min(len(mass) - 1, _MAX_LEVELS), 1)
         self._scale = np.divide(1, np.sqrt(variance), out=0 * variance, where=variance > 1e-20)
 
     def _columns(self, codes: NDArray[Any]) -> Floats2:
@@ -136,13 +136,13 @@ class Associations:
         chance[group] = np.inf
         excess = ((statistic - freedom) / np.sqrt(freedom)).max(axis=0)
         order = np.argsort(-excess, kind="stable")
-        return [int(j) for j in order[chance[order] < _FALSE_CONDITION][:_MOST_CONDITIONS]]
+        return [int(j) for j in order[chance[order] < _FALSE_CONDITION][:_MAX_CONDITIONS]]
 
 
 def associations(
     schema: Schema, rows: Rows, random_state: int | None, curved: bool = False
 ) -> Associations:
-    return Associations(schema, rows.counted().sample(MOST_ROWS, random_state), curved)
+    return Associations(schema, rows.counted().sample(MAX_ROWS, random_state), curved)
 
 
 def clusters(found: Associations, least: float) -> list[list[int]]:

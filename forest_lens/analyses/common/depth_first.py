@@ -13,7 +13,7 @@ from forest_lens.core.forest import Forest
 from forest_lens.core.parallel import map_blocks, spans
 from forest_lens.core.rows import Rows
 from forest_lens.kernels.shap.depth_first import STOP, Stops, plan_tour
-from forest_lens.study.study import Study, remembered
+from forest_lens.study.study import Study, cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Tour:
 
     Attributes:
         starts: (trees + 1) where each tree's stops begin.
-        most_ranks: (trees) the most distinct features on one path.
+        max_ranks: (trees) the most distinct features on one path.
         mean: (raw outputs) the sum over the trees of their leaves' cover-weighted mean.
         complementary: Whether the outputs have a constant sum, as class probabilities do. The
             last one then needs no work of its own.
@@ -31,7 +31,7 @@ class Tour:
 
     stops: Stops
     starts: Ints
-    most_ranks: Ints
+    max_ranks: Ints
     mean: Floats
     complementary: bool
     width: int
@@ -48,17 +48,17 @@ class Tour:
 
 def tour_of(study: Study) -> Tour:
     """The tour of a lens's forest. It is kept, as planning takes longer than explaining a row."""
-    return remembered(study, "tour", lambda: _plan(study.forest))
+    return cached(study, "tour", lambda: _plan(study.forest))
 
 
 def _plan(forest: Forest) -> Tour:
     trees = forest.trees
     sizes = np.diff(trees.starts).astype(np.int64)
     starts = np.r_[0, np.cumsum(sizes // 2)]
-    stops, most_ranks = np.empty(starts[-1], STOP), np.zeros(len(trees), np.int64)
+    stops, max_ranks = np.empty(starts[-1], STOP), np.zeros(len(trees), np.int64)
     plan_tour(
         trees.nodes, trees.cover, trees.roots, len(forest.schema), trees.max_depth, stops,
-        most_ranks,
+        max_ranks,
     )  # fmt: skip
     # Inner nodes may hold medians or shrunken values, so only the leaves are trusted.
     value = trees.mean_values()
@@ -69,7 +69,7 @@ def _plan(forest: Forest) -> Tour:
     if complementary:
         sums = np.einsum("no->n", value)
         complementary = np.allclose(sums, sums[trees.roots].repeat(sizes), rtol=1e-13, atol=0)
-    return Tour(stops, starts, most_ranks, mean.astype(float), complementary, width - complementary)
+    return Tour(stops, starts, max_ranks, mean.astype(float), complementary, width - complementary)
 
 
 def sum_over_trees(

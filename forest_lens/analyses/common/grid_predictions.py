@@ -13,7 +13,7 @@ from forest_lens.core.links import IDENTITY
 from forest_lens.core.model import Model
 from forest_lens.core.rows import Rows
 from forest_lens.kernels import dependence
-from forest_lens.kernels.dependence import MOST_POINTS
+from forest_lens.kernels.dependence import MAX_POINTS
 
 #: Matrix values to try, by the position of their feature.
 Grids = Mapping[int, Floats]
@@ -44,7 +44,7 @@ def _masks(forest: Forest, grids: Grids) -> _Masks:
 
 
 def _pieces(size: int) -> Iterator[slice]:
-    return (slice(start, start + MOST_POINTS) for start in range(0, size, MOST_POINTS))
+    return (slice(start, start + MAX_POINTS) for start in range(0, size, MAX_POINTS))
 
 
 def sweep_each(

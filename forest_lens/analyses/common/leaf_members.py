@@ -15,7 +15,7 @@ from forest_lens.core.parallel import map_blocks, spans
 from forest_lens.core.rows import Rows
 from forest_lens.kernels import neighbours, predict
 from forest_lens.study.replay import InBag
-from forest_lens.study.study import Study, in_bag, remembered, training_rows
+from forest_lens.study.study import Study, cached, in_bag, training_rows
 from forest_lens.study.tree_passes import map_trees
 
 
@@ -63,9 +63,7 @@ def in_bag_members(study: Study) -> LeafMembers:
             "weighted means of training rows. Use `proximities`, or the default intervals."
         )
     train, bags = training_rows(study), in_bag(study)
-    return remembered(
-        study, "in-bag members", lambda: list_members(forest, train, bags, study.n_jobs)
-    )
+    return cached(study, "in-bag members", lambda: list_members(forest, train, bags, study.n_jobs))
 
 
 def list_members(forest: Forest, rows: Rows, bags: InBag | None, n_jobs: int | None) -> LeafMembers:

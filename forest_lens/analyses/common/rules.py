@@ -11,7 +11,7 @@ from forest_lens.arrays import Flags, Flags2, Floats2, Ints
 from forest_lens.core.forest import Forest
 from forest_lens.core.schema import Feature
 
-_MOST_LEVELS = 8
+_MAX_LEVELS = 8
 #: A threshold as users see it, and as it routes.
 _Cut = tuple[float, float]
 
@@ -119,5 +119,5 @@ def _among(feature: Feature, allowed: Flags) -> str:
     named = [str(label) for label in labels[known != negated]]
     if len(named) == 1:
         return f"{feature.name} is {'not ' * negated}{named[0]}"
-    rest = f", and {len(named) - _MOST_LEVELS} more" if len(named) > _MOST_LEVELS else ""
-    return f"{feature.name} {'not ' * negated}in {{{', '.join(named[:_MOST_LEVELS])}{rest}}}"
+    rest = f", and {len(named) - _MAX_LEVELS} more" if len(named) > _MAX_LEVELS else ""
+    return f"{feature.name} {'not ' * negated}in {{{', '.join(named[:_MAX_LEVELS])}{rest}}}"

@@ -22,7 +22,7 @@ from forest_lens.core.result import About, Drawn, Result, choose_output
 from forest_lens.core.schema import FeatureKeys
 from forest_lens.study.study import Study, about
 
-_MOST_CELLS = 1_000_000
+_MAX_CELLS = 1_000_000
 
 
 class PartialDependence(Result):
@@ -193,9 +193,7 @@ def pair_dependence(
     if isinstance(grid, list | tuple) and len(grid) == 2 and all(np.ndim(g) == 1 for g in grid):
         grid = {a: grid[0], b: grid[1]}
     grids = {j: grid_for(schema, j, rows, grid) for j in pair}
-    require_count(
-        "grid of a x grid of b", len(grids[pair[0]]) * len(grids[pair[1]]), 1, _MOST_CELLS
-    )
+    require_count("grid of a x grid of b", len(grids[pair[0]]) * len(grids[pair[1]]), 1, _MAX_CELLS)
     surface = sweep_pair(model, rows, grids, study.n_jobs)
     *places, output = np.indices(surface.shape).reshape(3, -1)
     sides = [

@@ -18,8 +18,8 @@ from forest_lens.kernels.shap.depth_first import WORD
 from forest_lens.study.study import Study
 
 #: Up to this many rows are faster one by one than in mostly empty lanes.
-_MOST_ALONE = 2
-_MOST_BYTES_IN_LANES = 5e5
+_MAX_ALONE = 2
+_MAX_BYTES_IN_LANES = 5e5
 
 
 def path_dependent(study: Study, rows: Rows, pairs: bool) -> NDArray[np.float64]:
@@ -29,7 +29,7 @@ def path_dependent(study: Study, rows: Rows, pairs: bool) -> NDArray[np.float64]
     row_bytes = 8.0 * len(forest.schema) ** (1 + pairs) * forest.n_outputs
     size = spans(len(rows), steps, 3 * row_bytes)[0].stop
     # Blocks fill whole batches of lanes, unless one row's interactions already take megabytes.
-    size = math.ceil(size / WORD) * WORD if row_bytes < _MOST_BYTES_IN_LANES else 1
+    size = math.ceil(size / WORD) * WORD if row_bytes < _MAX_BYTES_IN_LANES else 1
     return sum_over_trees(
         study,
         _block,
@@ -49,13 +49,13 @@ def expected_output(study: Study, rows: Rows) -> Floats2:
 def _block(forest: Forest, tour: Tour, pairs: bool, job: tuple[Rows, slice]) -> NDArray[np.float64]:
     (rows, chosen), trees = job, forest.trees
     n_rows, n_features = rows.matrix.shape
-    lanes, batch = (1, 1) if n_rows <= _MOST_ALONE else (WIDTH, WORD)
+    lanes, batch = (1, 1) if n_rows <= _MAX_ALONE else (WIDTH, WORD)
     padded = np.zeros((math.ceil(n_rows / batch) * batch, n_features))
     padded[:n_rows] = rows.matrix
     batches = np.ascontiguousarray(padded.reshape(-1, batch, n_features).transpose(0, 2, 1))
     cells = (n_features,) * (1 + pairs)
     credit = np.zeros((math.ceil(n_rows / lanes), math.prod(cells), forest.n_outputs, lanes))
-    n_points = _points_needed(tour.most_ranks[chosen])
+    n_points = _points_needed(tour.max_ranks[chosen])
     quadrature.integrate(
         tour.stops, tour.starts_of(chosen), trees.nodes, trees.sets, trees.value, tour.width,
         forest.first_output[chosen], trees.max_depth, _rules(int(n_points.max())), n_points,

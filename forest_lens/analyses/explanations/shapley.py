@@ -23,9 +23,9 @@ from forest_lens.study.study import Study
 
 #: Rows that share a walk over the trees. More find more repeats, but no longer fit the cache.
 _ROWS_TOGETHER = 8192
-_MOST_BLOCK_BYTES = 1e8
+_MAX_BLOCK_BYTES = 1e8
 #: Fewer rows than this share too few patterns to pay for finding them.
-_LEAST_TOGETHER = 24
+_MIN_TOGETHER = 24
 
 
 def shap_values(study: Study, X: Any, background: Any = None) -> Attributions:
@@ -76,13 +76,13 @@ def shap_values(study: Study, X: Any, background: Any = None) -> Attributions:
 
 def _interventional(study: Study, rows: Rows, others: Rows, weights: Floats) -> Floats3:
     forest, tour = study.forest, tour_of(study)
-    n_words = math.ceil(tour.most_ranks.max() / WORD)
+    n_words = math.ceil(tour.max_ranks.max() / WORD)
     path_bytes = (2 * forest.trees.max_depth + 1) * (4 + 8.0 * n_words)
     what = f"Following {len(others):,} background rows down the trees"
     require_memory(len(others) * path_bytes, what, "Pass fewer rows as `background`")
     # Each block walks the background again, so a large background calls for large blocks.
     row_bytes = path_bytes + 16.0 * len(forest.schema) * forest.n_outputs
-    most = min(max(_ROWS_TOGETHER, len(others)), math.ceil(_MOST_BLOCK_BYTES / row_bytes))
+    most = min(max(_ROWS_TOGETHER, len(others)), math.ceil(_MAX_BLOCK_BYTES / row_bytes))
     size = math.ceil(len(rows) / math.ceil(len(rows) / most))
     return sum_over_trees(
         study,
@@ -108,12 +108,12 @@ def _block(
     (rows, chosen), trees = job, forest.trees
     credit = np.zeros((len(forest.schema), forest.n_outputs, len(rows)))
     explain: Callable[..., None] = against_background
-    if len(rows) < _LEAST_TOGETHER:
+    if len(rows) < _MIN_TOGETHER:
         padded = np.pad(background, ((0, 0), (0, -len(weights) % WORD)), "edge")
         explain, background = row_by_row, padded.reshape(len(padded), -1, WORD)
     explain(
         tour.stops, tour.starts_of(chosen), trees.nodes, trees.sets, trees.value, tour.width,
-        forest.first_output[chosen], trees.max_depth, _beta(int(tour.most_ranks[chosen].max())),
+        forest.first_output[chosen], trees.max_depth, _beta(int(tour.max_ranks[chosen].max())),
         np.ascontiguousarray(rows.matrix.T), background, weights, plain and forest.is_plain(rows),
         credit,
     )  # fmt: skip

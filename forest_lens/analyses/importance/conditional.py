@@ -15,7 +15,7 @@ from forest_lens.core.limits import require_memory
 from forest_lens.core.parallel import join_blocks, map_blocks, spans
 from forest_lens.core.rows import Rows
 
-_LEAST_CELL = 5
+_MIN_CELL = 5
 #: The chance of making a needless cut in a cell.
 _FALSE_CUT = 0.002
 
@@ -70,7 +70,7 @@ def _cells(
     Bischl and Casalicchio), cut back to the splits that chance does not explain.
     """
     target, inputs = (np.hstack([found.coded[j] for j in side]) for side in (group, conditions))
-    model = DecisionTreeRegressor(min_samples_leaf=_LEAST_CELL, random_state=0)
+    model = DecisionTreeRegressor(min_samples_leaf=_MIN_CELL, random_state=0)
     tree = model.fit(inputs, target, sample_weight=found.shares).tree_
     left, right, weight = tree.children_left, tree.children_right, tree.weighted_n_node_samples
     scatter = tree.impurity * weight

@@ -13,7 +13,7 @@ from forest_lens.core.links import Scale
 from forest_lens.core.parallel import spans
 from forest_lens.core.result import About, Drawn, Result
 from forest_lens.core.rows import Rows
-from forest_lens.study.study import Study, about, remembered
+from forest_lens.study.study import Study, about, cached
 
 
 class ImpurityImportance(Result):
@@ -58,7 +58,7 @@ def impurity_importance(study: Study, *, on: str | None = None) -> ImpurityImpor
         ['feature', 'gain', 'share', 'count', 'unseen_gain']
     """
     forest, unseen = study.forest, rescoring(study, on)
-    gain, count = remembered(study, "gain", lambda: feature_gains(forest))
+    gain, count = cached(study, "gain", lambda: feature_gains(forest))
     table = pd.DataFrame(
         {
             "feature": forest.schema.names,
@@ -68,7 +68,7 @@ def impurity_importance(study: Study, *, on: str | None = None) -> ImpurityImpor
         }
     )
     if (rows := unseen.rows) is not None:
-        table["unseen_gain"] = remembered(study, ("unseen", rows.on), lambda: _unseen(study, rows))
+        table["unseen_gain"] = cached(study, ("unseen", rows.on), lambda: _unseen(study, rows))
     return ImpurityImportance(table=ranked(table), about=about_gain(study, unseen))
 
 

@@ -17,7 +17,7 @@ from forest_lens.core.schema import Schema
 from forest_lens.study.evidence import class_weighted, rows_and_loss
 from forest_lens.study.study import Study, about, any_rows
 
-_MOST_REPEATS = 1000
+_MAX_REPEATS = 1000
 
 
 class PermutationImportance(Result):
@@ -97,7 +97,7 @@ def permutation_importance(
         ['A', 'B']
     """
     forest = study.forest
-    require_count("n_repeats", n_repeats, most=_MOST_REPEATS)
+    require_count("n_repeats", n_repeats, most=_MAX_REPEATS)
     if per_tree and not (forest.averaged and forest.n_rounds == len(forest.trees)):
         raise NotApplicableError(
             f"The trees of this {forest.source} do not each predict the target, so they cannot be "

@@ -28,7 +28,7 @@ from forest_lens.core.rows import NO_BAGS, Rows
 from forest_lens.kernels import predict
 from forest_lens.kernels.node_rows import DRAWS, OUT_OF_BAG
 from forest_lens.study.evidence import class_weighted, scoring_rows
-from forest_lens.study.study import Study, in_bag, remembered
+from forest_lens.study.study import Study, cached, in_bag
 from forest_lens.study.tree_passes import map_trees, nodes_of, starts_of, sum_at_nodes
 
 _MAX_FACTOR = 4.0
@@ -111,7 +111,7 @@ def _fitted_sums(study: Study) -> Floats2:
         rows = class_weighted(study, scoring_rows(study, "train"))
         return _boosting_sums(study.forest, rows, study.n_jobs)
 
-    return remembered(study, "fitted sums", replay)
+    return cached(study, "fitted sums", replay)
 
 
 def _require_faithful_replay(study: Study) -> None:
@@ -127,7 +127,7 @@ def _require_faithful_replay(study: Study) -> None:
             "it was fitted on too. Pass Lens(model, train=(X, y), test=...), or use permutation "
             "importance."
         )
-    if remembered(study, "agreement", lambda: _agreement(study)) < _MIN_AGREEMENT:
+    if cached(study, "agreement", lambda: _agreement(study)) < _MIN_AGREEMENT:
         raise NotApplicableError(
             "Sent down the trees again, the training rows do not earn the gains that the model "
             "recorded, so its splits cannot be rescored. Pass `train` with the weights and any "

@@ -14,7 +14,7 @@ from forest_lens.core.objective import Objective
 from forest_lens.core.result import long_table
 
 _GROUPS = 10
-_LEAST_ROWS_IN_GROUP = 10
+_MIN_ROWS_IN_GROUP = 10
 
 
 class Scored(NamedTuple):
@@ -104,8 +104,8 @@ def _calibration(scored: Scored, column: int, n_classes: int = 1) -> dict[str, F
         # Most rows are nowhere near any one class. Sharing out its expected rows too keeps groups
         # for those that are.
         volume = volume * (1 + divide(own, np.average(own, weights=volume) or 1.0))
-    least_rows = _LEAST_ROWS_IN_GROUP * (1 if n_classes == 1 else max(n_classes, 3))
-    groups = equal_groups(own, volume, _GROUPS, least_rows)
+    min_rows = _MIN_ROWS_IN_GROUP * (1 if n_classes == 1 else max(n_classes, 3))
+    groups = equal_groups(own, volume, _GROUPS, min_rows)
     predicted = group_means(groups, own, scored.weights).mean
     observed, error, weight, _ = group_means(
         groups, scored.observed[:, column], scored.weights, scored.clusters

@@ -15,7 +15,7 @@ from forest_lens.analyses.pricing.experience import (
 )
 from forest_lens.arrays import Floats, Floats2, Floats3
 from forest_lens.core.arithmetic import divide
-from forest_lens.core.bands import MOST_BANDS, band_edges
+from forest_lens.core.bands import MAX_BANDS, band_edges
 from forest_lens.core.limits import require_count, require_fraction
 from forest_lens.core.result import About, Drawn, Result
 from forest_lens.core.tables import as_table
@@ -116,7 +116,7 @@ def double_lift(
         >>> fl.double_lift([1, 1, 2, 4], models, bins=2).closer
         'new'
     """
-    require_count("bins", bins, most=MOST_BANDS)
+    require_count("bins", bins, most=MAX_BANDS)
     require_fraction("level", level)
     named = _two_models(predictions)
     labelled = {f"predictions[{name!r}]": values for name, values in named.items()}
@@ -152,7 +152,7 @@ def _double_lift(
     advantage = np.where(
         np.isclose(errors[0], errors[1], rtol=1e-9, atol=0), 0.0, errors[1] - errors[0]
     )
-    freedom = np.minimum(experience.most_freedom, np.nansum(groups.freedom) or np.nan)
+    freedom = np.minimum(experience.max_freedom, np.nansum(groups.freedom) or np.nan)
     lower, upper = bootstrap_band(advantage[1:, None], freedom, level)[:, 0].tolist()
 
     columns = (

@@ -22,7 +22,7 @@ from forest_lens.study.evidence import predictions, scoring_rows
 from forest_lens.study.study import Study, about
 
 _HANDS = 1000
-_MOST_RESAMPLES = 10_000
+_MAX_RESAMPLES = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Experience:
     variance_factor: float = 1.0
 
     @cached_property
-    def most_freedom(self) -> float:
+    def max_freedom(self) -> float:
         """A limit to the degrees of freedom of all groups together, which may share clusters."""
         if self.clusters is None:
             return np.inf
@@ -222,7 +222,7 @@ def resampled_sums(
     Whole clusters are reweighted, or else rows. Beyond a thousand, they are dealt at random into a
     thousand hands, which are as independent, and a resample no longer costs a pass over the rows.
     """
-    require_count("n_resamples", n_resamples, least=20, most=_MOST_RESAMPLES)
+    require_count("n_resamples", n_resamples, least=20, most=_MAX_RESAMPLES)
     n_units = len(codes) if clusters is None else int(clusters.max()) + 1
     n_hands = min(n_units, _HANDS)
     hands, groups = np.arange(n_hands, dtype=np.uint16), codes.astype(np.uint16)

@@ -5,13 +5,13 @@ import numpy as np
 from forest_lens.arrays import Floats, Indices, Ints
 from forest_lens.core.arithmetic import share_of
 
-_LEAST_CLAIMS = 10
+_MIN_CLAIMS = 10
 # A tail index of 1 has no mean, and so no band could hold it.
 _HEAVIEST = 0.85
 # A claim counts as escaped if this many groups would see one between them.
 _RARITY = 2.5
 # Real tails end, as at a policy limit. No excess is above the largest claim of this many groups.
-_MOST_GROUPS = 10
+_MAX_GROUPS = 10
 
 
 def tail_excess(codes: Indices, n_groups: int, amounts: Floats) -> Floats:
@@ -21,7 +21,7 @@ def tail_excess(codes: Indices, n_groups: int, amounts: Floats) -> Floats:
     fitted by a Pareto tail (Hill). A light tail gives next to nothing.
     """
     codes, logs = codes[amounts > 0], np.log(amounts[amounts > 0])
-    if len(logs) < _LEAST_CLAIMS:
+    if len(logs) < _MIN_CLAIMS:
         return np.zeros(n_groups)
     counts = np.bincount(codes, minlength=n_groups)
     typical = _typical(codes, counts, logs)
@@ -30,7 +30,7 @@ def tail_excess(codes: Indices, n_groups: int, amounts: Floats) -> Floats:
     index = min(float(np.mean(top[1:] - top[0])), _HEAVIEST)
     shares = np.maximum(counts, 1) / len(logs)
     fitted = np.exp(top[0]) * (_RARITY * shares * n_top) ** index * index / (1 - index)
-    largest = np.exp(top.max()) * (_MOST_GROUPS * shares) ** index
+    largest = np.exp(top.max()) * (_MAX_GROUPS * shares) ** index
     excess: Floats = np.exp(typical) * np.minimum(fitted, largest)
     return excess
 

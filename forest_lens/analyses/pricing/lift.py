@@ -1,6 +1,5 @@
 """How well predictions rank the rows: lift, the Lorenz curve and the Gini index."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,13 @@ from forest_lens.analyses.pricing.experience import (
     bootstrap_band,
     given_experience,
     resampled_sums,
-    unseen_experience,
 )
 from forest_lens.arrays import Floats, Floats2, Floats3, Indices, Ints
 from forest_lens.core.arithmetic import divide, share_of
-from forest_lens.core.bands import MOST_BANDS, sort_rows, volume_cuts
+from forest_lens.core.bands import MAX_BANDS, sort_rows, volume_cuts
 from forest_lens.core.limits import require_count, require_fraction
 from forest_lens.core.result import About, Drawn, Result
 from forest_lens.kernels import grouping
-from forest_lens.study.study import Study
 
 _LORENZ_STEPS = 100
 # How much of a claim from the tail the Lorenz band allows for. Set by simulation.
@@ -130,44 +127,13 @@ def lift(
         (1.0, 3.0, 3.0, 2.0)
     """
     experience, _ = given_experience(y, {"prediction": prediction}, weights, exposure, groups)
-    return _lift(experience, bins, level, n_resamples, random_state)
+    return lift_chart(experience, bins, level, n_resamples, random_state)
 
 
-def of_lens(
-    study: Study,
-    *,
-    on: str | None = None,
-    output: Hashable = None,
-    bins: int = 10,
-    level: float = 0.95,
-    n_resamples: int = 1000,
-    random_state: int | None = 0,
-) -> Lift:
-    """Lift, the Lorenz curve and the Gini index, on rows that the model has not seen.
-
-    See `forest_lens.lift`. Out-of-bag rows help to predict each other, so their bands allow for
-    twice the variance of test rows.
-
-    Args:
-        on: `"test"`, `"oob"` or `"train"`; by default the test rows, or else out of bag.
-        output: The class or target; by default the first, or the positive one of two classes.
-        bins: The number of bins, at most 1,000.
-        level: The coverage of the bootstrap bands.
-        n_resamples: The number of bootstrap resamples, from 20 to 10,000.
-        random_state: The seed of the bootstrap.
-
-    Examples:
-        >>> lens.lift().spread > 4
-        True
-    """
-    experience, _, _ = unseen_experience(study, on, output)
-    return _lift(experience, bins, level, n_resamples, random_state)
-
-
-def _lift(
+def lift_chart(
     experience: Experience, bins: int, level: float, n_resamples: int, random_state: int | None
 ) -> Lift:
-    require_count("bins", bins, most=MOST_BANDS)
+    require_count("bins", bins, most=MAX_BANDS)
     require_fraction("level", level)
     order, modelled = sort_rows(experience.modelled[0])
     weights, observed = experience.weights.take(order), experience.observed.take(order)
@@ -206,7 +172,7 @@ def _lift(
         gini = 1 - 2 * area / (groups.weight.sum() * groups.amount.sum())
         sums = np.stack([np.add.reduceat(term, steps[:-1]) for term in (weights, amounts)])
         freedom = np.minimum(
-            experience.most_freedom, np.nansum(groups.freedom) + max(len(cuts) - 2, 1)
+            experience.max_freedom, np.nansum(groups.freedom) + max(len(cuts) - 2, 1)
         )
         escaped = (
             rng.gamma(_ESCAPED_AT_AN_END, size=(n_resamples, 1))

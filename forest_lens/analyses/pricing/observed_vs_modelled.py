@@ -1,37 +1,30 @@
 """Observed and modelled means by the levels or bands of a field."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from forest_lens.analyses.common.distribution import points_table
-from forest_lens.analyses.common.grid_predictions import sweep_each
 from forest_lens.analyses.common.panels import chosen_features
-from forest_lens.analyses.common.what_if import in_users_columns
 from forest_lens.analyses.pricing.experience import (
     Experience,
     Groups,
     given_experience,
-    unseen_experience,
 )
 from forest_lens.arrays import Floats
 from forest_lens.core.arithmetic import divide
 from forest_lens.core.bands import band_edges, bins_by_field
-from forest_lens.core.limits import NotApplicableError, require_fraction
+from forest_lens.core.columns import read_columns
+from forest_lens.core.limits import require_fraction
 from forest_lens.core.parallel import map_blocks, spans
 from forest_lens.core.result import About, Drawn, Result
-from forest_lens.core.rows import NO_BAGS
 from forest_lens.core.schema import Feature, FeatureKeys, Schema
-from forest_lens.estimators.forest.columns import Columns
 from forest_lens.kernels import grouping
-from forest_lens.study.study import Study
 
-_BANDS = 20
+DEFAULT_BANDS = 20
 _STEPS_A_ROW = 50
-_MAX_LEVELS_PREDICTED = 100
 
 #: One field's part of the table, with the matrix value that stands for each group as `point`.
 _Part = dict[str, Any]
@@ -97,7 +90,7 @@ def observed_vs_modelled(
     weights: Any = None,
     exposure: Any = None,
     groups: Any = None,
-    bins: Any = _BANDS,
+    bins: Any = DEFAULT_BANDS,
     level: float = 0.95,
 ) -> ObservedVsModelled:
     """Compare any model's mean prediction with the observed mean, by level or band of a field.
@@ -134,69 +127,14 @@ def observed_vs_modelled(
         frame = frame.rename(columns=lambda name: f"x{name}" if isinstance(name, int) else name)
     dates = frame.select_dtypes(["datetime", "datetimetz", "timedelta"]).columns
     dates = dates.append(frame.columns[[isinstance(own, pd.PeriodDtype) for own in frame.dtypes]])
-    fields = Columns.read(frame.astype(dict.fromkeys(dates, "category")) if len(dates) else frame)
-    parts = _group(experience, fields.schema, dict(enumerate(fields.values)), bins, level, -1)
-    return _result(experience, fields.schema, parts, level)
-
-
-def of_lens(
-    study: Study,
-    features: FeatureKeys = None,
-    *,
-    on: str | None = None,
-    output: Hashable = None,
-    bins: Any = _BANDS,
-    level: float = 0.95,
-) -> ObservedVsModelled:
-    """Observed and modelled means by level or band, on unseen rows, with the partial dependence.
-
-    A group's mean carries the effect of everything that goes with it: young drivers also have
-    little bonus. `partial_dependence` is the mean prediction when all these rows are given the
-    group's value, and so is the field's own effect. See `forest_lens.observed_vs_modelled`.
-
-    Args:
-        features: One feature or several, by name or position; by default all.
-        on: `"test"`, `"oob"` or `"train"`; by default the test rows, or else out of bag.
-        output: The class or target; by default the first, or the positive one of two classes.
-        bins: The number of bands, the values at which a new band starts, or a dictionary of
-            either by feature.
-        level: The coverage of the error bars.
-
-    Examples:
-        >>> len(lens.observed_vs_modelled("A", bins=5).table)
-        5
-    """
-    if (loss := study.forest.objective.loss) is not None and loss.quantiles:
-        raise NotApplicableError(
-            "The model predicts a quantile, which observed means say nothing about. `performance` "
-            "gives the share of rows below it."
-        )
-    experience, rows, column = unseen_experience(study, on, output)
-    model, rows = in_users_columns(study, rows, features)
-    schema = model.schema
-    columns = {j: rows.matrix[:, j] for j in schema.positions(features)}
-    parts = _group(experience, schema, columns, bins, level, study.n_jobs)
-    drawn = {j: _worth_predicting(schema.features[j], part["weight"]) for j, part in parts.items()}
-    grids = {j: part["point"][drawn[j]] for j, part in parts.items()}
-    means, _ = sweep_each(model, replace(rows, bags=NO_BAGS), grids, study.n_jobs)
-    for j, part in parts.items():
-        part["partial_dependence"] = np.full(len(part["point"]), np.nan)
-        part["partial_dependence"][drawn[j]] = means[j][:, column]
-    return _result(
-        replace(experience, about=experience.about | dict(model.notes)), schema, parts, level
+    schema, values = read_columns(
+        frame.astype(dict.fromkeys(dates, "category")) if len(dates) else frame
     )
+    parts = experience_by_field(experience, schema, dict(enumerate(values)), bins, level, -1)
+    return one_way_chart(experience, schema, parts, level)
 
 
-def _worth_predicting(feature: Feature, weight: Floats) -> Any:
-    """All the groups, or only the heaviest of a column that may name every row."""
-    return (
-        np.argsort(-weight, kind="stable")[:_MAX_LEVELS_PREDICTED]
-        if feature.open_ended
-        else slice(None)
-    )
-
-
-def _group(
+def experience_by_field(
     experience: Experience,
     schema: Schema,
     columns: dict[int, Any],
@@ -205,7 +143,7 @@ def _group(
     n_jobs: int | None,
 ) -> dict[int, _Part]:
     require_fraction("level", level)
-    each = bins_by_field(bins, schema, _BANDS)
+    each = bins_by_field(bins, schema, DEFAULT_BANDS)
     fields = [(schema.features[j], column, each[j]) for j, column in columns.items()]
     blocks = map_blocks(
         _group_fields,
@@ -254,7 +192,7 @@ def _group_field(
     return {name: column[groups.n_rows > 0] for name, column in part.items()}
 
 
-def _result(
+def one_way_chart(
     experience: Experience, schema: Schema, parts: dict[int, _Part], level: float
 ) -> ObservedVsModelled:
     points = {j: part.pop("point") for j, part in parts.items()}

@@ -20,7 +20,7 @@ from forest_lens.study.study import Study, about
 
 _MAD_TO_DEVIATION = 1.4826
 _MAP_TOLERANCE = 1e-4
-_LEAST_ROWS = 4
+_MIN_ROWS = 4
 _OUTLIERS_SHOWN = 10
 
 
@@ -78,9 +78,9 @@ def proximities(study: Study, X: Any = None, k: int | None = 20) -> Proximities:
     """
     forest, k = study.forest, None if k is None else require_count("k", k)
     rows = background_rows(study, X).counted()
-    if len(rows) < _LEAST_ROWS:
+    if len(rows) < _MIN_ROWS:
         raise NotApplicableError(
-            f"Proximities compare rows with one another, and need {_LEAST_ROWS} or more. For the "
+            f"Proximities compare rows with one another, and need {_MIN_ROWS} or more. For the "
             "training rows near one row, use `neighbours`."
         )
     members, kinds = list_members(forest, rows, None, study.n_jobs), _kinds(study, rows)

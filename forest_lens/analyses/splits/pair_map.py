@@ -23,8 +23,8 @@ from forest_lens.core.result import About, Drawn, Result
 from forest_lens.core.schema import MISSING, FeatureKeys
 from forest_lens.study.study import Study, any_rows
 
-_MOST_POINTS = 1500
-_MOST_IN_GRID = 8
+_MAX_POINTS = 1500
+_MAX_IN_GRID = 8
 
 
 class PairMap(Result):
@@ -120,7 +120,7 @@ def pair_grid(
     if features is None:
         features = impurity_importance(study).table["feature"][: require_count("top", top, 2)]
     positions = study.forest.schema.positions(features)
-    require_count("the number of features", len(positions), 2, _MOST_IN_GRID)
+    require_count("the number of features", len(positions), 2, _MAX_IN_GRID)
     maps = split_map(study, study.forest.schema.names[positions], n_trees=n_trees)
     return PairGrid(**_pairs(study, positions, n_trees), maps=maps)
 
@@ -135,7 +135,7 @@ def _pairs(study: Study, positions: Sequence[int], n_trees: int | None) -> dict[
     described = about_gain(study, Rescoring(None), n_trees)
     matrix = np.empty((0, len(schema)))
     if rows is not None:
-        drawn = rows.sample(_MOST_POINTS, random_state=0)
+        drawn = rows.sample(_MAX_POINTS, random_state=0)
         matrix, described = drawn.matrix, described | {"points": drawn.name}
     return {
         "table": pd.concat(parts, ignore_index=True),

@@ -17,8 +17,8 @@ from forest_lens.core.rows import Rows
 from forest_lens.core.schema import MISSING, Schema
 from forest_lens.study.study import Study, about, any_rows
 
-_MOST_DRAWN_DEPTH = 6
-_MOST_POINTS = 1000
+_MAX_DRAWN_DEPTH = 6
+_MAX_POINTS = 1000
 
 
 class TreeView(Result):
@@ -108,7 +108,7 @@ class TreeView(Result):
         """Draw the tree down to `depth`, for one class or target or else the likeliest class."""
         from forest_lens.plots import trees
 
-        require_count("depth", depth, 0, _MOST_DRAWN_DEPTH)
+        require_count("depth", depth, 0, _MAX_DRAWN_DEPTH)
         return trees.diagram(self._answers(depth, output), self.outputs, self.about["scale"], ax)
 
     def plot_partition(
@@ -186,7 +186,7 @@ def tree(study: Study, i: int = 0) -> TreeView:
     if forest.averaged:
         value = value / forest.tree_weights[i] + forest.base[served]
     rows = any_rows(study)
-    drawn = None if rows is None else rows.sample(_MOST_POINTS, random_state=0)
+    drawn = None if rows is None else rows.sample(_MAX_POINTS, random_state=0)
     return TreeView(
         outputs=forest.outputs[served],
         about=about(study, drawn, forest.raw_scale, tree=i, cover=forest.cover_means),

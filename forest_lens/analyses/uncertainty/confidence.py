@@ -23,7 +23,7 @@ from forest_lens.core.parallel import join_blocks, progress
 from forest_lens.core.result import About, Drawn, Result, per_row_table
 from forest_lens.core.rows import Rows
 from forest_lens.study.objections import to_split_clusters
-from forest_lens.study.study import Study, about, in_bag, remembered
+from forest_lens.study.study import Study, about, cached, in_bag
 
 _METHODS = {"infinitesimal": "infinitesimal jackknife", "jackknife": "jackknife after bootstrap"}
 # The trees suffice for a row when the noise is at most this share of its variance.
@@ -99,7 +99,7 @@ def confidence_intervals(
             "for independent. Refit with fl.ForestRegressor().fit(X, y, groups=)."
         )
     rows = forest.read(X)
-    influence = remembered(study, ("influence", method), lambda: _influence(study, method))
+    influence = cached(study, ("influence", method), lambda: _influence(study, method))
     blocks = forest.map_rows(
         _block, rows, influence, n_jobs=study.n_jobs, label="Jackknifing",
         passes=1 + forest.n_outputs * influence.matrix.size / 16 / forest.trees.steps,

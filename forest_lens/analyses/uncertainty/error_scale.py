@@ -28,8 +28,8 @@ from forest_lens.study.tree_passes import map_trees, starts_of
 _PRIOR_ROWS = 0.15
 _ITERATIONS = 30
 # No error counts as more than this many variances, so that a few wild rows cannot set the fit.
-_MOST_VARIANCES = 16.0
-_LEAST_VARIANCE = 1e-6
+_MAX_VARIANCES = 16.0
+_MIN_VARIANCE = 1e-6
 
 
 class Estimate(NamedTuple):
@@ -117,12 +117,12 @@ def fit_error_scale(
         spread=np.nansum(moments[:, 1], axis=0) / np.maximum(known.sum(axis=0), 1),
         non_negative=non_negative,
         coefficients=np.empty((0, 0)),
-        least=np.where(mean_square > 0, _LEAST_VARIANCE * mean_square, 1.0),
+        least=np.where(mean_square > 0, _MIN_VARIANCE * mean_square, 1.0),
     )
     terms, averaging = model.terms(rows, moments, nearby)
     each = zip(terms, np.maximum(averaging, model.least[:, None]), errors.T**2, strict=True)
     # A rare claim is many variances from its rate, and is no wild row.
-    most = _MOST_VARIANCES if rows.exposure is None else np.inf
+    most = _MAX_VARIANCES if rows.exposure is None else np.inf
     model = replace(model, coefficients=np.array([_fit(*one, weights, most) for one in each]))
     return model, Estimate(moments[:, 0].copy(), model.scale(terms, averaging))
 

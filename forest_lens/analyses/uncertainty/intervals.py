@@ -16,10 +16,10 @@ from forest_lens.core.limits import NotApplicableError, require_choice, require_
 from forest_lens.core.result import About, Drawn, Result, per_row_table
 from forest_lens.core.rows import Rows
 from forest_lens.study.evidence import checking_rows, unseen_rows, why_no_evidence
-from forest_lens.study.study import Study, about, remembered
+from forest_lens.study.study import Study, about, cached
 
 _WIDTH_GROUPS = 5
-_LEAST_ROWS_IN_GROUP = 30
+_MIN_ROWS_IN_GROUP = 30
 
 
 class PredictionIntervals(Result):
@@ -124,7 +124,7 @@ def prediction_intervals(
             by_width, checked_on = _by_width(study, new, new_bounds, level), f"{new.name} rows"
         else:
             key = ("interval check", method, rule.on, level)
-            by_width, checked_on = remembered(study, key, rule.check)
+            by_width, checked_on = cached(study, key, rule.check)
     columns = bounds._asdict() | ({} if rows.target is None else {"observed": rows.target})
     more = {"level": level, "method": method, **rule.described(rows), "checked_on": checked_on}
     return PredictionIntervals(
@@ -150,7 +150,7 @@ class _Rule:
         study, calibration, level = self.study, self.calibration, self.level
         if calibration is None:
             return quantile_bounds(study, rows, level)
-        multipliers = remembered(
+        multipliers = cached(
             study,
             ("multipliers", calibration, level),
             lambda: calibration.multipliers(level, calibration.rows.weights),
@@ -195,7 +195,7 @@ def _rule(study: Study, level: float, method: str, on: str | None) -> _Rule:
     rows = unseen_rows(study, on, prefer="oob")
     on = rows.on
     conformal.require_enough_rows(rows, level)
-    calibration = remembered(
+    calibration = cached(
         study,
         ("calibration", method, on),
         lambda: calibrate(study.forest, rows, method == "scaled", study.n_jobs),
@@ -211,7 +211,7 @@ def _by_width(study: Study, rows: Rows, bounds: Bounds, level: float) -> pd.Data
         miss = np.maximum(np.maximum(lower - observed, observed - upper), 0.0)
         # Widths that differ only by rounding belong together.
         coarse = np.round(width / (width.max() or 1.0), 9)
-        groups = equal_groups(coarse, rows.weights, _WIDTH_GROUPS, _LEAST_ROWS_IN_GROUP)
+        groups = equal_groups(coarse, rows.weights, _WIDTH_GROUPS, _MIN_ROWS_IN_GROUP)
         table = conformal.coverage_table(
             output, miss == 0, rows, groups, lambda group: f"width {group + 1}",
             width=width, interval_score=width + 2 / (1 - level) * miss,

@@ -16,7 +16,7 @@ from forest_lens.core.limits import NotApplicableError, require_fraction
 from forest_lens.core.result import About, Drawn, Result, per_row_table
 from forest_lens.core.rows import Rows
 from forest_lens.study.evidence import checking_rows, predictions, unseen_rows
-from forest_lens.study.study import Study, about, remembered
+from forest_lens.study.study import Study, about, cached
 
 
 class PredictionSets(Result):
@@ -124,7 +124,7 @@ def prediction_sets(
             new_sets = inside if new is given else rule.sets(forest.predict(new, study.n_jobs))
             by_size, by_class, checked_on = *_coverage(forest, new, new_sets), f"{new.name} rows"
         else:
-            by_size, by_class, checked_on = remembered(study, ("check", *rule.key), rule.check)
+            by_size, by_class, checked_on = cached(study, ("check", *rule.key), rule.check)
     more = {
         "level": level,
         "calibrated_on": f"{len(own):,} {own.name} rows" + ", class by class" * rule.per_class,
@@ -160,7 +160,7 @@ class _Rule:
         def thresholds() -> Floats:
             return self._thresholds(own, self._doubt(predictions(study, own)), own.weights)
 
-        return self._doubt(probability) <= remembered(study, self.key, thresholds)
+        return self._doubt(probability) <= cached(study, self.key, thresholds)
 
     def own_sets(self) -> tuple[Rows, Floats2, Flags2, str]:
         """Rows of the lens, their probabilities, sets that owe nothing to their own classes."""

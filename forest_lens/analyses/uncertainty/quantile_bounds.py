@@ -10,7 +10,7 @@ from forest_lens.core.limits import NotApplicableError
 from forest_lens.core.parallel import join_blocks
 from forest_lens.core.rows import Rows
 from forest_lens.kernels.neighbours import weighted_quantiles
-from forest_lens.study.study import Study, remembered, training_rows
+from forest_lens.study.study import Study, cached, training_rows
 
 
 def quantile_bounds(study: Study, rows: Rows, level: float) -> Bounds:
@@ -20,7 +20,7 @@ def quantile_bounds(study: Study, rows: Rows, level: float) -> Bounds:
         raise NotApplicableError(
             "Targets with different offsets cannot be pooled into quantiles. Use method='scaled'."
         )
-    order, rank = remembered(study, "target ranks", lambda: _ranks(train))
+    order, rank = cached(study, "target ranks", lambda: _ranks(train))
     tails = np.array([1 - level, 1 + level]) / 2
     blocks = forest.map_rows(
         _block, rows, members, order, rank, tails,

@@ -4,18 +4,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from forest_lens.arrays import Floats, Indices
-from forest_lens.core.labels import check_levels
+from forest_lens.core.columns import read_columns, refuse_infinite
 from forest_lens.core.parallel import join_blocks, map_blocks, spans
-from forest_lens.core.schema import Feature, Schema, default_names
-from forest_lens.core.tables import select_columns
+from forest_lens.core.schema import Feature, Schema
 from forest_lens.kernels.growing.choosing import FEATURE, Features
-from forest_lens.kernels.growing.ordering import MOST_RANKS
+from forest_lens.kernels.growing.ordering import MAX_RANKS
 
-_LARGEST = float(np.finfo(np.float64).max)
 _SORT_STEPS = 20
 _SHORT_RANKS = np.iinfo(np.uint16).max
 
@@ -34,21 +31,12 @@ class Columns:
     @classmethod
     def read(cls, table: Any) -> Self:
         """Read a frame or a 2-D array. Text, categorical and boolean columns get levels."""
-        if len(table) >= MOST_RANKS:
+        if len(table) >= MAX_RANKS:
             raise ValueError(
-                f"X has {len(table):,} rows, and the limit is below {MOST_RANKS:,}. Fit it "
+                f"X has {len(table):,} rows, and the limit is below {MAX_RANKS:,}. Fit it "
                 "to a sample."
             )
-        named = isinstance(table, pd.DataFrame)
-        names = list(table.columns) if named else default_names(table.shape[1])
-        if not named and table.dtype.kind in "iuf":
-            features, values = [Feature(name) for name in names], list(table.T)
-        else:
-            frame = select_columns(table, table.columns) if named else pd.DataFrame(table)
-            columns = [column for _, column in frame.items()]
-            features = [_feature(*pair) for pair in zip(names, columns, strict=True)]
-            values = [_values(*pair) for pair in zip(features, columns, strict=True)]
-        return cls(Schema(tuple(features), named=named, largest=_LARGEST), values)
+        return cls(*read_columns(table))
 
     def rank(self, n_jobs: int | None) -> tuple[NDArray[Any], Features]:
         """(features, rows) each value's place among the distinct ones, and how to read those."""
@@ -83,44 +71,6 @@ class Columns:
         thresholds = np.empty(len(order))
         thresholds[order] = np.where(np.isnan(high), np.inf, np.where(halfway < high, halfway, low))
         return thresholds
-
-
-def refuse_infinite(feature: Feature, values: Floats) -> None:
-    if np.isinf(values).any():
-        raise ValueError(
-            f"Column {feature.name!r} holds infinite values. Replace them with NaN or cap them."
-        )
-
-
-def _feature(name: Any, column: pd.Series) -> Feature:
-    if column.dtype.kind in "iuf":
-        return Feature(name)
-    if column.dtype.kind in "mMc":
-        raise ValueError(
-            f"Column {name!r} holds {column.dtype} values, which cannot be a feature. Convert it "
-            "to real numbers, such as days since a fixed date."
-        )
-    categorical = isinstance(column.dtype, pd.CategoricalDtype)
-    try:
-        present = column.dropna().drop_duplicates()
-        set(present)
-    except TypeError as error:
-        raise TypeError(
-            f"Column {name!r} cannot be read ({error}): each argument must be a string or a number."
-        ) from error
-    labels = [x.item() if isinstance(x, np.generic) else x for x in present.tolist()]
-    if not categorical and not any(isinstance(label, str | bool) for label in labels):
-        return Feature(name)
-    check_levels(name, column, labels)
-    if categorical and column.dtype.ordered:
-        return Feature(name, tuple(present.sort_values().tolist()))
-    return Feature(name, tuple(sorted(labels, key=lambda label: (isinstance(label, str), label))))
-
-
-def _values(feature: Feature, column: pd.Series) -> NDArray[Any]:
-    plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
-    values: NDArray[Any] = column.to_numpy() if plain else feature.encode(column)
-    return values
 
 
 def _rank_columns(columns: list[tuple[Feature, NDArray[Any]]]) -> NDArray[Any]:

@@ -13,12 +13,12 @@ from forest_lens.kernels.growing import credibility
 #: Values of k to try, as numbers of expected claims.
 _TRIED_CLAIMS = 2.0 ** np.arange(-4, 13)
 _STEPS_A_TREE = 30
-_MOST_ROWS_TRIED = 200_000
+_MAX_ROWS_TRIED = 200_000
 
 
 def choose(grown: Grown, rows: Rows, overall: float, n_jobs: int | None) -> float:
     """The k in n / (n + k) that gives the least out-of-bag Poisson deviance."""
-    ks, step = _TRIED_CLAIMS / overall, -(-len(rows) // _MOST_ROWS_TRIED)
+    ks, step = _TRIED_CLAIMS / overall, -(-len(rows) // _MAX_ROWS_TRIED)
     rows, grown = rows[::step], grown | {"bags": grown["bags"][:, ::step]}
     blocks = spans(len(grown["bags"]), _STEPS_A_TREE * len(rows))
     shared = (grown, rows, overall, ks)

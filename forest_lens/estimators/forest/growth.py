@@ -84,7 +84,7 @@ def grow(
 
 def _grow_block(plan: Plan, trees: range) -> Grown:
     rules = plan.rules.copy()
-    rules["least_gain"] /= plan.gain_factor
+    rules["min_gain"] /= plan.gain_factor
     nodes, facts, value, sets, *scratch = _room(plan, len(trees))
     short, long = (
         plan.ranks if plan.ranks.dtype == kind else np.empty((0, 0), kind)
@@ -130,7 +130,7 @@ def _room(plan: Plan, n_trees: int) -> tuple[NDArray[Any], ...]:
     Pages that stay untouched take no memory.
     """
     n_rows = int(np.count_nonzero(plan.weights))
-    n_leaves = max(n_rows // int(plan.rules["least_leaf"][0]), 1)
+    n_leaves = max(n_rows // int(plan.rules["min_leaf"][0]), 1)
     n_labels, n_drawn = int(plan.rules["n_labels"][0]), int(plan.rules["max_features"][0])
     set_bytes = int(plan.features["set_bytes"].max())
     remedy = "Drop columns that name single rows, or raise `min_samples_leaf`"

@@ -170,9 +170,6 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
         0.8
     """
 
-    # Pickles name the class by its public path, which stays when modules move.
-    __module__ = "forest_lens"
-
     credibility: float | str
 
     def __init__(
@@ -271,8 +268,6 @@ class ForestClassifier(ClassifierMixin, _RandomForest):  # type: ignore[misc]
         >>> forest.predict(X[:2]).tolist()
         ['low', 'high']
     """
-
-    __module__ = "forest_lens"
 
     class_weight: Mapping[Any, float] | str | None
     voting: str

@@ -35,8 +35,8 @@ def read_rules(model: Any, shape: tuple[int, int], n_classes: int) -> cart.Rules
             f'`credibility` blends claim rates, and so needs criterion="poisson", not '
             f"{model.criterion!r}. Set that, or leave it out."
         )
-    least_leaf = _rows_or_share("min_samples_leaf", model.min_samples_leaf, 1, shape[0])
-    least_split = _rows_or_share("min_samples_split", model.min_samples_split, 2, shape[0])
+    min_leaf = _rows_or_share("min_samples_leaf", model.min_samples_leaf, 1, shape[0])
+    min_split = _rows_or_share("min_samples_split", model.min_samples_split, 2, shape[0])
     as_number = n_classes < 2 or (n_classes == 2 and criterion == splitting.SQUARES)
     rules = {
         "criterion": splitting.SQUARES if n_classes == 1 else criterion,
@@ -44,11 +44,11 @@ def read_rules(model: Any, shape: tuple[int, int], n_classes: int) -> cart.Rules
         "max_features": features_per_split(model.max_features, shape[1]),
         "max_depth": _limit("max_depth", model.max_depth, 1) or _ENDLESS,
         "max_leaves": _limit("max_leaf_nodes", model.max_leaf_nodes, 2),
-        "least_split": max(least_split, 2 * least_leaf),
-        "least_leaf": least_leaf,
+        "min_split": max(min_split, 2 * min_leaf),
+        "min_leaf": min_leaf,
         "allows_zero": credibility != 0,
-        "least_weight": amount("min_weight_fraction_leaf", model.min_weight_fraction_leaf, 0.5),
-        "least_gain": amount("min_impurity_decrease", model.min_impurity_decrease),
+        "min_weight": amount("min_weight_fraction_leaf", model.min_weight_fraction_leaf, 0.5),
+        "min_gain": amount("min_impurity_decrease", model.min_impurity_decrease),
     }
     return np.array([tuple(rules[name] for name in cart.RULES.names or ())], cart.RULES)
 

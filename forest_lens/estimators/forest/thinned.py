@@ -27,8 +27,6 @@ class ThinnedForest(HoldsForest):
         weights_: Their weights, which are positive and sum to one.
     """
 
-    __module__ = "forest_lens"
-
     trees_: Ints
     weights_: Floats
 

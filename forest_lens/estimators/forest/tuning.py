@@ -21,7 +21,7 @@ from forest_lens.study.study import Study
 
 _SETTINGS = ("max_features", "min_samples_leaf", "max_depth")
 _LEAF_SIZES = (1, 5, 20, 100, 500)
-_LEAST_LEAVES = 10
+_MIN_LEAVES = 10
 _DEPTHS = (None, 10, 5)
 
 
@@ -138,7 +138,7 @@ def _seeded_copy(model: Any, groups: Any) -> Any:
 
 def _default_grid(model: Any, n_rows: int, n_features: int) -> dict[str, list[Any]]:
     rules = ("sqrt", 1 / 3, 2 / 3, None, model.max_features)
-    leaves = [size for size in _LEAF_SIZES if size == 1 or size * _LEAST_LEAVES <= n_rows]
+    leaves = [size for size in _LEAF_SIZES if size == 1 or size * _MIN_LEAVES <= n_rows]
     own_leaf = model.min_samples_leaf
     if isinstance(own_leaf, float):
         own_leaf = math.ceil(own_leaf * n_rows)

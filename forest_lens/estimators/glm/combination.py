@@ -23,9 +23,9 @@ from forest_lens.estimators.glm.rating_base import Portfolio, RatingModel
 from forest_lens.estimators.glm.stepwise import StepwiseGLM
 
 _OUR_FORESTS = ForestRegressor | ForestClassifier
-_LEAST_LEAF = 5
+_MIN_LEAF = 5
 _CLAIMS_A_LEAF = 20
-_LEAST_LEAVES = 30
+_MIN_LEAVES = 30
 
 
 class Combination(RatingModel):
@@ -96,10 +96,10 @@ class Combination(RatingModel):
         informative = np.mean(y > 0) if family.name != "normal" else 1.0
         if family.name == "binomial":
             informative = min(informative, np.mean(y < 1))
-        leaf = min(math.ceil(_CLAIMS_A_LEAF / informative), len(y) // _LEAST_LEAVES)
+        leaf = min(math.ceil(_CLAIMS_A_LEAF / informative), len(y) // _MIN_LEAVES)
         return ForestRegressor(
             criterion="poisson" if family.power else "squared_error",
-            min_samples_leaf=max(leaf, _LEAST_LEAF),
+            min_samples_leaf=max(leaf, _MIN_LEAF),
             max_features=self._max_features,
             n_jobs=self.n_jobs,
             random_state=self.random_state,

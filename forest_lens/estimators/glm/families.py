@@ -15,11 +15,11 @@ from forest_lens.core.limits import require_choice
 _POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": None, "normal": 0.0, "binomial": None}
 DEFAULT_POWER = 1.5
 # Below this, the cube of a mean would round to zero.
-_LEAST_LINEAR = -230.0
+_MIN_LINEAR = -230.0
 # Too small to move an estimate, yet it keeps the equations solvable when levels all but coincide.
 _RIDGE = 1e-13
 # An ensemble may predict a ratio of zero or less, but no cover is free.
-_LEAST_FACTOR = 0.05
+_MIN_FACTOR = 0.05
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Tweedie:
 
     def mean(self, linear: Any) -> Floats:
         """The inverse of the link."""
-        return np.asarray(np.exp(np.maximum(linear, _LEAST_LINEAR)))
+        return np.asarray(np.exp(np.maximum(linear, _MIN_LINEAR)))
 
     def relativity(self, coefficient: Floats) -> Floats:
         return np.exp(coefficient)
@@ -79,7 +79,7 @@ class Tweedie:
 
     def adjustment(self, mean: Floats, residual: Floats) -> Floats:
         """What a predicted working residual calls for: a factor, or for `Normal` an amount."""
-        return np.maximum(1 + residual, _LEAST_FACTOR)
+        return np.maximum(1 + residual, _MIN_FACTOR)
 
     def adjust(self, mean: Floats, adjustment: Floats) -> Floats:
         return mean * adjustment

@@ -21,14 +21,14 @@ from forest_lens.kernels import grouping
 
 # A candidate is fitted if its score statistic, raised by this factor, would beat the best so far.
 _BENEFIT_OF_DOUBT = 1.1
-_MOST_FITS_A_STEP = 4
+_MAX_FITS_A_STEP = 4
 _NO_PART = 1e-6
 # On the solver's scale, where the mean is 1.
 _DIVERGED = 1e100
 _NO_DEVIANCE = 1e-12
 _FINAL_TOLERANCE = 1e-10
 _OVERDISPERSED = 1.5
-_LEAST_FREEDOM_TO_TELL = 30
+_MIN_FREEDOM_TO_TELL = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ class Model:
         problem, freedom = self.problem, self.residual_freedom
         if problem.dispersion is None:
             return False
-        testable = problem.may_be_overdispersed and freedom >= _LEAST_FREEDOM_TO_TELL
+        testable = problem.may_be_overdispersed and freedom >= _MIN_FREEDOM_TO_TELL
         return not (testable and self.deviance > _OVERDISPERSED * problem.dispersion * freedom)
 
     @cached_property
@@ -231,7 +231,7 @@ def _best_step(model: Model, offers: list[_Offer], threshold: float) -> Step | N
 
     offers.sort(key=lambda offer: (looks_weak(offer), -gain(offer.promised, offer.term)))
     best, best_gain = None, -np.inf
-    for place, offer in enumerate(offers[:_MOST_FITS_A_STEP]):
+    for place, offer in enumerate(offers[:_MAX_FITS_A_STEP]):
         outrun = gain(_BENEFIT_OF_DOUBT * offer.promised, offer.term) <= best_gain
         if place and (outrun or looks_weak(offer)):
             break

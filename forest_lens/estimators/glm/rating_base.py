@@ -12,11 +12,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from forest_lens.arrays import Floats, Floats2
+from forest_lens.core.columns import refuse_infinite
 from forest_lens.core.rows import Aligned
 from forest_lens.core.schema import Feature, FeatureKeys, Schema
 from forest_lens.core.tables import as_columns, listed, select_columns
 from forest_lens.estimators.fitted import Stored, table_for
-from forest_lens.estimators.forest.columns import refuse_infinite
 from forest_lens.estimators.forest.training import Training
 from forest_lens.estimators.glm.families import Family, family_of
 

@@ -66,7 +66,7 @@ class Coded:
 
 
 def make_field(
-    feature: Feature, position: int, values: Floats, weights: Floats, bins: Any, most_levels: int
+    feature: Feature, position: int, values: Floats, weights: Floats, bins: Any, max_levels: int
 ) -> Field:
     """The field for these training values.
 
@@ -90,8 +90,8 @@ def make_field(
                 names[slots[0]] = ", ".join(str(names[slot]) for slot in slots)
     volume = np.bincount(leader[grouping.band_codes(values, edges)], weights, len(leader))
     own = np.flatnonzero(volume)
-    if feature.levels is not None and len(own) > most_levels:
-        own = np.sort(np.argsort(-volume.round(9), kind="stable")[: most_levels - 1])
+    if feature.levels is not None and len(own) > max_levels:
+        own = np.sort(np.argsort(-volume.round(9), kind="stable")[: max_levels - 1])
     level_of = np.where(volume > 0, len(own), -1)
     level_of[own] = np.arange(len(own))
     pooled = [OTHER] if level_of.max() == len(own) else []

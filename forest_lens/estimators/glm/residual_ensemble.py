@@ -50,8 +50,6 @@ class ResidualEnsemble(Combination):
         1.25
     """
 
-    __module__ = "forest_lens"
-
     cap: Any
     credibility_: float
     _centre: float

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from forest_lens.arrays import Floats, Ints
-from forest_lens.core.bands import MOST_BANDS, TOP_SCORE, bins_by_field, score_edges, to_score
+from forest_lens.core.bands import MAX_BANDS, TOP_SCORE, bins_by_field, score_edges, to_score
 from forest_lens.core.limits import require_count
 from forest_lens.core.schema import FeatureKeys, Schema
 from forest_lens.estimators.glm.combination import Combination, mean_of
@@ -49,8 +49,6 @@ class ScoreGLM(Combination):
         >>> "score" in priced.glm_.selected_
         True
     """
-
-    __module__ = "forest_lens"
 
     score_bins: Any
     score_name_: str
@@ -128,7 +126,7 @@ class ScoreGLM(Combination):
 
 def _check_score_bins(bins: Any) -> None:
     if np.ndim(bins) == 0:
-        require_count("score_bins", bins, 2, MOST_BANDS)
+        require_count("score_bins", bins, 2, MAX_BANDS)
     elif not any(isinstance(edge, Real) and 1 < float(edge) <= TOP_SCORE for edge in bins):
         raise ValueError(
             f"Scores run from 1 to {TOP_SCORE}, so `score_bins={bins!r}` would put them all in one "

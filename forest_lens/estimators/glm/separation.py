@@ -12,7 +12,7 @@ from forest_lens.arrays import Floats, Ints
 
 _NO_MOVE = 1e-6
 _SINGULAR = 1e-9
-_LEAST_CELLS_A_ROUND = 200
+_MIN_CELLS_A_ROUND = 200
 
 
 def runaways(design: sparse.csr_array, pull: Floats, held: Ints) -> Ints:
@@ -38,7 +38,7 @@ def runaways(design: sparse.csr_array, pull: Floats, held: Ints) -> Ints:
         if harm.max() <= _NO_MOVE:
             return loose[np.abs(direction) > _NO_MOVE]
         harmed = np.flatnonzero(harm > _NO_MOVE)
-        most = max(_LEAST_CELLS_A_ROUND, 2 * len(loose))
+        most = max(_MIN_CELLS_A_ROUND, 2 * len(loose))
         binding = np.r_[binding, harmed[np.argsort(-harm[harmed], kind="stable")[:most]]]
 
 

@@ -12,12 +12,12 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from forest_lens.arrays import Floats
-from forest_lens.core.bands import MOST_BANDS, bins_by_field
+from forest_lens.core.bands import MAX_BANDS, bins_by_field
+from forest_lens.core.columns import refuse_infinite
 from forest_lens.core.limits import require_count
 from forest_lens.core.parallel import progress
 from forest_lens.core.schema import Feature, FeatureKeys, Schema
 from forest_lens.core.tables import listed
-from forest_lens.estimators.forest.columns import refuse_infinite
 from forest_lens.estimators.glm import forward_selection as selection
 from forest_lens.estimators.glm.families import DEFAULT_POWER
 from forest_lens.estimators.glm.rating_base import Portfolio, RatingModel
@@ -76,9 +76,6 @@ class StepwiseGLM(RatingModel):
         >>> sorted(glm.selected_)
         ['age', 'bonus', 'fuel', 'power', 'region']
     """
-
-    # Pickles name the class by its public path, which stays when modules move.
-    __module__ = "forest_lens"
 
     intercept_: float
     _plan: list[dict[str, Any]]
@@ -187,7 +184,7 @@ class StepwiseGLM(RatingModel):
         self, portfolio: Portfolio, constant: selection.Model
     ) -> tuple[list[Field], list[selection.Term]]:
         schema, kept = portfolio.schema, portfolio.weights > 0
-        most_levels = require_count("max_levels", self.max_levels, 2, MOST_BANDS)
+        max_levels = require_count("max_levels", self.max_levels, 2, MAX_BANDS)
         bins = bins_by_field(self.bins, schema, BANDS, may_group=True)
         banded = positions(schema, list(self.bins)) if isinstance(self.bins, Mapping) else []
         for position in positions(schema, self.linear):
@@ -202,7 +199,7 @@ class StepwiseGLM(RatingModel):
         for position, feature in enumerate(progress(schema.features, len(schema), "Banding")):
             values = np.asarray(portfolio.values[position][kept], np.float64)
             fields.append(
-                make_field(feature, position, values, weights, bins[position], most_levels)
+                make_field(feature, position, values, weights, bins[position], max_levels)
             )
             terms.append(selection.make_term(constant, position, code(fields[-1], values)))
         return fields, terms

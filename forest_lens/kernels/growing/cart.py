@@ -35,13 +35,13 @@ from forest_lens.kernels.growing.screening import Screens
 from forest_lens.kernels.growing.splitting import Classes, Levels, Parent
 from forest_lens.kernels.routing import each_goes_right
 
-#: What is asked of a tree. `least_weight` and `least_gain` are shares of the root's cover.
+#: What is asked of a tree. `min_weight` and `min_gain` are shares of the root's cover.
 #: `allows_zero` is whether a Poisson child may have a total of zero.
 RULES = np.dtype(
     [
         *[(name, "i8") for name in ("criterion", "n_labels", "max_features", "max_depth")],
-        *[(name, "i8") for name in ("max_leaves", "least_split", "least_leaf", "allows_zero")],
-        *[(name, "f8") for name in ("least_weight", "least_gain")],
+        *[(name, "i8") for name in ("max_leaves", "min_split", "min_leaf", "allows_zero")],
+        *[(name, "f8") for name in ("min_weight", "min_gain")],
     ]
 )
 #: A node's rows are `size` long from `start`, and `n_left` of them go left. `below` and `above`
@@ -108,7 +108,7 @@ def _grow_tree(
                 choose_split(
                     own, parent, rules.max_features, search, lists, (node, fact, sets[n_bytes:])
                 )
-            if fact.gain >= rules.least_gain * top.cover * (1 - 1e-12):
+            if fact.gain >= rules.min_gain * top.cover * (1 - 1e-12):
                 feature = features[node.feature]
                 node.level_set = n_bytes if feature.set_bytes else 0
                 gather_ranks(short_ranks, long_ranks, np.int64(node.feature), own, node_ranks)
@@ -175,9 +175,9 @@ def _describe(
         noise=noise / weight,
         enough=impurity * (1 - 1e-12) if rules.criterion == splitting.SQUARES else np.inf,
         bound=splitting.bound(rules.criterion, weight, mean),
-        least_count=rules.least_leaf,
-        least_weight=max(rules.least_weight * top.cover, splitting.ROUNDING * weight),
-        least_amount=-np.inf if rules.allows_zero else splitting.ROUNDING * mean * weight,
+        min_count=rules.min_leaf,
+        min_weight=max(rules.min_weight * top.cover, splitting.ROUNDING * weight),
+        min_amount=-np.inf if rules.allows_zero else splitting.ROUNDING * mean * weight,
     )
 
 
@@ -232,7 +232,7 @@ def _share_out(
 
 @borrowing
 def _may_split(parent: Parent, fact: Any, rules: Any) -> Any:
-    large = parent.size >= rules.least_split and parent.weight >= 2 * parent.least_weight
+    large = parent.size >= rules.min_split and parent.weight >= 2 * parent.min_weight
     return large and fact.depth < rules.max_depth and parent.noise > 0
 
 

@@ -27,7 +27,7 @@ Shorts2 = Annotated[NDArray[np.uint16], Layout(np.uint16, 2)]
 
 LOW_HALF = 0xFFFFFFFF
 #: Ranks stay below this, so that a rank and a position in a short list share 32 bits.
-MOST_RANKS = 1 << 25
+MAX_RANKS = 1 << 25
 _SHORT_BITS = 7
 _DIGIT_BITS = 11
 N_COUNTERS = 1 << _DIGIT_BITS

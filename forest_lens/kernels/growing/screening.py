@@ -32,21 +32,21 @@ SCREEN = np.dtype(
 Screens = Annotated[NDArray[Any], Layout(SCREEN, 1)]
 
 # Smaller nodes are sorted sooner than screened.
-_LEAST_ROWS = 128
-_MOST_BUCKETS = 254
+_MIN_ROWS = 128
+_MAX_BUCKETS = 254
 #: A feature's buckets, the extra one, and one for the padding.
-N_SLOTS = _MOST_BUCKETS + 2
+N_SLOTS = _MAX_BUCKETS + 2
 
 
 @pasted
-def _most_buckets(n_rows: int) -> int:
-    return min(24 + n_rows // 6, _MOST_BUCKETS)
+def _max_buckets(n_rows: int) -> int:
+    return min(24 + n_rows // 6, _MAX_BUCKETS)
 
 
 @pasted
 def is_worthwhile(parent: Parent, span: int) -> bool:
     """Whether to screen a numeric feature. With few ranks, adding up each of them is exact."""
-    return parent.n_labels == 1 and parent.size > _LEAST_ROWS and span > _most_buckets(parent.size)
+    return parent.n_labels == 1 and parent.size > _MIN_ROWS and span > _max_buckets(parent.size)
 
 
 @pasted
@@ -54,7 +54,7 @@ def fill_buckets(
     lists: Lists, n_rows: int, least: int, most: int, screen: Any, buckets: Entries
 ) -> None:
     """Add up the node's rows in `buckets`, and list those in `lists.keys`."""
-    shift = bit_length((most - least) // _most_buckets(n_rows))
+    shift = bit_length((most - least) // _max_buckets(n_rows))
     n_buckets = -((least - most) >> shift)
     screen.shift, screen.n_buckets, screen.base = shift, n_buckets, most - (n_buckets << shift)
     add_up(lists.entries, lists.ranks, n_rows, screen.base, shift, buckets[: n_buckets + 2])
@@ -72,18 +72,18 @@ def find_window(buckets: Entries, screen: Any, parent: Parent, gain: float) -> t
     """
     n_buckets = screen.n_buckets
     needed = max(gain, 0.0) * parent.bound * (1 - 1e-9)
-    least_balance, per_weight = ROUNDING * parent.weight * parent.weight, 1 / parent.weight
+    min_balance, per_weight = ROUNDING * parent.weight * parent.weight, 1 / parent.weight
     first, last = n_buckets, -1
     for missing_left in range(1 + screen.has_missing):
         weight = missing_left * buckets[n_buckets].weight
         amount = missing_left * buckets[n_buckets].amount
-        before = 1 / max(weight * (parent.weight - weight), least_balance)
+        before = 1 / max(weight * (parent.weight - weight), min_balance)
         at_start = amount * amount * before
         for index in range(n_buckets):
             bucket = buckets[index]
             weight += bucket.weight
             amount += bucket.amount
-            after = 1 / max(weight * (parent.weight - weight), least_balance)
+            after = 1 / max(weight * (parent.weight - weight), min_balance)
             at_end = amount * amount * after
             deviation = bucket.squares * min(per_weight, 0.25 * bucket.weight * max(before, after))
             line = max(at_start, at_end)

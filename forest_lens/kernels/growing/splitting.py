@@ -15,7 +15,7 @@ from forest_lens.arrays import Bytes, Ints, Layout
 from forest_lens.kernels.compiler import borrowing, inline, pasted
 from forest_lens.kernels.growing.ordering import (
     LOW_HALF,
-    MOST_RANKS,
+    MAX_RANKS,
     Entries,
     Lists,
     Words,
@@ -48,7 +48,7 @@ class Parent(NamedTuple):
         noise: What one degree of freedom adds to a sum of squares by chance.
         enough: A gain that leaves no impurity, and so cannot be beaten.
         bound: What a cut's `spread / balance` must reach, for each unit of gain.
-        least_amount: For Poisson deviance, the total that a child must exceed.
+        min_amount: For Poisson deviance, the total that a child must exceed.
     """
 
     criterion: int
@@ -60,9 +60,9 @@ class Parent(NamedTuple):
     noise: float
     enough: float
     bound: float
-    least_count: int
-    least_weight: float
-    least_amount: float
+    min_count: int
+    min_weight: float
+    min_amount: float
 
 
 @borrowing
@@ -87,7 +87,7 @@ def best_cut(
             return best, n_left, left_weight
         weight, amount = sums[1], sums[2]
         balance = weight * (parent.weight - weight)
-        if min(weight, parent.weight - weight) < parent.least_weight:
+        if min(weight, parent.weight - weight) < parent.min_weight:
             continue
         gain = max(spread, 0.0) * parent.weight / balance
         if parent.criterion != SQUARES:
@@ -113,13 +113,13 @@ def _next_cut(
     This loop calls nothing, which lets its sums stay in registers.
     """
     count, weight, amount, squares = sums
-    least_count, most_count = float(parent.least_count), float(parent.size - parent.least_count)
+    min_count, max_count = float(parent.min_count), float(parent.size - parent.min_count)
     while True:
         key = keys[np.uint32(position)]
         entry = entries[key & LOW_HALF]
         position += 1
         count += entry.count
-        if count > most_count:
+        if count > max_count:
             return -1, sums, 0.0
         weight += entry.weight
         amount += entry.amount
@@ -130,7 +130,7 @@ def _next_cut(
             spread = squares - weight * (amount - weight * parent.squares)
         else:
             spread = amount * amount
-        promising = spread >= bar * weight * (parent.weight - weight) and count >= least_count
+        promising = spread >= bar * weight * (parent.weight - weight) and count >= min_count
         if promising and key >> 32 != keys[np.uint32(position)] >> 32:
             return position, (count, weight, amount, squares), spread
 
@@ -153,21 +153,21 @@ def _other_gain(
     right_weight = parent.weight - weight
     if parent.criterion == POISSON:
         left, right = weight * parent.mean, right_weight * parent.mean
-        if min(left + amount, right - amount) <= parent.least_amount:
+        if min(left + amount, right - amount) <= parent.min_amount:
             return -np.inf
         return max(_surprise(left + amount, left) + _surprise(right - amount, right), 0.0)
-    information, most_left, most_right, most = 0.0, 0.0, 0.0, 0.0
+    information, max_left, max_right, most = 0.0, 0.0, 0.0, 0.0
     for label in range(parent.n_labels):
         share, left = classes[label].share, classes[label].left
         right = share * parent.weight - left
-        most_left, most_right = max(most_left, left), max(most_right, right)
+        max_left, max_right = max(max_left, left), max(max_right, right)
         most = max(most, left + right)
         if parent.criterion == ENTROPY and share > 0:
             information += _surprise(left, share * weight) + _surprise(right, share * right_weight)
     if parent.criterion == ENTROPY:
         return max(information, 0.0) / math.log(2.0)
     # Most cuts leave the error as it was. Without Gini to break those ties, trees become chains.
-    return most_left + most_right - most + 1e-9 * gini_gain
+    return max_left + max_right - most + 1e-9 * gini_gain
 
 
 @borrowing
@@ -269,9 +269,9 @@ def order_levels(levels: Levels, lists: Lists, level_keys: Ints) -> None:
         least, most = min(least, levels[index].score), max(most, levels[index].score)
     span = most - least if most > least else 1.0
     for index in range(len(levels)):
-        lists.ranks[index] = (levels[index].score - least) / span * (MOST_RANKS - 1)
+        lists.ranks[index] = (levels[index].score - least) / span * (MAX_RANKS - 1)
     sort_keys(
-        lists.ranks, lists.every, len(levels), 0, MOST_RANKS - 1, level_keys,
+        lists.ranks, lists.every, len(levels), 0, MAX_RANKS - 1, level_keys,
         lists.spare, lists.counters,
     )  # fmt: skip
     filled = 0

@@ -60,9 +60,9 @@ def plan_tour(
     n_features: int,
     max_depth: int,
     stops: Out[Stops],
-    most_ranks: Out[Ints],
+    max_ranks: Out[Ints],
 ) -> None:
-    """Fill `stops` (splits), and `most_ranks` (trees) with the most features on one path."""
+    """Fill `stops` (splits), and `max_ranks` (trees) with the most features on one path."""
     pending = np.empty((max_depth + 2, 2), np.int64)
     path, latest = np.empty(max_depth + 1, np.int64), np.zeros(n_features, np.int64)
     position = 0
@@ -87,7 +87,7 @@ def plan_tour(
                 stop.rank = above.rank
             else:
                 stop.reach, stop.rank, stop.n_ranks = 1.0, stop.n_ranks, stop.n_ranks + 1
-            most_ranks[tree] = max(most_ranks[tree], stop.n_ranks)
+            max_ranks[tree] = max(max_ranks[tree], stop.n_ranks)
             stop.left_is_leaf = nodes[left].left == left
             stop.right_is_leaf = nodes[left + 1].left == left + 1
             for side in (1, 0):

@@ -233,8 +233,8 @@ def integrate(
     two: the diagonal gets the values, and each cell of a pair half of its interaction.
     """
     n_features, alone = batches.shape[1], credit.shape[3] == 1
-    most_turns = rules.shape[2] // WIDTH if alone else len(rules) - 1
-    path = _new_path(n_features, max_depth, rules.shape[2], most_turns, width, pairs)
+    max_turns = rules.shape[2] // WIDTH if alone else len(rules) - 1
+    path = _new_path(n_features, max_depth, rules.shape[2], max_turns, width, pairs)
     routes = np.empty(starts[-1] - starts[0], np.uint64)
     groups_in_batch = 1 if alone else WORD // WIDTH
     for tree in range(len(starts) - 1):
