@@ -6,7 +6,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from forest_lens import stored as stored
+from forest_lens.stored import _blank as _blank
 
 if TYPE_CHECKING:
     from forest_lens import datasets as datasets

@@ -1,6 +1,6 @@
 """How results and estimators are pickled, and how those of earlier releases are opened.
 
-A pickle names its class by the public name and `blank` by this module, so everything else may
+A pickle names its class by the public name, and `_blank` by the package, so that their modules may
 move. Helpers that a pickle holds, such as `Schema`, go by their own modules: one that moves needs
 a line in `_MOVED`. Only the standard library is imported here, since every import pays for this.
 """
@@ -46,16 +46,19 @@ _MOVED: dict[str, dict[str, str]] = {
 }
 
 
-def blank(public_name: str) -> Any:
+def _blank(public_name: str) -> Any:
     """An instance of a public class, for `pickle` to fill in."""
     return object.__new__(pkgutil.resolve_name(public_name))
+
+
+_blank.__module__ = "forest_lens"
 
 
 def reduced(instance: Any, home: str, state: Any) -> tuple[Any, ...]:
     """What `__reduce__` returns: by the class's name in the module `home`, if it is ours."""
     kind = type(instance)
     if kind.__module__.startswith("forest_lens."):
-        return blank, (f"{home}:{kind.__name__}",), state
+        return _blank, (f"{home}:{kind.__name__}",), state
     return object.__new__, (kind,), state
 
 

@@ -24,7 +24,7 @@ RELEASED = pickle.loads(gzip.decompress(FIXTURE.read_bytes()))
 NAMES = [shown[0] for _, shown in RELEASED["results"]]
 #: Pickles made today name these by their modules. Moving one needs a line in `stored._MOVED`.
 NAMED_IN_PICKLES = {
-    "forest_lens.stored.blank",
+    "forest_lens._blank",
     "forest_lens.adapters.pipeline.feed.Pick",
     "forest_lens.adapters.pipeline.feed.Prepare",
     "forest_lens.analyses.common.rules.Turns",
