@@ -87,9 +87,13 @@ def _shown(key: str, value: Any) -> Any:
     return f"{value:,}" if key.endswith("_rows") and isinstance(value, int) else value
 
 
-def number(value: float, digits: int = 4) -> str:
-    """A number for reading: a few significant digits, and no exponent at everyday sizes."""
-    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
+def number(value: float, digits: int = 4, *, commas: bool = True) -> str:
+    """A number to `digits` significant digits, with its whole part in full at everyday sizes.
+
+    Commas start at 10,000, so that years and postcodes have none.
+    """
+    rounded = round(value) if 10**digits <= abs(value) < 1e12 else float(f"{value:.{digits}g}")
+    return f"{rounded + 0.0:{',' if commas and abs(rounded) >= 1e4 else ''}.12g}"
 
 
 def long_table(axes: Iterable[tuple[str, Any]], **values: NDArray[Any]) -> pd.DataFrame:

@@ -93,8 +93,9 @@ def beeswarm(data: pd.DataFrame, values: NDArray[np.float64], unit: Unit, ax: Ax
     data, values, sampled = _thinned(data, values)
     ax = layout.ranked_axes([*map(style.text, data.columns)], ax, line_height=0.36)
     layout.zero_line(ax, "x")
-    x, reach = values.T.ravel(), np.ptp(values)
-    y = np.concatenate([line + _swarm(own, reach) for line, own in enumerate(values.T)])
+    x = values.T.ravel()
+    reach = np.ptp(values)
+    y = np.concatenate([line + _swarm(parts, reach) for line, parts in enumerate(values.T)])
     rank = np.concatenate([_ranks(column) for _, column in data.items()])
     known = ~np.isnan(rank)
     if not known.all():

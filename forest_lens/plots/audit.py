@@ -31,7 +31,7 @@ def findings(
     count = 1 if ax is not None else max(len(names) + (not influence.empty), 1)
     axes = layout.panels(count, ax, size=(3.8, 3.0))
     for panel, name in zip(axes, names, strict=False):
-        _on_map(panel, name, *(of_feature(own, name) for own in (table, cuts, distribution)))
+        _on_map(panel, name, *(of_feature(frame, name) for frame in (table, cuts, distribution)))
     labels.legend(axes)
     if len(axes) > len(names):
         _influence(axes[-1], influence, table)

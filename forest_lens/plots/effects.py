@@ -43,9 +43,9 @@ def _centred(
     """Each curve less its height at the first ordinary value, which a code such as -999 is not."""
     lines, moved = [], {}
     for name in features:
-        own = of_feature(table, name)
-        axis = FeatureAxis(name, of_feature(distribution, name), own)
-        for _, line in own.groupby("output", sort=False):
+        curve = of_feature(table, name)
+        axis = FeatureAxis(name, of_feature(distribution, name), curve)
+        for _, line in curve.groupby("output", sort=False):
             start = axis.in_bulk(line).argmax()
             heights = line["prediction"]
             lines.append(line.assign(prediction=heights - heights.iloc[start]))
@@ -67,9 +67,9 @@ def effect_panels(
     axes = layout.panels(len(features), ax, sharey=True)
     several = table["output"].nunique() > 1
     for panel, name in zip(axes, features, strict=True):
-        own = of_feature(table, name)
-        axis = FeatureAxis(name, of_feature(distribution, name), own)
-        for series, (output, line) in enumerate(own.groupby("output", sort=False)):
+        curve = of_feature(table, name)
+        axis = FeatureAxis(name, of_feature(distribution, name), curve)
+        for series, (output, line) in enumerate(curve.groupby("output", sort=False)):
             if curves:
                 _individual_curves(panel, axis, line, curves[name])
             entry = style.text(output) if several else "Mean" if curves else None
@@ -90,9 +90,11 @@ def _effect(
     marked: bool,
 ) -> None:
     """One series: a line through the numbers, and a marker for each level."""
-    x, y = axis.place(line), line[column].to_numpy()
+    x = axis.place(line)
+    y = line[column].to_numpy()
     # A value beyond a gap stands alone, like a level: nothing is known of the effect between.
-    is_level, colour = ~axis.in_bulk(line), style.colour(series)
+    is_level = ~axis.in_bulk(line)
+    colour = style.colour(series)
     order = np.flatnonzero(~is_level)[np.argsort(x[~is_level])]
     marker = style.marker(series)
     if len(order):

@@ -93,7 +93,8 @@ class FeatureAxis:
     def place(self, table: pd.DataFrame) -> NDArray[np.float64]:
         """Where each row of a table lies, whether it holds a number or a level."""
         slots = dict(zip(self.levels, self.slots, strict=True))
-        placed, has_level = self.at(table["value"]), table["level"].notna().to_numpy()
+        placed = self.at(table["value"])
+        has_level = table["level"].notna().to_numpy()
         placed[has_level] = [slots[label] for label in table["level"][has_level]]
         return placed
 
@@ -114,7 +115,8 @@ class FeatureAxis:
         n_bins = n_bins if self.numeric else 0
         centres = np.r_[np.linspace(0, 1, n_bins), self.slots]
         widths = np.r_[np.full(n_bins, 1 / (n_bins - 1)), np.full(len(self.slots), self.slot_width)]
-        placed, amounts = self.place(table), table[column].to_numpy(float)
+        placed = self.place(table)
+        amounts = table[column].to_numpy(float)
         if self._whole and self._knee is None and 0.6 < np.ptp(self.bulk) / (n_bins or np.inf) < 8:
             # Bins that hold one whole number and two by turns would show a false comb of peaks.
             unit = np.ptp(self.at(self.bulk)) / np.ptp(self.bulk) * self.in_bulk(table)
@@ -150,7 +152,8 @@ class FeatureAxis:
                 notes.append(f"{len(self.levels):,} levels, some named")
         (ax.set_xlim if which == "x" else ax.set_ylim)(*self.limits)
         if named:
-            name, note = style.text(self.name, int(np.clip(12 * along, 20, 50))), ", ".join(notes)
+            name = style.text(self.name, int(np.clip(12 * along, 20, 50)))
+            note = ", ".join(notes)
             gap = " " if len(name + note) + 3 < 12 * along else "\n"
             axis.set_label_text(f"{name}{gap}({note})" if note else name)
 

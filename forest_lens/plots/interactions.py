@@ -40,7 +40,8 @@ def heat_map(
     size, signed = len(matrix), row is not None
     side = min(3.0 + 0.42 * size, 11.0)
     ax = layout.one_panel(ax, side + 1.3, side)
-    cells, below = matrix.to_numpy(), np.tri(size, k=-1, dtype=bool)
+    cells = matrix.to_numpy()
+    below = np.tri(size, k=-1, dtype=bool)
     largest = abs(cells[below]).max(initial=0.0) or 1.0
     digits = style.decimals(largest, 2)
     written = np.vectorize(lambda cell: f"{cell:z,.{digits}f}")(cells)

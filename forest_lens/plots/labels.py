@@ -57,7 +57,8 @@ def levels(
         names = [style.text(label, letters) for label in labels]
         if len(set(names)) == len(names):
             break
-    along, longest = layout.inches(ax)[which == "y"], max(map(len, names))
+    along = layout.inches(ax)[which == "y"]
+    longest = max(map(len, names))
     room = _SMALL_LINES * along
     # Both ends keep their names, since a total or the missing level stands there.
     shown = marks.evenly(len(names), 1 + (len(names) - 1) // math.ceil(len(names) / room))

@@ -151,7 +151,8 @@ def detached() -> Iterator[None]:
 
 def to_png(drawn: Any, dpi: int = 110) -> bytes:
     """The figure of what a `.plot()` returned, as a PNG image."""
-    figure, buffer = np.ravel(drawn)[0].figure, io.BytesIO()
+    figure = np.ravel(drawn)[0].figure
+    buffer = io.BytesIO()
     figure.set_dpi(dpi)
     FigureCanvasAgg(figure).print_png(buffer, metadata={"Software": None})  # `savefig` draws twice.
     return buffer.getvalue()

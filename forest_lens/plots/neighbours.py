@@ -29,16 +29,17 @@ def weights(table: pd.DataFrame, row: Hashable, ax: Axes | None) -> Axes:
 
 def proximity_map(points: pd.DataFrame, target: Hashable, n_outliers: int, ax: Axes | None) -> Axes:
     """`x` against `y`, with the highest of `outlier_score` ringed and listed."""
-    ax, observed = layout.one_panel(ax, 8.0, 5.0), _observed(points)
+    ax = layout.one_panel(ax, 8.0, 5.0)
+    observed = _observed(points)
     size = float(np.clip(8000 / len(points), 2, 24))
     look: dict[str, Any] = {"s": size, "linewidth": 0, "alpha": 0.7, "rasterized": True}
     if observed is None:
         ax.scatter(points["x"], points["y"], color=style.colour(0), **look)
     elif isinstance(observed.dtype, pd.CategoricalDtype):
-        for series, (label, own) in enumerate(points.groupby(observed.array, observed=True)):
+        for series, (label, members) in enumerate(points.groupby(observed.array, observed=True)):
             marker = style.marker(series)
             kind = {"color": style.colour(series), "marker": marker}
-            ax.scatter(own["x"], own["y"], **kind, **look)
+            ax.scatter(members["x"], members["y"], **kind, **look)
             if series < 2 * len(style.MARKERS):
                 ax.plot([], [], linestyle="", label=style.text(label, 20), **kind)
     else:

@@ -105,7 +105,7 @@ def _shade(table: pd.DataFrame, across: FeatureAxis, upwards: FeatureAxis, size:
     return np.maximum(_lines(table, across, upwards, size).T, _lines(table, upwards, across, size))
 
 
-def _lines(table: pd.DataFrame, own: FeatureAxis, other: FeatureAxis, size: int) -> Any:
+def _lines(table: pd.DataFrame, along: FeatureAxis, other: FeatureAxis, size: int) -> Any:
     def pixel(axis: FeatureAxis, placed: Any) -> NDArray[np.intp]:
         low, high = axis.limits
         return (
@@ -114,17 +114,19 @@ def _lines(table: pd.DataFrame, own: FeatureAxis, other: FeatureAxis, size: int)
             .astype(np.intp)
         )
 
-    cuts = table[(table["feature"] == own.name) & (table["other"] == other.name)]
-    cuts = cuts.assign(line=pixel(own, own.place(cuts)))
+    cuts = table[(table["feature"] == along.name) & (table["other"] == other.name)]
+    cuts = cuts.assign(line=pixel(along, along.place(cuts)))
     steps = np.zeros((size, size + 1))
     ranges = cuts[cuts["start"].notna()]
-    starts, ends = other.at(ranges["start"]).clip(0, 1), other.at(ranges["end"]).clip(0, 1)
+    starts = other.at(ranges["start"]).clip(0, 1)
+    ends = other.at(ranges["end"]).clip(0, 1)
     slots = cuts.dropna(subset="other_levels").groupby(["line", "other_levels"], sort=False)["gain"]
     slots = slots.sum().reset_index().explode("other_levels").dropna()
     centres = other.place(level_table(slots["other_levels"]))
     half = other.slot_width / 2 if other.numeric else 0.5
     for part, first, last in ((ranges, starts, ends), (slots, centres - half, centres + half)):
-        line, gain = part["line"].to_numpy(np.intp), part["gain"].to_numpy(float)
+        line = part["line"].to_numpy(np.intp)
+        gain = part["gain"].to_numpy(float)
         np.add.at(steps, (line, pixel(other, first)), gain)
         np.add.at(steps, (line, pixel(other, last)), -gain)
     return steps.cumsum(axis=1)[:, :-1].clip(0)

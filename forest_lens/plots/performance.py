@@ -62,7 +62,8 @@ def _calibration(ax: Axes, table: pd.DataFrame, target: str) -> None:
         named = len(classes) <= len(style.MARKERS)
         label = _ROWS[key] if not several else style.text(key, 24) if named else None
         ax.plot(x, y, marker=style.marker(series), markersize=4, label=label, **look)
-    middle, look = table["predicted"].mean(), {"color": style.GREY, "linestyle": ":"}
+    middle = table["predicted"].mean()
+    look = {"color": style.GREY, "linestyle": ":"}
     ax.axline((middle, middle), slope=1, linewidth=1, label="Perfect calibration", **look)
     ax.locator_params(axis="x", nbins=6)
     if not several:

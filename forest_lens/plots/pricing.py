@@ -52,7 +52,8 @@ def _headline(measures: pd.DataFrame, measure: str, about: _About) -> str:
 
 
 def _lorenz(ax: Axes, curve: pd.DataFrame, about: _About) -> None:
-    share, colour = curve["weight_share"], style.colour(0)
+    share = curve["weight_share"]
+    colour = style.colour(0)
     ax.plot([0, 1], [0, 1], color=style.GREY, linestyle=":", label="No ranking")
     ax.fill_between(share, curve["lower"], curve["upper"], color=colour, alpha=0.25, linewidth=0)
     ax.plot(share, curve["observed_share"], color=colour, label="Lorenz curve")
@@ -92,7 +93,8 @@ def observed_vs_modelled(
     axes = layout.panels(len(features), ax, columns=2, size=(5.2, 2.7))
     columns = {"Modelled": "modelled", "Partial dependence": "partial_dependence"}
     for panel, name in zip(axes, features, strict=True):
-        groups, label = of_feature(table, name), style.text(name)
+        groups = of_feature(table, name)
+        label = style.text(name)
         if groups["level"].count() > _MAX_LEVELS:
             label += f" (the {_MAX_LEVELS - 1} largest of {len(groups):,} levels)"
             groups = groups.nlargest(_MAX_LEVELS - 1, "weight").sort_index()
@@ -122,7 +124,9 @@ def _experience(
     size = 5 if len(groups) <= 25 else 3
     for series, (name, heights) in enumerate(lines.items()):
         look = {"color": style.colour(series), "marker": "sD"[series]}
-        values, dashes, label = heights.to_numpy(), ("-", "--")[series], style.text(name)
+        values = heights.to_numpy()
+        dashes = ("-", "--")[series]
+        label = style.text(name)
         ax.plot(
             places[:n_joined], values[:n_joined], linestyle=dashes, label=label, ms=size - 1, **look
         )
@@ -187,7 +191,7 @@ def _spans(table: pd.DataFrame) -> list[str]:
     for place, (start, end) in enumerate(bands):
         near = bands[max(place - 1, 0) : place + 2]
         near = near[np.isfinite(near).all(axis=1)].T
-        digits = next((n for n in range(3, 9) if all(_distinct(own, n) for own in near)), 9)
+        digits = next((n for n in range(3, 9) if all(_distinct(ends, n) for ends in near)), 9)
         first, last = style.number(start, digits), style.number(end, digits)
         names.append(first if first == last else f"{first} to {last}")
     return names

@@ -12,6 +12,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.colors import to_rgb, to_rgba
 
+from forest_lens.core import result
 from forest_lens.core.links import Scale
 
 #: For reference lines and for data in the background.
@@ -80,20 +81,15 @@ def wrapped(label: str, width: int) -> str:
     def fill(line: str) -> str:
         count = len(textwrap.wrap(line, width))
         widths = range(math.ceil(len(line) / max(count, 1)) or 1, width + 1)
-        fills = (textwrap.wrap(line, own, break_long_words=False) for own in widths)
+        fills = (textwrap.wrap(line, tried, break_long_words=False) for tried in widths)
         return "\n".join(next((lines for lines in fills if len(lines) <= count), [line]))
 
     return "\n".join(map(fill, label.splitlines()))
 
 
 def number(value: float, digits: int = 10) -> str:
-    """A number to `digits` significant digits, with its whole part in full at everyday sizes.
-
-    Commas start at 10,000, so that years and postcodes have none.
-    """
-    rounded = round(value) if 10**digits <= abs(value) < 1e7 else float(f"{value:.{digits}g}")
-    written = f"{rounded + 0.0:{',' if abs(rounded) >= 1e4 else ''}.10g}"
-    return written.replace("-", "\N{MINUS SIGN}")
+    """`result.number`, with a true minus sign."""
+    return result.number(value, digits).replace("-", "\N{MINUS SIGN}")
 
 
 def decimals(largest: float, digits: int) -> int:

@@ -36,7 +36,8 @@ def diagram(nodes: pd.DataFrame, outputs: pd.Index, scale: Scale, ax: Axes | Non
     ax = layout.one_panel(ax, 0.5 + max(2.1 * columns, 4), 0.8 + 0.62 * len(ends))
     width, height = layout.inches(ax)
     size = 8.5 * min(1, width / (1.9 * columns), height / (0.55 * len(ends)))
-    shade, classes = Normalize(nodes["value"].min(), nodes["value"].max()), nodes["output"].unique()
+    shade = Normalize(nodes["value"].min(), nodes["value"].max())
+    classes = nodes["output"].unique()
     for node in nodes.itertuples():
         x, y = node.depth, line[node.Index]
         if node.parent >= 0:
@@ -111,8 +112,8 @@ def _answers(
     reach = {0: (np.ones(_PIXELS), np.ones(_PIXELS))}
     for step in steps.itertuples():
         across, upwards = (
-            own * _passes(step, axis, pixels) if step.feature == axis.name else own
-            for own, axis, pixels in zip(reach[step.parent], axes, centres, strict=True)
+            share * _passes(step, axis, pixels) if step.feature == axis.name else share
+            for share, axis, pixels in zip(reach[step.parent], axes, centres, strict=True)
         )
         reach[step.Index] = (across * (1 if step.feature in features else step.share), upwards)
     ends = sorted(reach.keys() - set(steps["parent"]))
@@ -136,11 +137,11 @@ def _outline(ax: Axes, heights: NDArray[np.float64], centres: list[NDArray[np.fl
     """Draw a line wherever neighbouring pixels differ."""
     slack = 1e-9 * np.abs(heights).max()
     look: dict[str, Any] = {"color": style.paper(), "linewidth": 0.7}
-    for own, other, draw, surface in (
+    for along, other, draw, surface in (
         (centres[0], centres[1], ax.vlines, heights.swapaxes(0, 1)),
         (centres[1], centres[0], ax.hlines, heights),
     ):
         differs = np.abs(np.diff(surface, axis=0)).max(axis=2) > slack
         line, place = np.nonzero(np.diff(differs, axis=1, prepend=False, append=False))
         ends = other[0] + (place - 0.5) * (other[1] - other[0])
-        draw((own[line[::2]] + own[line[::2] + 1]) / 2, ends[::2], ends[1::2], **look)
+        draw((along[line[::2]] + along[line[::2] + 1]) / 2, ends[::2], ends[1::2], **look)

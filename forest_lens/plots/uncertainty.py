@@ -31,9 +31,9 @@ def prediction_intervals(
             band = f"{style.percent(about['level'])} prediction interval"
             _ranges(table[table["output"] == output], label, band, panel)
         else:
-            own = by_width[by_width["output"] == output]
-            widths = [style.number(width, 3) for width in own["width"].iloc[1:]]
-            _coverage(panel, own, widths, about, "Mean width of the intervals")
+            groups = by_width[by_width["output"] == output]
+            widths = [style.number(width, 3) for width in groups["width"].iloc[1:]]
+            _coverage(panel, groups, widths, about, "Mean width of the intervals")
     labels.legend(axes)
     return layout.unwrap(axes)
 
@@ -44,16 +44,16 @@ def prediction_sets(
     """Coverage by `"size"`, by `"class"`, or both."""
     axes = layout.panels(len(tables), ax, size=(4.9, 3.6), sharey=True)
     for panel, (kind, table) in zip(axes, tables.items(), strict=True):
-        own = table[table["output"] == output]
+        groups = table[table["output"] == output]
         if kind == "class":
-            _coverage(panel, own, own["group"].iloc[1:].tolist(), about, "Observed class")
+            _coverage(panel, groups, groups["group"].iloc[1:].tolist(), about, "Observed class")
             continue
-        shares = (own["weight"] / own["weight"].iloc[0]).iloc[1:]
-        sizes = zip(own["size"].iloc[1:], shares, strict=True)
+        shares = (groups["weight"] / groups["weight"].iloc[0]).iloc[1:]
+        sizes = zip(groups["size"].iloc[1:], shares, strict=True)
         names = [
             f"{size:.0f} ({f'{share:.0%}' if share > 0.005 else '<1%'})" for size, share in sizes
         ]
-        _coverage(panel, own, names, about, "Classes in the set (share of rows)")
+        _coverage(panel, groups, names, about, "Classes in the set (share of rows)")
     for panel in axes[1:]:
         panel.set(title="", ylabel="")
     labels.legend(axes)
@@ -64,11 +64,11 @@ def confidence_intervals(
     table: pd.DataFrame, output: Hashable, about: Mapping[str, Any], ax: Axes | None
 ) -> Axes:
     """The intervals of one output, and whether the trees sufficed."""
-    own = table[table["output"] == output]
+    shown = table[table["output"] == output]
     band = f"{style.percent(about['level'])} confidence interval"
-    ax = _ranges(own, f"Predicted {style.quantity(output, about['scale'])}", band, ax)
-    if not own["enough_trees"].all():
-        rough = f"{(~own['enough_trees']).sum():,} of {len(own):,}"
+    ax = _ranges(shown, f"Predicted {style.quantity(output, about['scale'])}", band, ax)
+    if not shown["enough_trees"].all():
+        rough = f"{(~shown['enough_trees']).sum():,} of {len(shown):,}"
         labels.title(ax, f"Too few trees for {rough} rows: their widths are rough")
     labels.legend([ax])
     return ax
@@ -84,17 +84,20 @@ def spread(table: pd.DataFrame, level: float, scale: Scale, ax: Axes | None) -> 
 
 def _ranges(table: pd.DataFrame, label: str, band: str, ax: Axes | None) -> Axes:
     """A bar from `lower` to `upper` for each row, with `observed` if the table has it."""
-    ax, n_rows = layout.one_panel(ax), len(table)
+    ax = layout.one_panel(ax)
+    n_rows = len(table)
     order = np.argsort(table["prediction"].to_numpy(), kind="stable")
     shown = table.iloc[order[marks.evenly(n_rows, _MAX_ROWS)]]
-    x, few = np.arange(len(shown)), len(shown) <= _MAX_APART
+    x = np.arange(len(shown))
+    few = len(shown) <= _MAX_APART
     pale = {"color": style.faded(style.colour(0)), "antialiased": False, "label": band}
     marks.bars(ax, x, 0.6 if few else 1, shown["lower"], shown["upper"] - shown["lower"], **pale)
     ax.plot(
         x, shown["prediction"], "o" if few else "-", ms=4, color=style.colour(0), label="Prediction"
     )
     if "observed" in shown:
-        observed, size = shown["observed"].to_numpy(), 6 if few else 3
+        observed = shown["observed"].to_numpy()
+        size = 6 if few else 3
         inside = shown["observed"].between(shown["lower"], shown["upper"]).to_numpy()
         ax.plot(x[inside], observed[inside], ".", color=style.ink(), ms=size, label="Observed")
         look = {"color": style.colour(1), "ms": size + 1, "label": "Observed, outside"}
@@ -115,7 +118,8 @@ def _coverage(
 ) -> None:
     """All rows, then each group, against the level that was promised."""
     x, level = np.r_[-0.5, 1 : len(table)], about["level"]
-    coverage, reach = table["coverage"].to_numpy(), 2 * table["std_error"].to_numpy()
+    coverage = table["coverage"].to_numpy()
+    reach = 2 * table["std_error"].to_numpy()
     bars = np.array([np.minimum(reach, coverage), np.minimum(reach, 1 - coverage)]).clip(0)
     for part, marker, colour in (
         (slice(1), "s", style.ink()),

@@ -71,7 +71,8 @@ class Figure:
             drawn = result.plot(**plot)
         image = base64.b64encode(layout.to_png(drawn, _DRAWN_DPI)).decode()
         width = round(_SHOWN_DPI * np.ravel(drawn)[0].figure.get_figwidth())
-        summary, whole = result.summary(), result.table
+        summary = result.summary()
+        whole = result.table
         says_more = summary is not whole or len(whole) > _MAX_SUMMARY_ROWS
         summary, whole = (_of_output(table, plot.get("output")) for table in (summary, whole))
         tables = [Table.of(summary)]

@@ -54,7 +54,9 @@ class Evidence:
         """The target that `output` is, or is a class of."""
         forest = self.study.forest
         pairs = zip(forest.targets, forest.target_columns, strict=True)
-        return next((t.name for t, own in pairs if self.output in forest.responses[own]), None)
+        return next(
+            (t.name for t, columns in pairs if self.output in forest.responses[columns]), None
+        )
 
     @cached_property
     def importance(self) -> ImpurityImportance:

@@ -102,8 +102,8 @@ def _score_tables(scores: Performance) -> list[Table]:
     if len(by_class := scores.by_class):
         on = by_class["on"].iloc[0]
         size = verdicts.ROW_SETS[on] if scores.about["weights"] is Weighting.NONE else "weight"
-        own = by_class[by_class["on"] == on].drop(columns="on")
-        tables.append(own.rename(columns={"weight": size, **_METRICS}))
+        classes = by_class[by_class["on"] == on].drop(columns="on")
+        tables.append(classes.rename(columns={"weight": size, **_METRICS}))
     one_target = wide["output"].nunique() == 1
     return [Table.of(table.drop(columns=["output"] * one_target)) for table in tables]
 
@@ -124,13 +124,16 @@ def split_maps(evidence: Evidence, section: Section) -> None:
 
 
 def pairs(evidence: Evidence, section: Section) -> None:
-    study, pair, title = evidence.study, evidence.top(2), "The two leading features"
+    study = evidence.study
+    pair = evidence.top(2)
+    title = "The two leading features"
     if len(pair) < 2:
         section.notes.append("The model splits on fewer than two features, so there are no pairs.")
         return
     grid = pair_grid(study, evidence.top(4), n_trees=trees_for_plots(study.forest))
     section.figures.append(Figure.of(grid))
-    pair, runs_steps = evidence.top_columns(2), evidence.runs_steps
+    pair = evidence.top_columns(2)
+    runs_steps = evidence.runs_steps
     n_rows, n_features = (_ROWS_FOR_PAIRS_BY_PREDICTING, 6) if runs_steps else (_ROWS_FOR_PAIRS, 12)
     if len(pair) < 2:
         return
@@ -174,7 +177,8 @@ def explanations(evidence: Evidence, section: Section) -> None:
     parts = _attempt(section, "Explanations", lambda: method(study, evidence.new_rows(count)))
     if parts is None:
         return
-    rows, outputs = evidence.new_rows(count), study.forest.outputs
+    rows = evidence.new_rows(count)
+    outputs = study.forest.outputs
     column = choose_output(outputs, evidence.output, parts.about["scale"])
     section.figures.append(Figure.of(parts, output=outputs[column]))
     prediction = parts.prediction.reshape(len(rows), -1)[:, column]

@@ -112,7 +112,8 @@ def _of_numbers(
     if scale.is_rate:  # Chance makes nearly all the variance of a rate, so R² says little.
         yield Point("", f"{opening} puts {target} per unit of exposure at {level}.")
         return
-    r2, rmse = score["r2"], number(score["rmse"], 3)
+    r2 = score["r2"]
+    rmse = number(score["rmse"], 3)
     if r2 <= 0:
         # A model of medians or of logarithms may do its own job well and still fail at this one.
         tag = "No skill" if loss is not None and loss.for_mean else ""
@@ -161,7 +162,8 @@ def _of_probabilities(
         # Clusters can move all the groups together, so their errors are added in full.
         errors = (shares * groups["std_error"]).to_numpy()
         error = errors.sum() if clustered else np.linalg.norm(errors)
-        gap, rarer = abs(predicted - observed), min(observed, 1 - observed)
+        gap = abs(predicted - observed)
+        rarer = min(observed, 1 - observed)
         if gap > _STANDARD_ERRORS * error and gap > rarer / 4 > 0:
             yield Point(
                 "Miscalibrated",
@@ -172,14 +174,17 @@ def _of_probabilities(
 
 def of_coverage(result: PredictionSets | PredictionIntervals) -> Iterator[Point]:
     """For each target, whether the level was kept: over all rows, and for each class."""
-    is_sets, level = isinstance(result, PredictionSets), result.about["level"]
+    is_sets = isinstance(result, PredictionSets)
+    level = result.about["level"]
     table = result.by_class if isinstance(result, PredictionSets) else result.by_width
     what = f"{level:.0%} prediction {'sets' if is_sets else 'intervals'}"
-    for target, own in table.groupby("output", sort=False) if len(table) else ():
+    for target, groups in table.groupby("output", sort=False) if len(table) else ():
         # A group that is never covered has no standard error of its own.
-        error = np.maximum(own["std_error"], np.sqrt(level * (1 - level) / own["effective_rows"]))
-        short = level - own["coverage"] > np.maximum(_SHORTFALL, _STANDARD_ERRORS * error)
-        whole, classes = own.iloc[0], own[short & (np.arange(len(own)) > 0)]
+        error = np.maximum(
+            groups["std_error"], np.sqrt(level * (1 - level) / groups["effective_rows"])
+        )
+        short = level - groups["coverage"] > np.maximum(_SHORTFALL, _STANDARD_ERRORS * error)
+        whole, classes = groups.iloc[0], groups[short & (np.arange(len(groups)) > 0)]
         size = (
             f"{whole['size']:.2f} classes" if is_sets else f"a width of {number(whole['width'], 3)}"
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from forest_lens.arrays import Ints
+from forest_lens.core.result import number
 from forest_lens.core.tables import listed
 
 
@@ -32,5 +33,6 @@ def percent(share: float) -> str:
 
 def figure(value: float) -> str:
     """A data value, as it would be typed."""
-    whole = len(f"{abs(value):.0f}")
-    return f"{value + 0.0:.{max(4, whole + 1) if whole < 12 else 4}g}"
+    return number(
+        value, 4 if abs(value) >= 1e11 else max(4, len(f"{abs(value):.0f}") + 1), commas=False
+    )

@@ -28,7 +28,9 @@ def isolation_gain(study: Study) -> np.ndarray:
 
     In a fully grown forest most splits isolate a row, but only those near the root gain much.
     """
-    forest, train, bag = study.forest, training_rows(study), in_bag(study)
+    forest = study.forest
+    train = training_rows(study)
+    bag = in_bag(study)
     link = forest.link
     target = train.observed if link.transform is None else link.transform(train.observed)
     pulls = _Pulls(

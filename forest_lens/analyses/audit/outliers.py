@@ -26,7 +26,7 @@ _WORTH_A_LOOK = 0.2
 # Rows must be among this part of the worst predicted.
 _WORST_PREDICTED = 0.08
 _NEIGHBOURS = 10
-# They must also earn this much of their feature's gain or of all gain, unless `odds` is this low.
+# They must earn this much of their feature's gain or of all gain, unless `p_ratio` is this low.
 _MIN_SHARES, _BEYOND_DOUBT = (0.05, 0.007), 0.05
 
 
@@ -41,10 +41,13 @@ class _Gap:
 
 @dataclass(frozen=True, eq=False)
 class _Suspect:
-    """Rows with a gap in a feature, in the target or in both; `odds` below 1 is a finding."""
+    """Rows with a gap in a feature, in the target or in both.
+
+    `p_ratio` is their p-value over the significance level for their kind: below 1 is a finding.
+    """
 
     rows: Ints
-    odds: float
+    p_ratio: float
     value: _Gap | None
     target: _Gap | None
 
@@ -54,14 +57,15 @@ def find_outliers(
 ) -> list[Finding]:
     """`credit` is (features, rows) isolation gain, and `explained` the sentinels already found."""
     influence = credit.sum(axis=0, dtype=np.float64)
-    findings, named = [], np.zeros(len(influence), bool)
+    findings = []
+    named = np.zeros(len(influence), bool)
     for suspect in _suspects(study, influence, gains, explained):
         rows = suspect.rows
         above_average = influence[rows].mean() * len(influence) > gains.sum()
-        if suspect.odds < 1 and above_average and not named[rows].any():
+        if suspect.p_ratio < 1 and above_average and not named[rows].any():
             finding = _describe(study, suspect, credit[:, rows].sum(axis=1, dtype=float), gains)
             shares = np.array([finding.share, finding.gain / gains.sum()])
-            if (shares >= _MIN_SHARES).any() or suspect.odds < _BEYOND_DOUBT:
+            if (shares >= _MIN_SHARES).any() or suspect.p_ratio < _BEYOND_DOUBT:
                 named[rows] = True
                 findings.append(finding)
     return findings
@@ -80,7 +84,7 @@ def _suspects(
             [] if residual is None else np.where(on_trend[:, None], np.nan, residual).T
         )
         for columns in (deviation.T, unexplained):
-            in_targets += [gap for j, own in enumerate(columns) for gap in _gaps(own, j)]
+            in_targets += [gap for j, column in enumerate(columns) for gap in _gaps(column, j)]
     in_targets.sort(key=lambda gap: gap.chance)
     surprise = influence if residual is None else np.nan_to_num(np.abs(residual).sum(axis=1))
     # Each long-tailed feature is another chance of a coincidence.
@@ -88,22 +92,24 @@ def _suspects(
     suspects = []
     for gap in in_features:
         target = next((t for t in in_targets if set(t.rows) >= set(gap.rows)), None)
-        of_target = 1.0 if target is None else target.chance
-        rank = np.mean(surprise >= surprise[gap.rows].min())
+        p_target = 1.0 if target is None else target.chance
+        # The share of rows that are predicted as badly is a p-value too.
+        p_residual = np.mean(surprise >= surprise[gap.rows].min())
         if on_trend[gap.rows].all():  # One long tail would explain both gaps.
-            odds = min(gap.chance, of_target) / _ALONG_TREND
-        else:
-            odds = np.sqrt(n_looks) * gap.chance * of_target * rank / _COINCIDENCE
-        if rank <= max(_WORST_PREDICTED, len(gap.rows) / len(surprise)):
-            suspects.append(_Suspect(gap.rows, odds, gap, target))
-    return sorted(suspects, key=lambda suspect: suspect.odds) + [
+            p_ratio = min(gap.chance, p_target) / _ALONG_TREND
+        else:  # Unrelated surprises multiply.
+            p_ratio = np.sqrt(n_looks) * gap.chance * p_target * p_residual / _COINCIDENCE
+        if p_residual <= max(_WORST_PREDICTED, len(gap.rows) / len(surprise)):
+            suspects.append(_Suspect(gap.rows, p_ratio, gap, target))
+    return sorted(suspects, key=lambda suspect: suspect.p_ratio) + [
         _Suspect(gap.rows, gap.chance / _TARGET_ALONE, None, gap) for gap in in_targets
     ]
 
 
 def _deviations(study: Study) -> tuple[Floats2, Floats2 | None]:
     """The targets less their mean, and less their out-of-bag prediction if there is one."""
-    forest, train = study.forest, training_rows(study)
+    forest = study.forest
+    train = training_rows(study)
     # A rate over a short exposure, like any mean with little weight, is expected to stray.
     scale = np.ones(len(train)) if forest.is_classifier else np.sqrt(train.weights)
     scale = np.where(train.weights > 0, scale, np.nan)[:, None]
@@ -118,7 +124,8 @@ def _feature_gaps(
     study: Study, deviation: Floats2, gains: Floats, explained: list[Finding]
 ) -> tuple[list[_Gap], Flags]:
     """The gaps in the features, and the rows at the far end of a trend in one of them."""
-    train, features = training_rows(study), study.forest.schema.features
+    train = training_rows(study)
+    features = study.forest.schema.features
     gaps: list[_Gap] = []
     on_trend = np.zeros(len(train), bool)
     for position in (j for j, f in enumerate(features) if gains[j] > 0 and f.levels is None):
@@ -153,8 +160,10 @@ def _gaps(values: Floats, column: int, tails: tuple[Ints, Ints] | None = None) -
 
 def _describe(study: Study, suspect: _Suspect, earned: Floats, gains: Floats) -> Finding:
     rows, value, target = suspect.rows, suspect.value, suspect.target
-    train, names = training_rows(study), study.forest.schema.names
-    one, total = len(rows) == 1, float(earned.sum())
+    train = training_rows(study)
+    names = study.forest.schema.names
+    one = len(rows) == 1
+    total = float(earned.sum())
     them, facts = "it" if one else "them", []
     if value is not None:
         facts.append(_contrast(names[value.column], train.matrix[:, value.column], rows))
@@ -170,8 +179,8 @@ def _describe(study: Study, suspect: _Suspect, earned: Floats, gains: Floats) ->
     )
     if value is None:
         return Finding("outlier", None, total, total / gains.sum(), message, rows=rows)
-    own = train.matrix[rows, position]
-    furthest = own[np.abs(own - np.nanmedian(train.matrix[:, position])).argmax()]
+    values = train.matrix[rows, position]
+    furthest = values[np.abs(values - np.nanmedian(train.matrix[:, position])).argmax()]
     return Finding("outlier", position, total, float(share), message, furthest, rows)
 
 
@@ -189,5 +198,5 @@ def _target_fact(study: Study, train: Rows, rows: Ints, column: int) -> str:
     others = np.delete(observed, rows)
     if ((observed[rows] > others.max()) | (observed[rows] < others.min())).all():
         return _contrast(name, observed, rows)
-    own = ", ".join(map(figure, observed[rows]))
-    return f"{name} = {own}, far from what similar rows have"
+    values = ", ".join(map(figure, observed[rows]))
+    return f"{name} = {values}, far from what similar rows have"

@@ -35,7 +35,8 @@ class _Suspect(NamedTuple):
 
 
 def find_sentinels(study: Study, gains: Floats) -> list[Finding]:
-    train, suspects = training_rows(study), []
+    train = training_rows(study)
+    suspects = []
     for position in np.flatnonzero(gains > 0).tolist():
         if study.forest.schema.features[position].levels is not None:
             continue
@@ -90,18 +91,23 @@ def _is_apart(value: float, rest: Floats, code: bool, share: float) -> bool:
 
 def _gain_from_cutting_off(study: Study, suspects: list[_Suspect]) -> Floats:
     """For each suspect, the gain per tree of the splits that have only its codes on one side."""
-    trees, gains = study.forest.trees, np.zeros(len(suspects))
+    trees = study.forest.trees
+    gains = np.zeros(len(suspects))
     for nodes, below, above in beside_cuts(study) if suspects else ():
         feature = trees.nodes["feature"][nodes]
         for which, suspect in enumerate(suspects):
-            own = feature == suspect.feature
-            parted = np.isin(below[own], suspect.codes) != np.isin(above[own], suspect.codes)
-            gains[which] += trees.gain[nodes[own][parted]].sum()
+            on_feature = feature == suspect.feature
+            parted = np.isin(below[on_feature], suspect.codes) != np.isin(
+                above[on_feature], suspect.codes
+            )
+            gains[which] += trees.gain[nodes[on_feature][parted]].sum()
     return gains / len(trees)
 
 
 def _describe(study: Study, suspect: _Suspect, gain: float, gains: Floats) -> Finding:
-    train, position, codes = training_rows(study), suspect.feature, suspect.codes
+    train = training_rows(study)
+    position = suspect.feature
+    codes = suspect.codes
     column = train.matrix[:, position]
     rows = np.flatnonzero(np.isin(column, codes))
     value = codes[np.argmax([(column[rows] == code).sum() for code in codes])]

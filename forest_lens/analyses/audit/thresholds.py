@@ -31,7 +31,8 @@ def _remote_cuts(
     """The cuts beyond the widest gap on the high side of a feature, or with -1 on the low side."""
     trees, cuts = forest.trees, sign * forest.trees.shown_threshold(nodes)
     nodes, cuts = nodes[np.isfinite(cuts)], cuts[np.isfinite(cuts)]
-    distinct, feature_gain = np.unique(cuts), gains[position]
+    distinct = np.unique(cuts)
+    feature_gain = gains[position]
     if len(distinct) <= _MIN_CUTS or feature_gain <= 0:
         return None
     inner = distinct[_MIN_CUTS - 1 : -1]
@@ -47,7 +48,8 @@ def _remote_cuts(
     if not (earns and widths.max() > _FEW_ROWS_GAP if few else widths.max() > _MANY_ROWS_GAP):
         return None
     # A cut is halfway between the remote value and an ordinary one, unless it sits on the data.
-    cut, centre = cuts[remote].max(), np.median(cuts[~remote])
+    cut = cuts[remote].max()
+    centre = np.median(cuts[~remote])
     value = sign * float(f"{2 * cut - edge if forest.averaged else max(cut, centre):.3g}")
     low, high = sorted([sign * distinct[0], sign * edge])
     reading = (
@@ -57,7 +59,8 @@ def _remote_cuts(
     column = np.empty(0) if test is None or few else test.matrix[:, position]
     beyond, counts = np.unique(column[sign * column > cuts[remote].min()], return_counts=True)
     if counts.max(initial=0) > max(counts.sum() / 2, 1):
-        value, count = float(beyond[counts.argmax()]), counts.max()
+        value = float(beyond[counts.argmax()])
+        count = counts.max()
         reading = (
             f"It is {figure(value)} in {count:,} test rows ({percent(count / len(column))}). If "
             "this is a code for unknown, replace it with NaN and refit."

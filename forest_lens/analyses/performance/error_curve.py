@@ -88,7 +88,8 @@ def loss_curve(study: Study, on: str | None, loss: Any) -> ErrorCurve:
             passes=1 + forest.n_outputs / 2, bytes_each=4.0 * len(forest.trees),
         )  # fmt: skip
         total, weight = np.sum(list(parts), axis=0)
-        mean, share = divide(total, weight), weight / rows.weights.sum()
+        mean = divide(total, weight)
+        share = weight / rows.weights.sum()
         tables.append(pd.DataFrame({"n_trees": n_trees, "on": name, "loss": mean, "share": share}))
     return ErrorCurve(
         table=pd.concat(tables, ignore_index=True),
@@ -98,13 +99,16 @@ def loss_curve(study: Study, on: str | None, loss: Any) -> ErrorCurve:
 
 def _block_sums(forest: Forest, loss: Loss, rows: Rows) -> Floats2:
     """(2, rounds) the weighted loss, and the weight that is scored, after each round."""
-    leaves, total = forest.leaves(rows), np.zeros((len(rows), forest.n_outputs))
+    leaves = forest.leaves(rows)
+    total = np.zeros((len(rows), forest.n_outputs))
     firsts = np.searchsorted(forest.rounds, np.arange(forest.n_rounds + 1))
     step = max(_CELLS_AT_ONCE // total.size, 1)
-    sums, voted = np.empty((2, forest.n_rounds)), np.zeros((1, 1))
+    sums = np.empty((2, forest.n_rounds))
+    voted = np.zeros((1, 1))
     for start in range(0, forest.n_rounds, step):
         stop = min(start + step, forest.n_rounds)
-        trees, raw = slice(firsts[start], firsts[stop]), np.empty((stop - start, *total.shape))
+        trees = slice(firsts[start], firsts[stop])
+        raw = np.empty((stop - start, *total.shape))
         running_totals(
             leaves[trees], forest.trees.value, forest.first_output[trees], forest.rounds[trees],
             rows.bags[trees], total, raw,

@@ -59,10 +59,13 @@ def for_classes(
     scored: Scored, classes: Sequence[Hashable], objective: Objective
 ) -> dict[str, pd.DataFrame]:
     """The scores, calibration, confusion and figures by class of a set of classes."""
-    n_classes, labels = len(classes), pd.Index(classes, tupleize_cols=False)
+    n_classes = len(classes)
+    labels = pd.Index(classes, tupleize_cols=False)
     cell = scored.observed.argmax(axis=1) * n_classes + objective.own_decision()(scored.predicted)
     confusion = np.bincount(cell, scored.weights, n_classes**2).reshape(n_classes, n_classes)
-    right, present, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    right = confusion.diagonal()
+    present = confusion.sum(axis=1)
+    called = confusion.sum(axis=0)
     shown = [objective.positive] if n_classes == 2 else list(range(n_classes))
     by_class = pd.DataFrame(
         {
@@ -99,14 +102,14 @@ def _score_table(scores: dict[str, Any]) -> pd.DataFrame:
 
 
 def _calibration(scored: Scored, column: int, n_classes: int = 1) -> dict[str, Floats]:
-    own, volume = scored.predicted[:, column], scored.weights
+    prediction, volume = scored.predicted[:, column], scored.weights
     if n_classes > 2:
         # Most rows are nowhere near any one class. Sharing out its expected rows too keeps groups
         # for those that are.
-        volume = volume * (1 + divide(own, np.average(own, weights=volume) or 1.0))
+        volume = volume * (1 + divide(prediction, np.average(prediction, weights=volume) or 1.0))
     min_rows = _MIN_ROWS_IN_GROUP * (1 if n_classes == 1 else max(n_classes, 3))
-    groups = equal_groups(own, volume, _GROUPS, min_rows)
-    predicted = group_means(groups, own, scored.weights).mean
+    groups = equal_groups(prediction, volume, _GROUPS, min_rows)
+    predicted = group_means(groups, prediction, scored.weights).mean
     observed, error, weight, _ = group_means(
         groups, scored.observed[:, column], scored.weights, scored.clusters
     )

@@ -76,7 +76,8 @@ def neighbours(study: Study, X: Any = None, k: int | None = 5) -> Neighbours:
         True
     """
     forest, k = study.forest, None if k is None else require_count("k", k)
-    members, train = in_bag_members(study), training_rows(study)
+    members = in_bag_members(study)
+    train = training_rows(study)
     if X is None and (reason := why_no_evidence(study, "oob")):
         raise NotApplicableError(f"Pass the rows to predict as X. {reason}")
     rows = unseen_rows(study, "oob") if X is None else forest.read(X)
@@ -105,8 +106,8 @@ def observed_columns(forest: Forest, rows: Rows) -> dict[str, Any]:
     if rows.target is None:
         return {}
     observed: dict[str, Any] = {}
-    for target, own in zip(forest.targets, forest.target_columns, strict=True):
-        values = rows.target[:, own]
+    for target, columns in zip(forest.targets, forest.target_columns, strict=True):
+        values = rows.target[:, columns]
         name = "observed" if len(forest.targets) == 1 else f"observed {target.name}"
         labels: list[Hashable] = list(target.classes or ())
         observed[name] = (

@@ -83,7 +83,8 @@ def proximities(study: Study, X: Any = None, k: int | None = 20) -> Proximities:
             f"Proximities compare rows with one another, and need {_MIN_ROWS} or more. For the "
             "training rows near one row, use `neighbours`."
         )
-    members, kinds = list_members(forest, rows, None, study.n_jobs), _kinds(study, rows)
+    members = list_members(forest, rows, None, study.n_jobs)
+    kinds = _kinds(study, rows)
     matrix, closeness = nearest(forest, members, rows, k, study.n_jobs, kinds)
     x, y = _scaling(members, len(forest.trees)).T
     points = {"row": rows.index.to_flat_index(), "x": x, "y": y}

@@ -126,7 +126,9 @@ def pair_grid(
 
 
 def _pairs(study: Study, positions: Sequence[int], n_trees: int | None) -> dict[str, Any]:
-    forest, schema, rows = study.forest, study.forest.schema, any_rows(study)
+    forest = study.forest
+    schema = study.forest.schema
+    rows = any_rows(study)
     n_trees = trees_used(forest, n_trees)
     nodes = dict(zip(positions, splits_on(forest, list(positions), n_trees), strict=True))
     size = 130.0 * (len(nodes) - 1) * sum(map(len, nodes.values()))
@@ -151,7 +153,8 @@ def _segments(
 ) -> pd.DataFrame:
     forest, nodes = study.forest, splits[position]
     which, points, fraction = cut_points(forest, position, nodes)
-    across, rows = forest.schema.features[other], any_rows(study)
+    across = forest.schema.features[other]
+    rows = any_rows(study)
     ends, missing = range_reaching(forest, nodes, other)
     present = (ends[0] < np.inf) & (ends[1] > -np.inf)
     # Every split has a side for missing values, which matters only if there are any.
@@ -162,7 +165,8 @@ def _segments(
     else:
         labels = value_and_level(across, np.r_[np.arange(len(across.levels)), np.nan])["level"]
         reaching = np.column_stack([levels_reaching(forest, nodes, other), missing])
-        ends, levels = np.full_like(ends, np.nan), label_sets(labels, reaching)
+        ends = np.full_like(ends, np.nan)
+        levels = label_sets(labels, reaching)
     return points_table(
         forest.schema,
         {position: points},
@@ -176,7 +180,8 @@ def _segments(
 
 def _extent(study: Study, position: int, nodes: Ints) -> tuple[float, float]:
     """The range of a feature's thresholds and of its values in the rows."""
-    rows, values = any_rows(study), study.forest.trees.shown_threshold(nodes)
+    rows = any_rows(study)
+    values = study.forest.trees.shown_threshold(nodes)
     values = values if rows is None else np.concatenate([values, rows.matrix[:, position]])
     values = values[np.isfinite(values)]
     return (values.min(), values.max()) if len(values) else (-np.inf, np.inf)

@@ -113,7 +113,8 @@ def split_map(
     """
     forest, schema = study.forest, study.forest.schema
     n_trees = trees_used(forest, n_trees)
-    positions, rescored = schema.positions(features), rescoring(study, on)
+    positions = schema.positions(features)
+    rescored = rescoring(study, on)
     rows = rescored.rows
     gain, count = feature_gains(forest, n_trees)
     n_classes = len(forest.responses) * forest.is_classifier
@@ -138,20 +139,22 @@ def split_map(
         totals["unseen_gain"] = [cuts[j].sums[:, 1].sum() / n_trees for j in positions]
     totals = ranked(totals)
     cuts = {j: cuts[j] for j in totals.pop("position")}
-    sums = np.concatenate([own.sums for own in cuts.values()]) / n_trees
-    feature_gain = np.repeat(totals["gain"].to_numpy(), [len(own.points) for own in cuts.values()])
+    sums = np.concatenate([part.sums for part in cuts.values()]) / n_trees
+    feature_gain = np.repeat(
+        totals["gain"].to_numpy(), [len(part.points) for part in cuts.values()]
+    )
     table = points_table(
         schema,
-        {j: own.points for j, own in cuts.items()},
+        {j: part.points for j, part in cuts.items()},
         gain=sums[:, 0],
         share=share_of(sums[:, 0], gain.sum()),
         feature_share=share_of(sums[:, 0], feature_gain),
-        count=np.concatenate([own.count for own in cuts.values()]),
+        count=np.concatenate([part.count for part in cuts.values()]),
     )
     if rows is not None and rows.on != "oob":
         table["unseen_gain"] = sums[:, 1]
     if beside is not None:
-        table["data_value"] = np.concatenate([own.data_value for own in cuts.values()])
+        table["data_value"] = np.concatenate([part.data_value for part in cuts.values()])
     return SplitMap(
         table=table,
         by_class=pd.DataFrame(sums[:, 2:], columns=forest.responses) if n_classes else None,
@@ -207,7 +210,8 @@ def _cuts(
     distinct, cut = np.unique(points, return_inverse=True)
     sums = np.column_stack([np.bincount(cut, fraction * part, len(distinct)) for part in amounts])
     # Splits at one threshold may have different neighbours; the one that gains most speaks.
-    most, data_value = np.full(len(distinct), -np.inf), np.empty(len(distinct))
+    most = np.full(len(distinct), -np.inf)
+    data_value = np.empty(len(distinct))
     np.maximum.at(most, cut, gain)
     data_value[cut[gain == most[cut]]] = real[gain == most[cut]]
     data_value[np.isnan(distinct)] = np.nan

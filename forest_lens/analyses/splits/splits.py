@@ -62,17 +62,19 @@ def splits(study: Study) -> pd.DataFrame:
 def _levels_going_left(forest: Forest, nodes: Ints) -> Any:
     levels = np.full(len(nodes), None)
     positions = [j for j, feature in enumerate(forest.schema.features) if feature.levels]
-    for position, own in zip(positions, splits_on(forest, positions), strict=True):
+    for position, on_feature in zip(positions, splits_on(forest, positions), strict=True):
         feature = forest.schema.features[position]
         labels = feature.decode(np.arange(feature.n_codes - 1.0))
-        goes_left = forest.trees.left_levels(own, feature.n_codes)[:, :-1]
-        levels[np.searchsorted(nodes, own)] = label_sets(labels, goes_left)
+        goes_left = forest.trees.left_levels(on_feature, feature.n_codes)[:, :-1]
+        levels[np.searchsorted(nodes, on_feature)] = label_sets(labels, goes_left)
     return levels
 
 
 def node_sizes(study: Study) -> Ints:
     """(nodes) the number of distinct in-bag training rows."""
-    forest, train, bag = study.forest, training_rows(study), in_bag(study)
+    forest = study.forest
+    train = training_rows(study)
+    bag = in_bag(study)
     if forest.trees.size is not None:
         return forest.trees.size.astype(np.int64)
     counted = (bag.row_weights > 0).astype(np.float64)[:, None]
@@ -98,7 +100,8 @@ def beside_cuts(study: Study, n_trees: int | None = None) -> Iterator[tuple[Ints
 def _beside_cuts(
     forest: Forest, rows: Rows, bags: Counts2, weights: Floats, run: slice
 ) -> tuple[Ints, Floats, Floats]:
-    trees, span = forest.trees, nodes_of(forest, run)
+    trees = forest.trees
+    span = nodes_of(forest, run)
     nearest = node_rows.nearest_to_cuts(
         trees.nodes, trees.sets, starts_of(forest, run), rows.matrix, forest.is_plain(rows),
         bags[run], weights,

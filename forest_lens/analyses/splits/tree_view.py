@@ -62,7 +62,8 @@ class TreeView(Result):
         return order
 
     def _table(self, depth: int | None) -> pd.DataFrame:
-        nodes, turns = np.array(self._down_to(depth)), self._turns
+        nodes = np.array(self._down_to(depth))
+        turns = self._turns
         pairs = zip(turns.feature[nodes[1:] - 1].tolist(), (nodes[1:] - 1).tolist(), strict=True)
         rules = ["all rows", *(turns.rule(j, [turn], self._has_missing[j]) for j, turn in pairs)]
         each = nodes.repeat(len(self.outputs))
@@ -81,9 +82,10 @@ class TreeView(Result):
 
     def _answers(self, depth: int | None, output: Hashable) -> pd.DataFrame:
         """A row for each node, with the one output that is shown there, in words."""
-        table, values = self._table(depth), self._value[self._down_to(depth)]
+        table = self._table(depth)
+        values = self._value[self._down_to(depth)]
         shown = np.array(
-            [choose_output(self.outputs, output, self.about["scale"], own) for own in values]
+            [choose_output(self.outputs, output, self.about["scale"], value) for value in values]
         )
         table = table.iloc[np.arange(len(values)) * len(self.outputs) + shown]
         named = len(self.outputs) > 1
@@ -126,12 +128,14 @@ class TreeView(Result):
         """
         from forest_lens.plots import trees
 
-        turns, schema = self._turns, Schema(self._turns.features)
-        pair, nodes = schema.pair(a, b), np.array(self._down_to(depth))
+        turns = self._turns
+        schema = Schema(self._turns.features)
+        pair = schema.pair(a, b)
+        nodes = np.array(self._down_to(depth))
         levels = np.full(len(self._parent), None)
-        for position, (own, sets) in turns.level_sets.items():
+        for position, (steps, sets) in turns.level_sets.items():
             labels = schema.features[position].decode(np.arange(sets.shape[1] - 1.0))
-            levels[own + 1] = np.fromiter((tuple(labels[row[:-1]]) for row in sets), object)
+            levels[steps + 1] = np.fromiter((tuple(labels[row[:-1]]) for row in sets), object)
         steps = pd.DataFrame(
             {
                 "parent": self._parent[1:],
