@@ -125,7 +125,7 @@ def _each_tree(work):
     def agrees(ours, theirs):
         return close(ours.table[["std", "lower", "upper"]][: len(X)], theirs)
 
-    return [Peer("a loop over the trees", run, agrees, share=len(X) / len(work.X_new))]
+    return [Peer("a loop over the trees", run, agrees, target=0, share=len(X) / len(work.X_new))]
 
 
 def _scikit_learn(work, rows, grids):

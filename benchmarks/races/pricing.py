@@ -69,14 +69,13 @@ def _model_free():
         return function(book["claims"], *picked, exposure=book["exposure"])
 
     def pandas(key, n_bins):
-        return Peer("pandas, bins only", lambda: _pandas_bins(key, n_bins), _same_bins)
+        return Peer("pandas, bins only", lambda: _pandas_bins(key, n_bins), _same_bins, target=0)
 
-    def ten_sorts():
-        rate = _book()["rate"].to_numpy()
-        sorts = Peer("ten sorts", lambda: np.sort(rate), None, target=1, share=0.1)
-        return [sorts, pandas(_book()["rate"], 10)]
-
-    yield Race("lift, 3,000,000 rows", lambda: chart(fl.lift, "rate"), ten_sorts)
+    yield Race(
+        "lift, 3,000,000 rows",
+        lambda: chart(fl.lift, "rate"),
+        lambda: [pandas(_book()["rate"], 10)],
+    )
     yield Race(
         "double_lift, 3,000,000 rows",
         lambda: chart(fl.double_lift, ["rate", "rival"]),
@@ -131,7 +130,7 @@ def _of_a_lens(work):
     yield Race(
         "lens.lift",
         lambda: forgetting(lens).lift(),
-        lambda: [Peer("the model and pandas, bins only", deciles, same_top)],
+        lambda: [Peer("the model and pandas, bins only", deciles, same_top, target=0)],
     )
     yield Race(
         "lens.stability",

@@ -18,29 +18,6 @@ TOP_SCORE = 999
 
 # Rounding in a running total must not decide the band of a row that lies on a boundary.
 _ROUNDING = 1e-10
-_BUCKET_BITS, _ROWS_A_BUCKET = 13, 4
-
-
-def sort_rows(values: Floats) -> tuple[Ints, Floats]:
-    """The stable order of values without NaN, and the values in that order.
-
-    NumPy sorts numbers several times faster than it finds their order, so each row's position
-    rides in the last bits of its value. A second, quick sort mends the few values that differ in
-    those bits alone.
-    """
-    position_bits = (1 << len(values).bit_length()) - 1
-    order = (values + 0.0).view(np.int64)
-    if order.min(initial=0) < 0:
-        order ^= (order >> 63) & np.iinfo(np.int64).max
-    order &= ~position_bits
-    order |= np.arange(len(values))
-    order.sort()
-    order &= position_bits
-    ordered = values.take(order)
-    mended = np.argsort(ordered, kind="stable")
-    moved = np.flatnonzero(mended != np.arange(len(values)))
-    order[moved], ordered[moved] = order[mended[moved]], ordered[mended[moved]]
-    return order, ordered
 
 
 def volume_cuts(ordered: Floats, running: Floats, n_bands: int) -> Ints:
@@ -58,7 +35,7 @@ def volume_cuts(ordered: Floats, running: Floats, n_bands: int) -> Ints:
 
 
 def band_edges(values: Floats, weights: Floats, bins: Any) -> Floats:
-    """The value at which each band but the first starts. Weights are positive.
+    """The value at which each band but the first starts.
 
     `bins` is those values, or a number of bands. With no more distinct values than that, each is
     a band of its own.
@@ -72,36 +49,24 @@ def band_edges(values: Floats, weights: Floats, bins: Any) -> Floats:
             )
         return edges[np.isfinite(edges)]
     n_bands = require_count("bins", bins, most=MAX_BANDS)
-    if (missing := np.isnan(values)).any():
-        values, weights = values[~missing], weights[~missing]
-    if len(values) > _ROWS_A_BUCKET << _BUCKET_BITS:
-        values, weights = _merged_between_cuts(values, weights, n_bands)
-    order, ordered = sort_rows(values)
+    ordered, running = _running_volume(values, weights)
     rises = ordered[1:] > ordered[:-1]
     if np.count_nonzero(rises) < n_bands:
-        return np.compress(rises, ordered[1:])
-    return ordered[np.unique(volume_cuts(ordered, weights.take(order).cumsum(), n_bands))[1:-1]]
+        return ordered[1:][rises]
+    return ordered[np.unique(volume_cuts(ordered, running, n_bands))[1:-1]]
 
 
-def _merged_between_cuts(values: Floats, weights: Floats, n_bands: int) -> tuple[Floats, Floats]:
-    """Fewer rows that have the same bands: a run of values that no cut falls in becomes one row."""
-    codes = grouping.bucket_codes(values, values.min(), values.max(), _BUCKET_BITS)
-    least, most, weight, _ = grouping.group_extents(codes, 1 << _BUCKET_BITS, weights, values).T
-    running, filled = weight.cumsum(), weight > 0
-    targets = running[-1] * np.arange(n_bands + 1) / n_bands
-    slack = 2 * _ROUNDING * running[-1]
-    has_cut = targets.searchsorted(running + slack) > targets.searchsorted(running - weight - slack)
-    # With so few buckets, every distinct value may be a band of its own.
-    opened = (has_cut | (filled.sum() <= n_bands)) & (least < most)
-    kept, merged = np.flatnonzero(opened.take(codes)), filled & ~opened
-    return np.r_[values[kept], least[merged]], np.r_[weights[kept], weight[merged]]
+def _running_volume(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The values that are known and have weight, in order, and the running total of weights."""
+    counted = np.flatnonzero((weights > 0) & ~np.isnan(values))
+    order = counted[np.argsort(values[counted], kind="stable")]
+    return values[order], weights[order].cumsum()
 
 
-def equal_groups(values: Floats, weights: Floats, most: int, min_rows: int) -> Indices:
-    """(rows) up to `most` ascending groups of about equal weight. Equal values share a group."""
-    values, counted = np.ascontiguousarray(values), weights > 0
-    n_groups = int(np.clip(np.count_nonzero(counted) // min_rows, 1, most))
-    return grouping.band_codes(values, band_edges(values[counted], weights[counted], n_groups))
+def equal_groups(values: Floats, weights: Floats, max_groups: int, min_rows: int) -> Indices:
+    """(rows) up to `max_groups` ascending groups of about equal weight. Ties share a group."""
+    n_groups = int(np.clip(np.count_nonzero(weights > 0) // min_rows, 1, max_groups))
+    return grouping.band_codes(np.ascontiguousarray(values), band_edges(values, weights, n_groups))
 
 
 def bins_by_field(bins: Any, schema: Schema, default: int, may_group: bool = False) -> list[Any]:
@@ -114,7 +79,7 @@ def bins_by_field(bins: Any, schema: Schema, default: int, may_group: bool = Fal
         if len(given) < len(bins):
             raise ValueError("`bins` gives one field by name and by position. Keep one of them.")
         for position, entry in given.items():
-            _check_own_bins(entry, schema.features[position], may_group)
+            _check_field_bins(entry, schema.features[position], may_group)
     else:
         _check_shared_bins(bins, schema, default)
         given, default = {}, bins
@@ -128,7 +93,7 @@ def _holds_groups(bins: Any) -> bool:
     return is_list_like(bins) and any(map(is_list_like, bins))
 
 
-def _check_own_bins(bins: Any, feature: Feature, may_group: bool) -> None:
+def _check_field_bins(bins: Any, feature: Feature, may_group: bool) -> None:
     name = feature.name
     if feature.levels is None:
         if _holds_groups(bins) or isinstance(bins, Mapping):
@@ -167,8 +132,8 @@ def _check_shared_bins(bins: Any, schema: Schema, default: int) -> None:
 
 def score_edges(predictions: Floats, weights: Floats) -> Floats:
     """The prediction at which each score from 2 to 999 starts, so that all hold equal volume."""
-    order, ordered = sort_rows(predictions[weights > 0])
-    cuts = volume_cuts(ordered, weights[weights > 0].take(order).cumsum(), TOP_SCORE)
+    ordered, running = _running_volume(predictions, weights)
+    cuts = volume_cuts(ordered, running, TOP_SCORE)
     return np.append(ordered, np.nextafter(ordered[-1], np.inf))[cuts[1:-1]]
 
 

@@ -35,7 +35,7 @@ def importance_conserves_gain_and_has_unseen_gain_where_it_can(case):
 
 
 @check("impurity_importance", lambda case: case.way.test and case.can_rescore)
-def max_of_the_causes_gain_holds_on_test_rows(case):
+def most_of_the_causes_gain_holds_on_test_rows(case):
     first = case.lens.impurity_importance(on="test").table.iloc[0]
     assert 0.4 < first["unseen_gain"] / first["gain"] < 1.5
 

@@ -131,10 +131,10 @@ class Associations:
     def conditions(self, group: Sequence[int]) -> list[int]:
         """The features outside `group` that are most clearly associated with one inside it."""
         statistic = self.n_effective[group] * self._squared[group]
-        freedom = np.outer(self._widths[group], self._widths)
-        chance = special.chdtrc(freedom, statistic).min(axis=0) * statistic.size
+        degrees_of_freedom = np.outer(self._widths[group], self._widths)
+        chance = special.chdtrc(degrees_of_freedom, statistic).min(axis=0) * statistic.size
         chance[group] = np.inf
-        excess = ((statistic - freedom) / np.sqrt(freedom)).max(axis=0)
+        excess = ((statistic - degrees_of_freedom) / np.sqrt(degrees_of_freedom)).max(axis=0)
         order = np.argsort(-excess, kind="stable")
         return [int(j) for j in order[chance[order] < _FALSE_CONDITION][:_MAX_CONDITIONS]]
 
@@ -145,12 +145,12 @@ def associations(
     return Associations(schema, rows.counted().sample(MAX_ROWS, random_state), curved)
 
 
-def clusters(found: Associations, least: float) -> list[list[int]]:
-    """Sets of two or more features, merged while their mean correlation is at least `least`."""
+def clusters(found: Associations, cutoff: float) -> list[list[int]]:
+    """Sets of two or more features, merged while their mean correlation is at least `cutoff`."""
     if len(found.schema) < 2:
         return []
     distances = squareform(1 - found.correlations(), checks=False)
-    labels = hierarchy.fcluster(hierarchy.average(distances), 1 - least, "distance")
+    labels = hierarchy.fcluster(hierarchy.average(distances), 1 - cutoff, "distance")
     members = (np.flatnonzero(labels == label).tolist() for label in dict.fromkeys(labels))
     return [cluster for cluster in members if len(cluster) > 1]
 

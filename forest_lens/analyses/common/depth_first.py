@@ -17,8 +17,8 @@ from forest_lens.study.study import Study, cached
 
 
 @dataclass(frozen=True, eq=False)
-class Tour:
-    """A forest's splits in depth-first order; see `kernels.tour`.
+class DepthFirstOrder:
+    """A forest's splits in depth-first order; see `kernels.shap.depth_first`.
 
     Attributes:
         starts: (trees + 1) where each tree's stops begin.
@@ -46,12 +46,12 @@ class Tour:
         return credit
 
 
-def tour_of(study: Study) -> Tour:
-    """The tour of a lens's forest. It is kept, as planning takes longer than explaining a row."""
-    return cached(study, "tour", lambda: _plan(study.forest))
+def depth_first_order(study: Study) -> DepthFirstOrder:
+    """The order for a lens's forest. It is cached, as planning is slower than explaining a row."""
+    return cached(study, "depth-first order", lambda: _plan(study.forest))
 
 
-def _plan(forest: Forest) -> Tour:
+def _plan(forest: Forest) -> DepthFirstOrder:
     trees = forest.trees
     sizes = np.diff(trees.starts).astype(np.int64)
     starts = np.r_[0, np.cumsum(sizes // 2)]
@@ -69,7 +69,9 @@ def _plan(forest: Forest) -> Tour:
     if complementary:
         sums = np.einsum("no->n", value)
         complementary = np.allclose(sums, sums[trees.roots].repeat(sizes), rtol=1e-13, atol=0)
-    return Tour(stops, starts, max_ranks, mean.astype(float), complementary, width - complementary)
+    return DepthFirstOrder(
+        stops, starts, max_ranks, mean.astype(float), complementary, width - complementary
+    )
 
 
 def sum_over_trees(
@@ -81,7 +83,7 @@ def sum_over_trees(
     steps: float,
     label: str,
 ) -> NDArray[np.float64]:
-    """Stack `function(forest, tour, *shared, (rows, trees))` over rows, and sum it over trees.
+    """Stack `function(forest, order, *shared, (rows, trees))` over rows, and sum it over trees.
 
     `steps` is the work for `block_size` rows and all the trees. Trees are shared out too where
     the blocks of rows are too few to keep the threads busy, or too long to interrupt.
@@ -96,7 +98,7 @@ def sum_over_trees(
     ]
     parts = map_blocks(
         function,
-        (study.forest, tour_of(study), *shared),
+        (study.forest, depth_first_order(study), *shared),
         [slice(piece, piece + 1) for piece in range(len(pieces))],
         cut=lambda piece: (rows[pieces[piece.start][0]], pieces[piece.start][1]),
         n_jobs=study.n_jobs,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forest_lens.arrays import Floats
+from forest_lens.arrays import Floats, Floats2
 from forest_lens.core.limits import require_count
 from forest_lens.core.rows import Rows, Weighting
 from forest_lens.core.schema import MISSING, Feature, Schema
@@ -113,3 +113,12 @@ def _sketch(feature: Feature, values: Floats, rows: Rows) -> tuple[Floats, Float
         even = np.searchsorted(firsts, np.linspace(0, firsts[-1], _SKETCH_POINTS))
         firsts = np.unique(np.r_[firsts[:_EXACT_TAIL], firsts[even], firsts[-_EXACT_TAIL:]])
     return values[firsts], np.add.reduceat(weights, firsts)
+
+
+def curves_table(
+    schema: Schema, grids: Mapping[int, Floats], outputs: pd.Index, name: str, heights: Floats2
+) -> pd.DataFrame:
+    """`points_table` with an `output` and a column `name`, from `heights` (points, outputs)."""
+    points = {j: grid.repeat(len(outputs)) for j, grid in grids.items()}
+    output = outputs.take(np.tile(np.arange(len(outputs)), len(heights)))
+    return points_table(schema, points, output=output, **{name: heights.ravel()})

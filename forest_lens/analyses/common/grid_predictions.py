@@ -60,7 +60,7 @@ def sweep_each(
             j: _by_predicting(model, rows, [{j: point} for point in grid], keep_rows, n_jobs)
             for j, grid in grids.items()
         }
-        return {j: own[0] for j, own in found.items()}, {j: own[1] for j, own in found.items()}
+        return {j: pair[0] for j, pair in found.items()}, {j: pair[1] for j, pair in found.items()}
     width, n_kept = len(model.responses), len(rows) * keep_rows
     means = {j: np.zeros((len(grid), width)) for j, grid in grids.items()}
     curves = {j: np.empty((n_kept, len(grid), width)) for j, grid in grids.items()}
@@ -80,11 +80,11 @@ def sweep_each(
             bytes_each=0 if pooled else 24.0 * len(part) * max(masks.sizes) * width,
         )
         total = np.zeros((len(part), max(masks.sizes), width))
-        for weighted, own in blocks:
+        for weighted, by_row in blocks:
             total += weighted
             for slot, j in enumerate(part if keep_rows else ()):
-                curves[j][start : start + len(own), piece] = own[:, slot, : masks.sizes[slot]]
-            start += len(own)
+                curves[j][start : start + len(by_row), piece] = by_row[:, slot, : masks.sizes[slot]]
+            start += len(by_row)
         for slot, j in enumerate(part):
             means[j][piece] = total[slot, : masks.sizes[slot]] / rows.weights.sum()
     return means, curves
@@ -102,10 +102,10 @@ def _curves(
         trees.nodes, trees.sets, trees.roots, trees.value, forest.first_output, masks.left_points,
         masks.all_points, masks.slot, rows.matrix, forest.is_plain(rows), rows.weights, steps,
     )  # fmt: skip
-    change, own = steps[:, :, :-1].cumsum(axis=2), forest.raw(rows)
+    change, unchanged = steps[:, :, :-1].cumsum(axis=2), forest.raw(rows)
     if pooled:
-        return change[0] + rows.weights @ own, change[:0]
-    change += own[:, None, None]
+        return change[0] + rows.weights @ unchanged, change[:0]
+    change += unchanged[:, None, None]
     response = forest.link.inverse(change)
     return np.einsum("r,r...->...", rows.weights, response), response[: len(rows) * keep_rows]
 

@@ -77,12 +77,12 @@ def list_members(forest: Forest, rows: Rows, bags: InBag | None, n_jobs: int | N
     members = np.empty(n_trees * len(rows), np.uint32)
     shares, end = np.empty(0 if bags is None else len(members)), 0
     each = zip(forest.trees.roots, chain.from_iterable(runs), strict=True)
-    for root, (sizes, own, own_shares) in each:
+    for root, (sizes, in_tree, tree_shares) in each:
         firsts[root + 1 : root + 1 + len(sizes)] = end + np.cumsum(sizes)
-        members[end : end + len(own)] = own
+        members[end : end + len(in_tree)] = in_tree
         if bags is not None:
-            shares[end : end + len(own)] = own_shares
-        end += len(own)
+            shares[end : end + len(in_tree)] = tree_shares
+        end += len(in_tree)
     return LeafMembers(firsts, members[:end], shares[:end], len(rows))
 
 
@@ -133,16 +133,16 @@ def _nearest_block(
 ) -> tuple[Any, Floats]:
     start, rows = block
     leaves, votes = leaves_and_votes(forest, rows)
-    own = np.arange(start, start + len(rows), dtype=np.int64)
+    positions = np.arange(start, start + len(rows), dtype=np.int64)
     if kinds is None or weights is None:
-        own, kinds, weights = own[:0], own[:0], np.empty(0)
+        positions, kinds, weights = positions[:0], positions[:0], np.empty(0)
     else:
         votes[:] = 1 / len(forest.trees)
     best, heaviest = np.empty((len(rows), width), np.int64), np.empty((len(rows), width))
     counts, closeness = np.empty(len(rows), np.int64), np.zeros(len(rows))
     neighbours.heaviest_members(
         leaves, votes, members.firsts, members.members, members.shares, members.n_rows,
-        own, kinds, weights, best, heaviest, counts, closeness,
+        positions, kinds, weights, best, heaviest, counts, closeness,
     )  # fmt: skip
     starts = np.r_[0, np.cumsum(counts)].astype(np.int32)
     arrays = heaviest.ravel()[: starts[-1]].copy(), best.ravel()[: starts[-1]].astype(np.int32)

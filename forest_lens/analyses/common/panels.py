@@ -7,7 +7,7 @@ import pandas as pd
 
 from forest_lens.core.limits import require_choice, require_count
 from forest_lens.core.links import RESPONSE, Scale
-from forest_lens.core.result import choose_output
+from forest_lens.core.result import choose_output, per_row_table
 from forest_lens.core.schema import FeatureKeys
 from forest_lens.core.tables import listed
 
@@ -26,12 +26,29 @@ def chosen_output(table: pd.DataFrame, output: Hashable, scale: Scale = RESPONSE
     return chosen
 
 
-def chosen_features(ranked: Iterable[Hashable], wanted: FeatureKeys, top: int) -> list[Hashable]:
-    """The features that a plot draws: those `wanted`, by name, or else the `top` of `ranked`."""
+def kept_outputs(outputs: pd.Index, output: Hashable) -> slice:
+    """The outputs that a call keeps: the one that it names, or else all."""
+    if output is None:
+        return slice(None)
+    column = choose_output(outputs, output, RESPONSE)
+    return slice(column, column + 1)
+
+
+def kept_table(index: pd.Index, outputs: pd.Index, kept: slice, **columns: Any) -> pd.DataFrame:
+    """`per_row_table` for the `kept` outputs."""
+    return per_row_table(index, outputs[kept], **{k: each[:, kept] for k, each in columns.items()})
+
+
+def chosen_features(
+    ranked: Iterable[Hashable], wanted: FeatureKeys, top: int, columns: Sequence[Hashable] = ()
+) -> list[Hashable]:
+    """Those `wanted`, by name or by position in the model's `columns`, or the `top` of `ranked`."""
     names = list(dict.fromkeys(ranked))
     if wanted is None:
         return names[: require_count("top", top)]
-    chosen = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else [*wanted]
+    keys = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else [*wanted]
+    by_position: dict[Any, Hashable] = dict(enumerate(columns))
+    chosen = [key if key in columns else by_position.get(key, key) for key in keys]
     if not chosen or any(name not in names for name in chosen):
         raise ValueError(f"Choose among this result's features, {listed(names)}; not {wanted!r}.")
     return chosen
@@ -39,7 +56,7 @@ def chosen_features(ranked: Iterable[Hashable], wanted: FeatureKeys, top: int) -
 
 def row_position(index: pd.Index, label: Hashable) -> int:
     """The position of the one row that has this index label."""
-    places = [place for place, own in enumerate(index) if own == label]
+    places = [place for place, each in enumerate(index) if each == label]
     if len(places) != 1:
         raise ValueError(
             f"`row` is an index label, and {len(places)} of these rows have the label {label!r}. "

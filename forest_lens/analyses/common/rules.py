@@ -64,15 +64,15 @@ class Turns:
         With `or_missing`, the rule says so if missing values take all those turns too. Bounds
         get enough digits to leave `value` on its own side of them.
         """
-        feature, own = self.features[position], [self._each[turn] for turn in turns]
+        feature, taken = self.features[position], [self._each[turn] for turn in turns]
         if position in self.level_sets:
             listed, sets = self.level_sets[position]
             rule = _among(feature, sets[np.searchsorted(listed, turns)].all(axis=0))
         else:
-            low = max((cut for cut, left, _ in own if not left), default=(-np.inf, -np.inf))
-            high = min((cut for cut, left, _ in own if left), default=(np.inf, np.inf))
+            low = max((cut for cut, left, _ in taken if not left), default=(-np.inf, -np.inf))
+            high = min((cut for cut, left, _ in taken if left), default=(np.inf, np.inf))
             rule = _between(feature, low, high, value)
-        also = or_missing and all(takes for *_, takes in own) and not rule.endswith("is missing")
+        also = or_missing and all(takes for *_, takes in taken) and not rule.endswith("is missing")
         return f"{rule} or missing" if also else rule
 
     @cached_property

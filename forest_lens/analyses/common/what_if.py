@@ -115,17 +115,14 @@ def raw_changes(
         if len(rows.bags):
             change *= model.out_of_bag_factor(rows)[:, None, None, None]
         return change
-    own = model.raw(rows)
+    unchanged = model.raw(rows)
+    repeated = np.broadcast_to(rows.matrix[:, None], values.shape)
     for group in range(n_groups):
         members = np.flatnonzero(group_of == group).tolist()
-        if not np.array_equal(values[..., members], _repeated(rows, values)[..., members], True):
+        if not np.array_equal(values[..., members], repeated[..., members], equal_nan=True):
             settings = [{j: repeat[:, j] for j in members} for repeat in values.swapaxes(0, 1)]
-            change[:, :, group] = (raw_when_set(model, rows, settings) - own).swapaxes(0, 1)
+            change[:, :, group] = (raw_when_set(model, rows, settings) - unchanged).swapaxes(0, 1)
     return change
-
-
-def _repeated(rows: Rows, like: Floats3) -> Floats3:
-    return np.broadcast_to(rows.matrix[:, None], like.shape)
 
 
 def versions(matrix: Floats2, values: Floats3) -> Floats2:

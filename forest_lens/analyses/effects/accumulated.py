@@ -8,8 +8,13 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.analyses.common.correlation import Associations, associations, order_levels
-from forest_lens.analyses.common.distribution import distribution, grid_for, points_table
-from forest_lens.analyses.common.panels import chosen_features, curve_ranges, curves_shown
+from forest_lens.analyses.common.distribution import curves_table, distribution, grid_for
+from forest_lens.analyses.common.panels import (
+    chosen_features,
+    curve_ranges,
+    curves_shown,
+    kept_outputs,
+)
 from forest_lens.analyses.common.what_if import raw_changes, rows_to_average
 from forest_lens.arrays import Flags2, Floats, Floats2, Floats3, Ints, Ints2
 from forest_lens.core.model import Model
@@ -30,6 +35,7 @@ class AccumulatedEffects(Result):
     table: pd.DataFrame
     distribution: pd.DataFrame
     about: About
+    _columns: tuple[Hashable, ...] = ()
 
     title = "Accumulated local effects"
     guide = (
@@ -53,7 +59,7 @@ class AccumulatedEffects(Result):
         """Draw a panel for each feature, on a shared axis, with the strongest first.
 
         Args:
-            features: The features to draw, by name; by default the `top` strongest.
+            features: The features to draw, by name or position; by default the `top` strongest.
             output: The class or target. By default all classes are drawn, or the positive one.
             top: How many features to draw by default.
             ax: The axes to draw on, for one feature.
@@ -63,7 +69,7 @@ class AccumulatedEffects(Result):
         table = curves_shown(self.table, output, scale := self.about["scale"])
         outputs = table["output"].unique()
         what = "probability" if len(outputs) > 1 else style.quantity(outputs[0], scale)
-        names = chosen_features(self.summary()["feature"], features, top)
+        names = chosen_features(self.summary()["feature"], features, top, self._columns)
         label = f"Effect on predicted {what}"
         return effects.effect_panels(table, "effect", self.distribution, names, label, ax)
 
@@ -94,26 +100,32 @@ class _Ladder:
         Both are (spots, 2). Step 0 stands for no move.
         """
         size = len(self.points)
-        at, is_point = np.divmod(np.arange(2 * size + 1), 2)
+        point, is_on_point = np.divmod(np.arange(2 * size + 1), 2)
         if self.order is None:
+            # A row tests the step to the point at or above it. Past the last number there is none.
             n_numbers = np.count_nonzero(~np.isnan(self.points))
-            step = at * ((at < n_numbers) | is_point)
-            step[1] = n_numbers > 1
-            ends = np.column_stack([np.where(step < n_numbers, step - 1, self.anchor), step])
-            return self.points[ends], np.column_stack([step, step])
-        rung = np.argsort(self.order)[at % size]
-        ends = self.order[np.column_stack([rung - 1, rung + 1]) % size]
-        return self.points[ends], np.column_stack([rung, (rung + 1) % size]) * is_point[:, None]
+            step = np.where((point < n_numbers) | is_on_point, point, 0)
+            step[1] = 1 if n_numbers > 1 else 0  # Rows on the first point test the first step.
+            source = np.where(step < n_numbers, step - 1, self.anchor)
+            return self.points[np.column_stack([source, step])], np.column_stack([step, step])
+        # A level tests the steps into it and out of it. At either end, that wraps round to step 0.
+        rank = np.argsort(self.order)[point % size]
+        neighbours = self.order[np.column_stack([rank - 1, rank + 1]) % size]
+        steps = np.column_stack([rank, (rank + 1) % size])
+        return self.points[neighbours], steps * is_on_point[:, None]
 
     def effect(self, rises: Floats3, values: Floats, weights: Floats) -> Floats2:
         """(points, outputs) from the weighted sum of `rises` (spots, 2, outputs) of these rows."""
-        steps, spots = self.moves()[1], self.spots(values)
+        _, steps = self.moves()
+        spots = self.spots(values)
         rise = np.zeros((len(self.points), rises.shape[2]))
         np.add.at(rise, steps, rises)
-        weight = np.bincount(steps.ravel(), np.bincount(spots, weights, len(steps)).repeat(2))
+        spot_weight = np.bincount(spots, weights, len(steps))
+        step_weight = np.bincount(steps.ravel(), spot_weight.repeat(2))
         # A row tests the whole of a number's step in two parts, so its weight came in twice.
         parts = 2 if self.order is None else 1
-        mean = np.concatenate([0 * rise[:1], parts * rise[1:] / weight[1:, None]])
+        mean = np.zeros_like(rise)
+        mean[1:] = parts * rise[1:] / step_weight[1:, None]
         effect: Floats2 = np.cumsum(mean, axis=0)
         if self.order is not None:
             effect = effect[np.argsort(self.order)]
@@ -140,6 +152,7 @@ def accumulated_effects(
     X: Any = None,
     grid: Any = 40,
     *,
+    output: Hashable = None,
     random_state: int | None = 0,
 ) -> AccumulatedEffects:
     """A feature's effect, from moving each row only as far as the nearest grid points (ALE).
@@ -157,6 +170,7 @@ def accumulated_effects(
         X: The rows to move; by default the training rows, or else the test rows.
         grid: As for `partial_dependence`. Rows beyond the grid are left out, and so is a point
             that has no rows between itself and the point before.
+        output: The one class or target to keep; by default all.
         random_state: The seed of the 20,000 rows that order the levels, if there are more.
 
     Examples:
@@ -165,26 +179,25 @@ def accumulated_effects(
         (['feature', 'value', 'level', 'output', 'effect'], 5)
     """
     model, rows = rows_to_average(study, X, features)
-    schema, rows = model.schema, rows.counted()
+    schema = model.schema
+    rows = rows.counted()
+    kept = kept_outputs(model.responses, output)
     alike = associations(schema, rows, random_state)
     ladders = {j: _ladder(alike, j, rows, grid) for j in schema.positions(features)}
-    width, rises = len(model.responses), _rises_by_spot(model, rows, ladders, study.n_jobs)
+    rises = _rises_by_spot(model, rows, ladders, study.n_jobs)
     effects = [
         ladder.effect(rise, np.ascontiguousarray(rows.matrix[:, j]), rows.weights)
         for (j, ladder), rise in zip(ladders.items(), rises, strict=True)
     ]
-    table = points_table(
-        schema,
-        {j: ladder.points.repeat(width) for j, ladder in ladders.items()},
-        output=model.responses.take(np.tile(np.arange(width), sum(map(len, effects)))),
-        effect=np.concatenate(effects).ravel(),
-    )
+    grids = {j: ladder.points for j, ladder in ladders.items()}
+    effect = np.concatenate(effects)[:, kept]
     ordered = any(ladder.order is not None for ladder in ladders.values())
     details = {"levels_ordered_on": alike.sample.name} if ordered else {}
     return AccumulatedEffects(
-        table=table,
+        table=curves_table(schema, grids, model.responses[kept], "effect", effect),
         distribution=distribution(schema, list(ladders), rows),
         about=about(study, rows, model.response_scale, model, **details),
+        _columns=tuple(schema.names),
     )
 
 
@@ -192,7 +205,8 @@ def _ladder(alike: Associations, position: int, rows: Rows, grid: Any) -> _Ladde
     feature, values = alike.schema.features[position], rows.matrix[:, position]
     points = np.unique(grid_for(alike.schema, position, rows, grid))
     missing = points[np.isnan(points) & np.isnan(values).any()]
-    points, anchor = points[np.isfinite(points)], 0
+    points = points[np.isfinite(points)]
+    anchor = 0
     if feature.levels is not None:
         points = points[np.isin(points, values)]
     elif len(points):
@@ -200,8 +214,10 @@ def _ladder(alike: Associations, position: int, rows: Rows, grid: Any) -> _Ladde
         mass = np.bincount(points.searchsorted(values[inside]), rows.weights[inside], len(points))
         kept = mass > 0
         # The first step takes in the rows on both of its ends.
-        kept[:1], kept[1:2] = mass.any(), mass[:2].any()
-        points, anchor = points[kept], int(mass[kept].cumsum().searchsorted(mass.sum() / 2))
+        kept[:1] = mass.any()
+        kept[1:2] = mass[:2].any()
+        points = points[kept]
+        anchor = int(mass[kept].cumsum().searchsorted(mass.sum() / 2))  # The median.
     points = np.r_[points, missing]
     if len(points) == 0:
         raise ValueError(f"No row has a {feature.name!r} on the grid. Pass a `grid` that has rows.")
@@ -246,8 +262,8 @@ def _rises(
     moved[:, chosen] = np.where(moving[spots], targets[spots], moved[:, chosen])
     each_alone = np.arange(n_features, dtype=np.uint32)
     change = raw_changes(model, rows, moved.swapaxes(1, 2), each_alone, n_features)
-    own = model.raw(rows)[:, None, None]
-    rise = model.link.inverse(own + change[:, :, chosen]) - model.link.inverse(own)
+    unmoved = model.raw(rows)[:, None, None]
+    rise = model.link.inverse(unmoved + change[:, :, chosen]) - model.link.inverse(unmoved)
     rise *= rows.weights[:, None, None, None]
     sums = np.empty((starts[-1], 2, rise.shape[3]))
     for side, output in np.ndindex(sums.shape[1:]):

@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forest_lens.analyses.common.distribution import distribution, grid_for, points_table
+from forest_lens.analyses.common.distribution import (
+    curves_table,
+    distribution,
+    grid_for,
+    points_table,
+)
 from forest_lens.analyses.common.grid_predictions import sweep_each, sweep_pair
 from forest_lens.analyses.common.panels import (
     chosen_features,
     chosen_output,
     curve_ranges,
     curves_shown,
+    kept_outputs,
 )
 from forest_lens.analyses.common.what_if import rows_to_average
 from forest_lens.arrays import Floats3
@@ -39,6 +45,7 @@ class PartialDependence(Result):
     curves: Mapping[Hashable, Floats3]
     about: About
     _index: pd.Index
+    _columns: tuple[Hashable, ...] = ()
 
     title = "Partial dependence"
     guide = (
@@ -79,7 +86,7 @@ class PartialDependence(Result):
         """Draw a panel for each feature, on a shared axis, with the strongest first.
 
         Args:
-            features: The features to draw, by name; by default the `top` strongest.
+            features: The features to draw, by name or position; by default the `top` strongest.
             output: The class or target. By default all classes are drawn, or the positive one;
                 individual curves are drawn for one only.
             centred: Start every curve at zero, so that differences in shape stand out.
@@ -88,10 +95,11 @@ class PartialDependence(Result):
         """
         from forest_lens.plots import effects
 
-        outputs, scale = pd.Index(self.table["output"].unique()), self.about["scale"]
-        column = choose_output(outputs, output, self.about["scale"])
+        scale = self.about["scale"]
+        outputs = pd.Index(self.table["output"].unique())
+        column = choose_output(outputs, output, scale)
         table = curves_shown(self.table, outputs[column] if self.curves else output, scale)
-        names = chosen_features(self.summary()["feature"], features, top)
+        names = chosen_features(self.summary()["feature"], features, top, self._columns)
         curves = {name: self.curves[name][:, :, column] for name in names if self.curves}
         return effects.dependence(table, self.distribution, names, curves, scale, centred, ax)
 
@@ -126,7 +134,13 @@ class PairDependence(Result):
 
 
 def partial_dependence(
-    study: Study, features: FeatureKeys = None, X: Any = None, grid: Any = 50, ice: bool = False
+    study: Study,
+    features: FeatureKeys = None,
+    X: Any = None,
+    grid: Any = 50,
+    ice: bool = False,
+    *,
+    output: Hashable = None,
 ) -> PartialDependence:
     """The mean prediction when every row is given each value of a feature in turn.
 
@@ -141,6 +155,7 @@ def partial_dependence(
             A number gives observed values from the least to the greatest, or every level, and a
             missing value if the column has any.
         ice: Also keep each row's own curve (Goldstein's individual conditional expectation).
+        output: The one class or target to keep; by default all.
 
     Examples:
         >>> lens.partial_dependence("A", grid=[-1, 0, 1]).table["value"].tolist()
@@ -149,29 +164,30 @@ def partial_dependence(
     model, rows = rows_to_average(study, X, features)
     schema = model.schema
     grids = {j: grid_for(schema, j, rows, grid) for j in schema.positions(features)}
-    width = len(model.responses)
+    kept = kept_outputs(model.responses, output)
     if ice:
-        size = 8.0 * len(rows) * width * sum(map(len, grids.values()))
+        size = 8.0 * len(rows) * len(model.responses) * sum(map(len, grids.values()))
         require_memory(size, "The individual curves", "Pass fewer rows as X, or fewer features")
     means, curves = sweep_each(model, rows, grids, study.n_jobs, keep_rows=bool(ice))
-    prediction = np.concatenate(list(means.values()))
-    table = points_table(
-        schema,
-        {j: points.repeat(width) for j, points in grids.items()},
-        output=model.responses.take(np.tile(np.arange(width), len(prediction))),
-        prediction=prediction.ravel(),
-    )
+    prediction = np.concatenate(list(means.values()))[:, kept]
     return PartialDependence(
-        table=table,
+        table=curves_table(schema, grids, model.responses[kept], "prediction", prediction),
         distribution=distribution(schema, list(grids), rows),
-        curves={schema.features[j].name: own for j, own in curves.items() if ice},
+        curves={schema.features[j].name: each[..., kept] for j, each in curves.items() if ice},
         about=about(study, rows, model.response_scale, model),
         _index=rows.index,
+        _columns=tuple(schema.names),
     )
 
 
 def pair_dependence(
-    study: Study, a: Hashable, b: Hashable, X: Any = None, grid: Any = 20
+    study: Study,
+    a: Hashable,
+    b: Hashable,
+    X: Any = None,
+    grid: Any = 20,
+    *,
+    output: Hashable = None,
 ) -> PairDependence:
     """The mean prediction when every row is given each pair of values of two features.
 
@@ -183,26 +199,29 @@ def pair_dependence(
         X: The rows to average over; by default the training rows, or else the test rows.
         grid: The number of points for each feature, the values for both, a pair of lists of
             values, or a dictionary by feature. The two grids may have a million cells together.
+        output: The one class or target to keep; by default all.
 
     Examples:
         >>> len(lens.pair_dependence("A", "B", grid=5).table)
         25
     """
     model, rows = rows_to_average(study, X, [a, b])
-    schema, pair = model.schema, model.schema.pair(a, b)
+    schema = model.schema
+    pair = schema.pair(a, b)
+    kept = kept_outputs(model.responses, output)
     if isinstance(grid, list | tuple) and len(grid) == 2 and all(np.ndim(g) == 1 for g in grid):
         grid = {a: grid[0], b: grid[1]}
     grids = {j: grid_for(schema, j, rows, grid) for j in pair}
     require_count("grid of a x grid of b", len(grids[pair[0]]) * len(grids[pair[1]]), 1, _MAX_CELLS)
-    surface = sweep_pair(model, rows, grids, study.n_jobs)
-    *places, output = np.indices(surface.shape).reshape(3, -1)
+    surface = sweep_pair(model, rows, grids, study.n_jobs)[..., kept]
+    *places, column = np.indices(surface.shape).reshape(3, -1)
     sides = [
         points_table(schema, {j: grids[j][place]}).drop(columns="feature").add_suffix(suffix)
         for j, place, suffix in zip(pair, places, ("_a", "_b"), strict=True)
     ]
     table = pd.concat(sides, axis=1)
     return PairDependence(
-        table=table.assign(output=model.responses.take(output), prediction=surface.ravel()),
+        table=table.assign(output=model.responses[kept].take(column), prediction=surface.ravel()),
         features=(schema.features[pair[0]].name, schema.features[pair[1]].name),
         distribution=distribution(schema, pair, rows),
         about=about(study, rows, model.response_scale, model),

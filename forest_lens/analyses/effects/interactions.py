@@ -3,13 +3,14 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from forest_lens.analyses.common.depth_first import Tour, tour_of
+from forest_lens.analyses.common.depth_first import DepthFirstOrder, depth_first_order
 from forest_lens.analyses.common.what_if import raw_when_set, rows_to_average
 from forest_lens.arrays import Floats, Floats2, Floats3, Ints
 from forest_lens.core.forest import Forest
@@ -144,7 +145,7 @@ def interactions(
 def _outputs(study: Study, wanted: Hashable) -> tuple[list[int], Hashable]:
     """The raw outputs to work on, and what to call them."""
     forest = study.forest
-    if wanted is None and forest.n_outputs > 1 + tour_of(study).complementary:
+    if wanted is None and forest.n_outputs > 1 + depth_first_order(study).complementary:
         every = "classes" if forest.is_classifier else "targets"
         return list(range(forest.n_outputs)), f"all {forest.n_outputs} {every}"
     column = choose_output(forest.outputs, wanted, forest.raw_scale)
@@ -175,7 +176,8 @@ def _variances(
         parts = _parts_from_trees(study, rows, outputs, chosen)
     else:
         parts = iter(_parts_by_predicting(model, rows, chosen, study.n_jobs)[list(outputs)])
-    n_features, (first, second) = len(model.schema), np.triu_indices(len(chosen), 1)
+    n_features = len(model.schema)
+    first, second = np.triu_indices(len(chosen), 1)
     found = []
     for summed in parts:
         single, rest, joint = np.split(summed, [n_features, 2 * n_features])
@@ -212,7 +214,8 @@ def _swapped_means(model: Model, rows: Rows, members: tuple[int, ...]) -> tuple[
 def _parts_from_trees(
     study: Study, rows: Rows, outputs: Sequence[int], chosen: Ints
 ) -> Iterator[Floats2]:
-    forest, tour = study.forest, tour_of(study)
+    forest = study.forest
+    order = depth_first_order(study)
     n_features, n_pairs = len(forest.schema), math.comb(len(chosen), 2)
     n_arrays = _COPIES * (n_pairs + 2 * n_features) + 8 * forest.trees.max_depth
     what = f"Friedman's H for {n_pairs:,} pairs on {len(rows):,} rows"
@@ -220,24 +223,21 @@ def _parts_from_trees(
     padding = -len(rows) % WIDTH
     columns = np.ascontiguousarray(np.pad(rows.matrix, ((0, padding), (0, 0)), "edge").T)
     weights = np.pad(rows.weights / rows.weights.sum(), (0, padding))
-    steps = len(tour.stops) * len(weights) * (1 + min(len(chosen), 16) / 4) / len(forest.trees)
+    steps = len(order.stops) * len(weights) * (1 + min(len(chosen), 16) / 4) / len(forest.trees)
     for output in outputs:
         parts = map_blocks(
             _dependence,
-            (forest, tour, columns, weights, forest.is_plain(rows), chosen, output),
+            (forest, order, columns, weights, forest.is_plain(rows), chosen, output),
             spans(len(forest.trees), steps * forest.trees.value.shape[1] / forest.n_outputs),
             n_jobs=study.n_jobs,
             label="Interactions",
         )
-        summed = next(parts)
-        for part in parts:
-            summed = summed + part
-        yield summed[:, : len(rows)]
+        yield reduce(np.add, parts)[:, : len(rows)]
 
 
 def _dependence(
     forest: Forest,
-    tour: Tour,
+    order: DepthFirstOrder,
     columns: Floats2,
     weights: Floats,
     plain: bool,
@@ -246,7 +246,8 @@ def _dependence(
     block: slice,
 ) -> Floats2:
     """(2 x features + pairs, rows) the kernel's three results for a block of trees."""
-    trees, (n_features, n_rows) = forest.trees, columns.shape
+    trees = forest.trees
+    n_features, n_rows = columns.shape
     value_column = output - forest.first_output[block].astype(np.int64)
     value_column[value_column >= trees.value.shape[1]] = -1
     place, pair_of = np.full(n_features, -1), np.zeros((len(chosen), len(chosen)), np.int64)
@@ -256,7 +257,7 @@ def _dependence(
     summed = np.zeros((2 * n_features + n_pairs, n_rows))
     single, rest, joint = np.split(summed, [n_features, 2 * n_features])
     dependence_at_rows(
-        tour.stops, tour.starts_of(block), trees.nodes, trees.sets, trees.value, value_column,
+        order.stops, order.starts_of(block), trees.nodes, trees.sets, trees.value, value_column,
         trees.max_depth, columns, weights, plain, chosen, place, pair_of + pair_of.T, single, rest,
         joint,
     )  # fmt: skip

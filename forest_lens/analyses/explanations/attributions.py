@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from forest_lens.analyses.common.panels import row_position
 from forest_lens.arrays import Floats2, Floats3
-from forest_lens.core.forest import Forest
 from forest_lens.core.limits import require_choice, require_memory
 from forest_lens.core.result import About, Drawn, Result, choose_output, long_table
 from forest_lens.core.rows import Rows
 from forest_lens.core.schema import Schema
+from forest_lens.study.evidence import background_rows
 from forest_lens.study.study import Study, about
 
 
@@ -109,15 +109,8 @@ class Attributions(Result):
         if kind == "waterfall":
             steps = self.data.iloc[[place]].astype(object).T.set_axis(["value"], axis=1)
             steps = steps.rename_axis("feature").reset_index().assign(contribution=values[place])
-            return attributions.waterfall(
-                steps,
-                predictions[place, column],
-                self._rows.index[place],
-                unit,
-                top,
-                relativities,
-                ax,
-            )
+            total, label = predictions[place, column], self._rows.index[place]
+            return attributions.waterfall(steps, total, label, unit, top, relativities, ax)
         size = np.average(np.abs(values), axis=0, weights=self._rows.weights)
         if kind == "bar":
             return attributions.bars(pd.Series(size, self._schema.names), unit, top, ax)
@@ -162,29 +155,32 @@ def require_relativities(wanted: bool, described: About) -> None:
         )
 
 
-def require_room(forest: Forest, rows: Rows) -> None:
-    """Refuse attributions that would not fit in memory."""
-    size = 8.0 * rows.matrix.size * forest.n_outputs
+def rows_to_explain(study: Study, X: Any) -> Rows:
+    """`X` or the lens's own rows, unless their attributions would not fit in memory."""
+    rows = background_rows(study, X)
+    size = 8.0 * rows.matrix.size * study.forest.n_outputs
     require_memory(size, f"Contributions for {len(rows):,} rows", "Explain fewer rows at a time")
+    return rows
 
 
-def parts_and_sum(rows: Rows, values: NDArray[np.float64], baseline: Floats2) -> dict[str, Any]:
-    """A result's `values`, `baseline` and `prediction`, with no axis for a single output."""
+def parts_and_sum(rows: Rows, values: NDArray[Any], baseline: Floats2, kept: slice) -> About:
+    """`values`, `baseline` and `prediction` of the `kept` outputs, with no axis for just one."""
+    values, baseline = np.ascontiguousarray(values[..., kept]), baseline[:, kept]
     baseline = baseline[0] if rows.offset is None else baseline
     prediction = baseline + np.einsum("rfo->ro", values.reshape(len(rows), -1, values.shape[-1]))
-    kept = 0 if values.shape[-1] == 1 else slice(None)
+    last_axis = 0 if values.shape[-1] == 1 else slice(None)
     parts = {"values": values, "baseline": baseline, "prediction": prediction}
-    return {name: array[..., kept][()] for name, array in parts.items()}
+    return {name: array[..., last_axis][()] for name, array in parts.items()}
 
 
 def attributions(
-    study: Study, rows: Rows, values: Floats3, baseline: Floats2, **more: Any
+    study: Study, rows: Rows, values: Floats3, baseline: Floats2, kept: slice, **more: Any
 ) -> Attributions:
     """Wrap `values` (rows, features, outputs) and `baseline` (rows or 1, outputs) as a result."""
     forest = study.forest
     return Attributions(
-        **parts_and_sum(rows, values, baseline),
-        outputs=forest.outputs,
+        **parts_and_sum(rows, values, baseline, kept),
+        outputs=forest.outputs[kept],
         about=about(study, rows, forest.raw_scale, **more),
         _rows=replace(rows, given=None, groups=None),
         _schema=Schema(forest.schema.features),

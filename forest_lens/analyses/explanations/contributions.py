@@ -1,10 +1,16 @@
 """Path contributions: the tree interpreter."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from forest_lens.analyses.explanations.attributions import Attributions, attributions, require_room
+from forest_lens.analyses.common.panels import kept_outputs
+from forest_lens.analyses.explanations.attributions import (
+    Attributions,
+    attributions,
+    rows_to_explain,
+)
 from forest_lens.arrays import Floats2, Floats3
 from forest_lens.core.forest import Forest
 from forest_lens.core.parallel import join_blocks
@@ -13,7 +19,7 @@ from forest_lens.kernels import paths
 from forest_lens.study.study import Study
 
 
-def contributions(study: Study, X: Any) -> Attributions:
+def contributions(study: Study, X: Any = None, *, output: Hashable = None) -> Attributions:
     """Break each prediction into a baseline and a part for each feature, along the trees' paths.
 
     The baseline is the value at the roots. Each split that a row passes changes the value, and
@@ -22,7 +28,8 @@ def contributions(study: Study, X: Any) -> Attributions:
     near the leaves; `shap_values` does not.
 
     Args:
-        X: The rows to explain.
+        X: The rows to explain; by default the training rows, or else the test rows.
+        output: The one class or target to keep; by default all.
 
     Examples:
         >>> parts = lens.contributions(X[:5])
@@ -30,8 +37,8 @@ def contributions(study: Study, X: Any) -> Attributions:
         True
     """
     forest = study.forest
-    rows = forest.read(X)
-    require_room(forest, rows)
+    rows = rows_to_explain(study, X)
+    kept = kept_outputs(forest.outputs, output)
     blocks = forest.map_rows(
         along_paths,
         rows,
@@ -42,12 +49,14 @@ def contributions(study: Study, X: Any) -> Attributions:
         row_wise=True,
     )
     values = join_blocks(blocks, len(rows))
-    return attributions(study, rows, values, at_roots(forest, rows), method="path contributions")
+    baseline = at_roots(forest, rows)
+    return attributions(study, rows, values, baseline, kept, method="path contributions")
 
 
 def along_paths(forest: Forest, rows: Rows) -> Floats3:
     """(rows, features, outputs) the contributions for one block."""
-    trees, credit = forest.trees, np.zeros((*rows.matrix.shape, forest.n_outputs))
+    trees = forest.trees
+    credit = np.zeros((*rows.matrix.shape, forest.n_outputs))
     paths.path_contributions(
         trees.nodes, trees.sets, trees.roots, trees.value, forest.first_output, trees.max_depth,
         rows.matrix, forest.is_plain(rows), credit,

@@ -60,8 +60,8 @@ class Explanation(Result):
     def table(self) -> pd.DataFrame:
         features, turns = self._paths.turns.features, self._paths.turns
         rules = [f"{feature.name} is not used" for feature in features]
-        for position, own in pd.Series(turns.feature).groupby(turns.feature).indices.items():
-            rules[position] = turns.rule(position, own, value=self._row[position])
+        for position, its_turns in pd.Series(turns.feature).groupby(turns.feature).indices.items():
+            rules[position] = turns.rule(position, its_turns, value=self._row[position])
         for position in np.flatnonzero(np.isnan(self._row)):
             rules[position] = f"{features[position].name} is missing"
         table = pd.DataFrame(
@@ -134,9 +134,11 @@ def explain(study: Study, row: Any, *, output: Hashable = None) -> Explanation:
         >>> bool(np.isclose(why.baseline + why.table["contribution"].sum(), why.prediction))
         True
     """
-    forest, rows = study.forest, _one_row(study, row)
+    forest = study.forest
+    rows = _one_row(study, row)
     values, baseline = along_paths(forest, rows)[0], at_roots(forest, rows)[0]
-    prediction, described = baseline + values.sum(axis=0), about(study, rows, forest.raw_scale)
+    prediction = baseline + values.sum(axis=0)
+    described = about(study, rows, forest.raw_scale)
     column = choose_output(forest.outputs, output, described["scale"], prediction)
     ends = {"baseline": float(baseline[column]), "prediction": float(prediction[column])}
     return Explanation(
@@ -152,8 +154,12 @@ def explain(study: Study, row: Any, *, output: Hashable = None) -> Explanation:
 def _one_row(study: Study, row: Any) -> Rows:
     if isinstance(row, Rows):
         return row
-    if np.isscalar(row):
-        held = [r[r.index == row] for r in (study.train, study.test) if r is not None]
+    if all(map(pd.api.types.is_scalar, row if isinstance(row, tuple) else [row])):
+        held = [
+            r[r.index.to_flat_index().isin([row])]
+            for r in (study.train, study.test)
+            if r is not None
+        ]
         if (count := sum(map(len, held))) != 1:
             raise ValueError(
                 f"{count} of the lens's rows have the index label {row!r}. Pass the row itself, "
@@ -177,8 +183,10 @@ def _paths(forest: Forest, rows: Rows, output: int) -> _Paths:
     trees = forest.trees
     column = output - forest.first_output.astype(np.int64)
     serving = np.flatnonzero((column >= 0) & (column < trees.value.shape[1]))
-    most = len(serving) * (trees.max_depth + 1)
-    nodes = paths.nodes_passed(trees.nodes, trees.sets, trees.roots[serving], rows.matrix[0], most)
+    max_nodes = len(serving) * (trees.max_depth + 1)
+    nodes = paths.nodes_passed(
+        trees.nodes, trees.sets, trees.roots[serving], rows.matrix[0], max_nodes
+    )
     tree = trees.tree_of(nodes)
     is_root = nodes == trees.starts[tree]
     turns = np.flatnonzero(~is_root)

@@ -7,7 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import roots_legendre
 
-from forest_lens.analyses.common.depth_first import Tour, sum_over_trees, tour_of
+from forest_lens.analyses.common.depth_first import (
+    DepthFirstOrder,
+    depth_first_order,
+    sum_over_trees,
+)
 from forest_lens.arrays import Floats2, Floats3, Ints
 from forest_lens.core.forest import Forest
 from forest_lens.core.parallel import spans
@@ -24,8 +28,9 @@ _MAX_BYTES_IN_LANES = 5e5
 
 def path_dependent(study: Study, rows: Rows, pairs: bool) -> NDArray[np.float64]:
     """(rows, features, outputs) Shapley values; with `pairs`, the features' axis is repeated."""
-    forest, tour = study.forest, tour_of(study)
-    steps = len(tour.stops) * (1 + tour.width) * (1 + pairs)
+    forest = study.forest
+    order = depth_first_order(study)
+    steps = len(order.stops) * (1 + order.width) * (1 + pairs)
     row_bytes = 8.0 * len(forest.schema) ** (1 + pairs) * forest.n_outputs
     size = spans(len(rows), steps, 3 * row_bytes)[0].stop
     # Blocks fill whole batches of lanes, unless one row's interactions already take megabytes.
@@ -43,10 +48,12 @@ def path_dependent(study: Study, rows: Rows, pairs: bool) -> NDArray[np.float64]
 
 def expected_output(study: Study, rows: Rows) -> Floats2:
     """(rows or 1, outputs) the raw output when no feature is known."""
-    return study.forest.start(rows) + tour_of(study).mean
+    return study.forest.start(rows) + depth_first_order(study).mean
 
 
-def _block(forest: Forest, tour: Tour, pairs: bool, job: tuple[Rows, slice]) -> NDArray[np.float64]:
+def _block(
+    forest: Forest, order: DepthFirstOrder, pairs: bool, job: tuple[Rows, slice]
+) -> NDArray[np.float64]:
     (rows, chosen), trees = job, forest.trees
     n_rows, n_features = rows.matrix.shape
     lanes, batch = (1, 1) if n_rows <= _MAX_ALONE else (WIDTH, WORD)
@@ -55,9 +62,9 @@ def _block(forest: Forest, tour: Tour, pairs: bool, job: tuple[Rows, slice]) -> 
     batches = np.ascontiguousarray(padded.reshape(-1, batch, n_features).transpose(0, 2, 1))
     cells = (n_features,) * (1 + pairs)
     credit = np.zeros((math.ceil(n_rows / lanes), math.prod(cells), forest.n_outputs, lanes))
-    n_points = _points_needed(tour.max_ranks[chosen])
+    n_points = _points_needed(order.max_ranks[chosen])
     quadrature.integrate(
-        tour.stops, tour.starts_of(chosen), trees.nodes, trees.sets, trees.value, tour.width,
+        order.stops, order.starts_of(chosen), trees.nodes, trees.sets, trees.value, order.width,
         forest.first_output[chosen], trees.max_depth, _rules(int(n_points.max())), n_points,
         batches, forest.is_plain(rows), pairs, credit,
     )  # fmt: skip
@@ -65,7 +72,7 @@ def _block(forest: Forest, tour: Tour, pairs: bool, job: tuple[Rows, slice]) -> 
     if pairs:
         diagonal = np.einsum("rffo->rfo", values)
         diagonal -= np.einsum("rabo->rao", values) - diagonal
-    return tour.complete(values)
+    return order.complete(values)
 
 
 def _points_needed(n_features: Ints) -> Ints:
@@ -79,10 +86,10 @@ def _points_needed(n_features: Ints) -> Ints:
 
 
 @cache
-def _rules(most: int) -> Floats3:
-    """(most + 1, 2, whole lanes) the points and weights on (0, 1) of the rule of each size."""
-    rules = np.zeros((most + 1, 2, math.ceil(most / WIDTH) * WIDTH))
-    for size in range(1, most + 1):
+def _rules(max_points: int) -> Floats3:
+    """(max_points + 1, 2, whole lanes) the points and weights on (0, 1) of each size of rule."""
+    rules = np.zeros((max_points + 1, 2, math.ceil(max_points / WIDTH) * WIDTH))
+    for size in range(1, max_points + 1):
         rules[size, :, :size] = roots_legendre(size)
     rules[:, 0] += 1
     return rules / 2

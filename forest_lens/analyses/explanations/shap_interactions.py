@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forest_lens.analyses.common.panels import row_position
+from forest_lens.analyses.common.panels import kept_outputs, row_position
 from forest_lens.analyses.explanations.attributions import parts_and_sum
 from forest_lens.analyses.explanations.quadrature import expected_output, path_dependent
 from forest_lens.arrays import Floats, Floats3
 from forest_lens.core.limits import require_count, require_memory
 from forest_lens.core.result import About, Drawn, Result, choose_output, long_table
+from forest_lens.study.evidence import background_rows
 from forest_lens.study.study import Study, about
 
 _BYTES_IN_TABLE = 48.0
@@ -108,7 +109,7 @@ class ShapInteractions(Result):
         return interactions.heat_map(matrix, self.outputs[column], self.about["scale"], row, ax)
 
 
-def shap_interactions(study: Study, X: Any) -> ShapInteractions:
+def shap_interactions(study: Study, X: Any = None, *, output: Hashable = None) -> ShapInteractions:
     """Break each prediction into a part for each feature alone and for each pair, exactly.
 
     A pair's interaction is the mean change in one feature's effect when the other becomes known
@@ -117,7 +118,8 @@ def shap_interactions(study: Study, X: Any) -> ShapInteractions:
     if that is too large; `interactions` ranks pairs without it.
 
     Args:
-        X: The rows to explain.
+        X: The rows to explain; by default the training rows, or else the test rows.
+        output: The one class or target to keep; by default all.
 
     Examples:
         >>> pairs = lens.shap_interactions(X[:5])
@@ -127,7 +129,8 @@ def shap_interactions(study: Study, X: Any) -> ShapInteractions:
         True
     """
     forest = study.forest
-    rows = forest.read(X)
+    rows = background_rows(study, X)
+    kept = kept_outputs(forest.outputs, output)
     require_memory(
         8.0 * len(rows) * len(forest.schema) ** 2 * forest.n_outputs,
         f"Interactions of {len(forest.schema):,} features for {len(rows):,} rows",
@@ -135,9 +138,9 @@ def shap_interactions(study: Study, X: Any) -> ShapInteractions:
     )
     values, baseline = path_dependent(study, rows, pairs=True), expected_output(study, rows)
     return ShapInteractions(
-        **parts_and_sum(rows, values, baseline),
+        **parts_and_sum(rows, values, baseline, kept),
         features=forest.schema.names,
-        outputs=forest.outputs,
+        outputs=forest.outputs[kept],
         about=about(
             study, rows, forest.raw_scale, method="path-dependent SHAP", cover=forest.cover_means
         ),

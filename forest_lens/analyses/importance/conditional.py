@@ -9,8 +9,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from forest_lens.analyses.common.correlation import Associations
 from forest_lens.analyses.importance.shuffle_errors import Donors
-from forest_lens.analyses.importance.shuffling import Groups
-from forest_lens.arrays import Floats, Indices2
+from forest_lens.analyses.importance.shuffling import Groups, shuffle
 from forest_lens.core.limits import require_memory
 from forest_lens.core.parallel import join_blocks, map_blocks, spans
 from forest_lens.core.rows import Rows
@@ -31,21 +30,21 @@ def conditional_donors(
 ) -> Donors:
     """`donors`, with a shuffle within cells for each group that has conditions."""
     jobs = [(members[name], conditions[name]) for name in members]
-    tied = [group for group, (_, given) in enumerate(jobs) if given]
-    if not tied:
+    conditioned = [group for group, (_, given) in enumerate(jobs) if given]
+    if not conditioned:
         return donors
     require_memory(4.0 * donors.size * len(jobs), "The shuffles", "Use fewer repeats")
     seeds = rng.spawn(len(jobs))
     shuffles = map_blocks(
         _shuffle_in_cells,
         (found, rows, donors.shape[1]),
-        [slice(group, group + 1) for group in tied],
+        [slice(group, group + 1) for group in conditioned],
         cut=lambda block: (*jobs[block.start], seeds[block.start]),
         n_jobs=n_jobs,
         label="Finding alike rows",
     )
     donors = donors.repeat(len(jobs), axis=2)
-    for group, shuffled in zip(tied, shuffles, strict=True):
+    for group, shuffled in zip(conditioned, shuffles, strict=True):
         donors[:, :, group] = shuffled
     return donors
 
@@ -57,8 +56,7 @@ def _shuffle_in_cells(
     job: tuple[Sequence[int], Sequence[int], np.random.Generator],
 ) -> Donors:
     group, conditions, rng = job
-    cell = _cells(found, group, conditions, rows)
-    return shuffle_within(cell, rows.weights, n_repeats, rng)
+    return shuffle(rows.weights, n_repeats, rng, _cells(found, group, conditions, rows))
 
 
 def _cells(
@@ -77,8 +75,8 @@ def _cells(
     explained = 1 - (scatter[left] + scatter[right]) / np.maximum(scatter, 1e-300)
     # By chance, rows x the share explained is about chi-squared over its degrees of freedom.
     covariance = np.atleast_2d(np.cov(target.T, aweights=found.shares, bias=True))
-    freedom = np.trace(covariance) ** 2 / np.square(covariance).sum()
-    needed = special.chdtri(freedom, _FALSE_CUT / inputs.shape[1]) / freedom
+    degrees_of_freedom = np.trace(covariance) ** 2 / np.square(covariance).sum()
+    needed = special.chdtri(degrees_of_freedom, _FALSE_CUT / inputs.shape[1]) / degrees_of_freedom
     n_rows = tree.n_node_samples * found.n_effective[np.ix_(group, conditions)].min() / len(inputs)
     is_cut = n_rows * explained > needed
     cell = np.arange(tree.node_count)
@@ -88,23 +86,3 @@ def _cells(
     blocks = spans(len(rows), 0, 16.0 * inputs.shape[1])
     leaves = (model.apply(found.code(conditions, rows.matrix[block])) for block in blocks)
     return np.asarray(cell[join_blocks(leaves, len(rows))])
-
-
-def shuffle_within(
-    cell: NDArray[np.intp], weights: Floats, n_repeats: int, rng: np.random.Generator
-) -> Indices2:
-    """(rows, repeats) the row of the same cell that gives its values to each row.
-
-    Rows give in proportion to their weight, so equal weights make each repeat a permutation.
-    """
-    order = np.argsort(cell, kind="stable")
-    _, firsts, label, sizes = np.unique(cell[order], True, True, True)
-    first, last, ends = firsts[label], (firsts + sizes - 1)[label], np.cumsum(weights[order])
-    start = np.r_[0.0, ends][first]
-    spacing, place = (ends[last] - start) / sizes[label], np.arange(len(cell)) - first
-    donors = np.empty((len(cell), n_repeats), np.uint32)
-    for repeat in range(n_repeats):
-        drawn = np.searchsorted(ends, start + (place + rng.uniform(0.01, 0.99)) * spacing)
-        mixed = np.argsort(label + rng.uniform(0, 0.5, len(cell)))
-        donors[order, repeat] = order[drawn.clip(first, last)[mixed]]
-    return donors

@@ -57,7 +57,8 @@ def impurity_importance(study: Study, *, on: str | None = None) -> ImpurityImpor
         >>> lens.impurity_importance().table.columns.tolist()
         ['feature', 'gain', 'share', 'count', 'unseen_gain']
     """
-    forest, unseen = study.forest, rescoring(study, on)
+    forest = study.forest
+    unseen = rescoring(study, on)
     gain, count = cached(study, "gain", lambda: feature_gains(forest))
     table = pd.DataFrame(
         {
@@ -84,7 +85,9 @@ def feature_gains(forest: Forest, n_trees: int | None = None) -> tuple[Floats, A
 
 
 def _unseen(study: Study, rows: Rows) -> Floats:
-    trees, total, start = study.forest.trees, np.zeros(len(study.forest.schema)), 0
+    trees = study.forest.trees
+    total = np.zeros(len(study.forest.schema))
+    start = 0
     for gains in unseen_gains(study, rows):
         total += np.bincount(trees.nodes["feature"][start : start + len(gains)], gains, len(total))
         start += len(gains)

@@ -112,11 +112,11 @@ def permutation_importance(
         )
     details: About = {}
     if isinstance(groups, str) and groups == "correlated":
-        least = require_fraction("min_correlation", min_correlation)
+        cutoff = require_fraction("min_correlation", min_correlation)
         usual = (any_rows(study) or rows) if model is forest else rows
         found = correlation.associations(model.schema, usual, random_state)
-        groups = [model.schema.names[cluster] for cluster in correlation.clusters(found, least)]
-        details["groups"] = f"correlation of {least:g} or more in rows: {found.sample.name}"
+        groups = [model.schema.names[cluster] for cluster in correlation.clusters(found, cutoff)]
+        details["groups"] = f"correlation of {cutoff:g} or more in rows: {found.sample.name}"
     members = _resolve_groups(model.schema, groups)
     rows = rows.counted()
     rng = np.random.default_rng(random_state)
@@ -134,17 +134,12 @@ def permutation_importance(
     names = pd.Index(list(members), tupleize_cols=False)
     table = pd.DataFrame({"feature": names, "importance": importance, "std_error": std_error})
     details = {"loss": scored.name, "repeats": n_repeats, "seed": random_state, **details}
+    scale = Scale("each tree's loss" if per_tree else "the model's loss")
     return PermutationImportance(
         table=table.sort_values("importance", ascending=False, kind="stable", ignore_index=True),
         groups=_named(model.schema, members),
         conditions=_named(model.schema, conditions),
-        about=about(
-            study,
-            rows,
-            Scale("each tree's loss" if per_tree else "the model's loss"),
-            model,
-            **details,
-        ),
+        about=about(study, rows, scale, model, **details),
     )
 
 

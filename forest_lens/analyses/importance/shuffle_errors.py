@@ -40,7 +40,7 @@ class Tally:
         mean = self._rise.sum(axis=0) / 2 / total
         self._rise -= self._weight * mean
         clusters = self._rows.clusters
-        squares = np.array([np.square(by_cluster(own, clusters)).sum() for own in self._rise.T])
+        squares = np.array([np.square(by_cluster(rise, clusters)).sum() for rise in self._rise.T])
         counted_twice = self._moments[0] - 2 * mean * self._moments[1] + mean**2 * self._moments[2]
         # The part counted twice is about half at most, but with few rows it can exceed the whole.
         scatter = np.maximum(squares - counted_twice, squares / 4)

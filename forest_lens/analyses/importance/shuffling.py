@@ -7,7 +7,7 @@ import numpy as np
 
 from forest_lens.analyses.common.what_if import raw_changes, versions
 from forest_lens.analyses.importance.shuffle_errors import Donors, Tally
-from forest_lens.arrays import Floats, Floats3, Indices, Indices2
+from forest_lens.arrays import Floats, Floats3, Indices, Indices2, Ints
 from forest_lens.core.forest import Forest
 from forest_lens.core.limits import require_memory
 from forest_lens.core.losses import Loss
@@ -19,14 +19,8 @@ from forest_lens.kernels.permutation import REPEATS_AT_ONCE
 
 #: The positions of the features in each group, by the group's name.
 Groups = Mapping[Hashable, Sequence[int]]
-
-
-@dataclass(frozen=True, eq=False)
-class _Block:
-    """Rows, and the `values` (rows, repeats, features) that their donors give them."""
-
-    rows: Rows
-    values: Floats3
+#: Rows, and the values (rows, repeats, features) that their donors give them.
+_Block = tuple[Rows, Floats3]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,17 +33,27 @@ class _Job:
     tree_shares: Floats | None
 
 
-def shuffle(weights: Floats, n_repeats: int, rng: np.random.Generator) -> Indices2:
-    """(rows, repeats) the row that gives its values to each row.
+def shuffle(
+    weights: Floats, n_repeats: int, rng: np.random.Generator, cell: Ints | None = None
+) -> Indices2:
+    """(rows, repeats) the row that gives its values to each row, from the same `cell` if given.
 
-    Rows give in proportion to their weight, so equal weights make each repeat a permutation.
+    Rows give in proportion to their weight (systematic sampling), so equal weights make each
+    repeat a permutation.
     """
     require_memory(4.0 * len(weights) * n_repeats, "The shuffles", "Use fewer repeats")
-    ends = np.cumsum(weights)
-    donors = np.empty((len(weights), n_repeats), np.uint32)
+    cell = np.zeros(len(weights), np.int64) if cell is None else cell
+    order = np.argsort(cell, kind="stable")
+    cell = cell[order]
+    first, end = cell.searchsorted(cell), cell.searchsorted(cell, "right")
+    running = np.r_[0.0, np.cumsum(weights[order])]
+    spacing = (running[end] - running[first]) / (end - first)
+    donors = np.empty((len(cell), n_repeats), np.uint32)
     for repeat in range(n_repeats):
-        places = (np.arange(len(ends)) + rng.uniform(0.01, 0.99)) * (ends[-1] / len(ends))
-        donors[:, repeat] = rng.permutation(np.searchsorted(ends, places))
+        places = running[first] + (np.arange(len(cell)) - first + rng.uniform(0.01, 0.99)) * spacing
+        drawn = running[1:].searchsorted(places).clip(first, end - 1)
+        mixed = rng.permutation(len(cell))
+        donors[order, repeat] = order[drawn[mixed[np.argsort(cell[mixed], kind="stable")]]]
     return donors
 
 
@@ -91,21 +95,20 @@ def mean_rise(
 
 
 def _cut(rows: Rows, donors: Donors, group_of: Indices, block: slice) -> _Block:
-    own, given = rows[block], donors[block]
+    given = donors[block]
     if given.shape[2] == 1:
-        values = rows.matrix[given[:, :, 0]]
-    else:
-        values = rows.matrix[given[:, :, group_of], np.arange(len(group_of))]
-    return _Block(own, values)
+        return rows[block], rows.matrix[given[:, :, 0]]
+    return rows[block], rows.matrix[given[:, :, group_of], np.arange(len(group_of))]
 
 
 def _rise_of_model(model: Model, job: _Job, block: _Block) -> Floats3:
     """(rows, repeats, groups) the rise in each row's loss."""
-    rows = block.rows
-    raw = raw_changes(model, rows, block.values, job.group_of, job.n_groups)
-    moved, own = raw.any(axis=3), model.raw(rows)
-    raw += own[:, None, None]
-    before = model.row_losses(job.loss, rows.observed, model.link.inverse(own))
+    rows, values = block
+    raw = raw_changes(model, rows, values, job.group_of, job.n_groups)
+    moved = raw.any(axis=3)
+    unshuffled = model.raw(rows)
+    raw += unshuffled[:, None, None]
+    before = model.row_losses(job.loss, rows.observed, model.link.inverse(unshuffled))
     after = model.row_losses(job.loss, rows.observed[:, None, None], model.link.inverse(raw))
     # Rounding must not give an unused feature a trace of importance.
     return np.where(moved, after - before[:, None, None], 0.0)
@@ -123,25 +126,29 @@ def _tree_shares(forest: Forest, rows: Rows) -> Floats:
 
 def _rise_per_tree(forest: Forest, job: _Job, block: _Block) -> Floats3:
     """(rows, repeats, groups) the rise in each tree's own loss, summed with the trees' shares."""
-    trees, rows = forest.trees, block.rows
+    trees = forest.trees
+    rows, values = block
     assert job.tree_shares is not None
     start = forest.start(rows)
-    own_leaf, everyone = np.zeros(len(rows), np.uint32), np.arange(len(rows), dtype=np.uint32)
+    usual_leaf, everyone = np.zeros(len(rows), np.uint32), np.arange(len(rows), dtype=np.uint32)
 
     def losses(tree: int, which: Indices, leaves: Indices) -> Floats:
         raw = trees.value.take(leaves, axis=0) / forest.tree_weights[tree]
         raw += start if len(start) == 1 else start[which]
         return forest.row_losses(job.loss, rows.observed.take(which, 0), forest.link.inverse(raw))
 
-    laid_out = versions(rows.matrix, block.values)
+    laid_out = versions(rows.matrix, values)
     plain = forest.schema.all_numeric and not np.isnan(laid_out.min())
-    rise = np.zeros((*block.values.shape[:2], job.n_groups))
+    rise = np.zeros((*values.shape[:2], job.n_groups))
     for tree, root in enumerate(trees.roots.tolist()):
         scored = everyone[rows.bags[tree] == 0] if len(rows.bags) else everyone
         moved = permutation.changed_leaves(
             trees.nodes, trees.sets, root, laid_out, job.group_of, job.n_groups, plain,
-            scored, own_leaf,
+            scored, usual_leaf,
         )  # fmt: skip
-        before, after = losses(tree, everyone, own_leaf), losses(tree, moved["row"], moved["node"])
+        before, after = (
+            losses(tree, everyone, usual_leaf),
+            losses(tree, moved["row"], moved["node"]),
+        )
         permutation.add_rises(moved, before, after, job.tree_shares[tree], rise)
     return rise

@@ -94,7 +94,7 @@ class _Sample(NamedTuple):
 
     def sums(self, forest: Forest, run: slice) -> Floats2:
         sums = sum_at_nodes(forest, self.rows, self.rows.bags, self.counting, self.columns, run)
-        return _own_outputs(forest, run, sums)
+        return _served_outputs(forest, run, sums)
 
 
 def _in_their_bags(study: Study) -> _Sample:
@@ -182,14 +182,14 @@ def _rescore_run(
     return _rescore(forest, run, seen, unseen.sums(forest, run))
 
 
-def _own_outputs(forest: Forest, run: slice, sums: Floats2) -> Floats2:
+def _served_outputs(forest: Forest, run: slice, sums: Floats2) -> Floats2:
     """(nodes, 2 x width) the sums for the outputs that each node's tree serves."""
     width = forest.trees.value.shape[1]
     if width == forest.n_outputs:
         return sums
     first = np.repeat(forest.first_output[run], np.diff(starts_of(forest, run)))
-    own = first[:, None] + np.r_[np.arange(width), forest.n_outputs + np.arange(width)]
-    return np.take_along_axis(sums, own, axis=1)
+    served = first[:, None] + np.r_[np.arange(width), forest.n_outputs + np.arange(width)]
+    return np.take_along_axis(sums, served, axis=1)
 
 
 def _boosting_sums(forest: Forest, rows: Rows, n_jobs: int | None) -> Floats2:
@@ -205,7 +205,7 @@ def _replay_rounds(forest: Forest, rows: Rows) -> Floats2:
     for first, last in pairwise(np.searchsorted(forest.rounds, np.arange(forest.n_rounds + 1))):
         run, columns = slice(first, last), _newton_columns(forest, rows, raw)
         sums.append(
-            _own_outputs(forest, run, sum_at_nodes(forest, rows, NO_BAGS, DRAWS, columns, run))
+            _served_outputs(forest, run, sum_at_nodes(forest, rows, NO_BAGS, DRAWS, columns, run))
         )
         raw += predict.sum_leaves(
             trees.nodes, trees.sets, trees.roots[run], trees.value, forest.first_output[run],

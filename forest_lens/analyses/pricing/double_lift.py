@@ -152,8 +152,10 @@ def _double_lift(
     advantage = np.where(
         np.isclose(errors[0], errors[1], rtol=1e-9, atol=0), 0.0, errors[1] - errors[0]
     )
-    freedom = np.minimum(experience.max_freedom, np.nansum(groups.freedom) or np.nan)
-    lower, upper = bootstrap_band(advantage[1:, None], freedom, level)[:, 0].tolist()
+    degrees_of_freedom = np.minimum(
+        experience.max_degrees_of_freedom, np.nansum(groups.degrees_of_freedom) or np.nan
+    )
+    lower, upper = bootstrap_band(advantage[1:, None], degrees_of_freedom, level)[:, 0].tolist()
 
     columns = (
         *(np.arange(len(start)) + 1, start, end),

@@ -21,7 +21,7 @@ from forest_lens.kernels import grouping
 from forest_lens.study.evidence import predictions, scoring_rows
 from forest_lens.study.study import Study, about
 
-_HANDS = 1000
+_BOOTSTRAP_BLOCKS = 1000
 _MAX_RESAMPLES = 10_000
 
 
@@ -48,15 +48,12 @@ class Experience:
     variance_factor: float = 1.0
 
     @cached_property
-    def max_freedom(self) -> float:
+    def max_degrees_of_freedom(self) -> float:
         """A limit to the degrees of freedom of all groups together, which may share clusters."""
         if self.clusters is None:
             return np.inf
-        return (
-            max(effective_rows(self.weights, self.clusters) - 1, 1)
-            if self.clusters.any()
-            else np.nan
-        )
+        n_clusters = effective_rows(self.weights, self.clusters)
+        return max(n_clusters - 1, 1) if self.clusters.any() else np.nan
 
     @cached_property
     def is_non_negative(self) -> bool:
@@ -159,8 +156,10 @@ class Groups:
         self.observed = divide(self.amount, self.weight)
         #: The number of equally weighted units that would be as informative (Kish).
         self.effective_rows = divide(self.weight**2, sums[3])
-        self.freedom = np.where(self.n_units > 1, np.maximum(self.effective_rows - 1, 1), np.nan)
-        self.std_error = divide(np.sqrt(sums[5] * (1 + 1 / self.freedom)), self.weight)
+        self.degrees_of_freedom = np.where(
+            self.n_units > 1, np.maximum(self.effective_rows - 1, 1), np.nan
+        )
+        self.std_error = divide(np.sqrt(sums[5] * (1 + 1 / self.degrees_of_freedom)), self.weight)
 
     def tail_claim(self, experience: Experience) -> Floats:
         """(groups) the excess amount of a claim beyond those seen, if the tail is heavy."""
@@ -194,7 +193,7 @@ class Groups:
 
         Wilson's stay inside the bounds, and have a width even where a group had no claim.
         """
-        mean, student = self.observed, special.stdtrit(self.freedom, (1 + level) / 2)
+        mean, student = self.observed, special.stdtrit(self.degrees_of_freedom, (1 + level) / 2)
         if not experience.is_non_negative:
             return mean - student * self.std_error, mean + student * self.std_error
         # The variance at a mean of m is taken to be slope x m, or slope x m x (1 - m).
@@ -220,27 +219,30 @@ def resampled_sums(
     """(terms, resamples, groups) the Bayesian bootstrap of sums over groups of rows.
 
     Whole clusters are reweighted, or else rows. Beyond a thousand, they are dealt at random into a
-    thousand hands, which are as independent, and a resample no longer costs a pass over the rows.
+    thousand blocks, which are as independent, and a resample then costs no pass over the rows.
     """
     require_count("n_resamples", n_resamples, least=20, most=_MAX_RESAMPLES)
     n_units = len(codes) if clusters is None else int(clusters.max()) + 1
-    n_hands = min(n_units, _HANDS)
-    hands, groups = np.arange(n_hands, dtype=np.uint16), codes.astype(np.uint16)
-    if n_units > n_hands:
-        hands = rng.integers(n_hands, size=n_units, dtype=np.uint16)
+    n_blocks = min(n_units, _BOOTSTRAP_BLOCKS)
+    blocks = np.arange(n_blocks, dtype=np.uint16)
+    groups = codes.astype(np.uint16)
+    if n_units > n_blocks:
+        blocks = rng.integers(n_blocks, size=n_units, dtype=np.uint16)
     if clusters is not None:
-        hands = hands[clusters]
-    draws = rng.gamma(1 / variance_factor, variance_factor, (n_resamples, n_hands))
-    dealt = (grouping.two_way_sums(groups, n_groups, hands, n_hands, term) for term in terms)
+        blocks = blocks[clusters]
+    draws = rng.gamma(1 / variance_factor, variance_factor, (n_resamples, n_blocks))
+    dealt = (grouping.two_way_sums(groups, n_groups, blocks, n_blocks, term) for term in terms)
     return np.stack([draws @ sums.T for sums in dealt])
 
 
-def bootstrap_band(resamples: Floats2, freedom: Any, level: float) -> Floats2:
+def bootstrap_band(resamples: Floats2, degrees_of_freedom: Any, level: float) -> Floats2:
     """(2, columns) percentiles of (resamples, columns), widened as Student's t would be.
 
     A column without degrees of freedom, or with an undefined resample, has no band.
     """
-    widened = special.stdtrit(freedom, (1 - level) / 2) * np.sqrt(1 + 2 / freedom)
+    widened = special.stdtrit(degrees_of_freedom, (1 - level) / 2) * np.sqrt(
+        1 + 2 / degrees_of_freedom
+    )
     tail = np.broadcast_to(special.ndtr(widened), resamples.shape[1])
     rank = (np.nan_to_num(tail) * len(resamples)).astype(np.intp)
     band = np.take_along_axis(np.sort(resamples, axis=0), np.stack([rank, -1 - rank]), axis=0)

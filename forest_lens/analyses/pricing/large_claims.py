@@ -38,9 +38,9 @@ def tail_excess(codes: Indices, n_groups: int, amounts: Floats) -> Floats:
 def _typical(codes: Indices, counts: Ints, logs: Floats) -> Floats:
     """(groups) the mean of `logs`, drawn towards that of all groups by Bühlmann's credibility."""
     overall, n_filled = logs.mean(), np.count_nonzero(counts)
-    own = share_of(np.bincount(codes, logs - overall, len(counts)), counts)
-    within = np.square(logs - overall - own[codes]).sum() / max(len(logs) - n_filled, 1)
-    surplus = max(counts @ own**2 - (n_filled - 1) * within, 0.0)
+    departure = share_of(np.bincount(codes, logs - overall, len(counts)), counts)
+    within = np.square(logs - overall - departure[codes]).sum() / max(len(logs) - n_filled, 1)
+    surplus = max(counts @ departure**2 - (n_filled - 1) * within, 0.0)
     between = counts * share_of(surplus, len(logs) - counts @ counts / len(logs))
-    typical: Floats = overall + own * share_of(between, between + within)
+    typical: Floats = overall + departure * share_of(between, between + within)
     return typical

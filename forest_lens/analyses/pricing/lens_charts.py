@@ -8,9 +8,7 @@ import numpy as np
 
 from forest_lens.analyses.common.grid_predictions import sweep_each
 from forest_lens.analyses.common.what_if import in_users_columns
-from forest_lens.analyses.pricing.experience import (
-    unseen_experience,
-)
+from forest_lens.analyses.pricing.experience import unseen_experience
 from forest_lens.analyses.pricing.lift import Lift, lift_chart
 from forest_lens.analyses.pricing.observed_vs_modelled import (
     DEFAULT_BANDS,

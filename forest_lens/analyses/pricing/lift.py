@@ -15,7 +15,7 @@ from forest_lens.analyses.pricing.experience import (
 )
 from forest_lens.arrays import Floats, Floats2, Floats3, Indices, Ints
 from forest_lens.core.arithmetic import divide, share_of
-from forest_lens.core.bands import MAX_BANDS, sort_rows, volume_cuts
+from forest_lens.core.bands import MAX_BANDS, volume_cuts
 from forest_lens.core.limits import require_count, require_fraction
 from forest_lens.core.result import About, Drawn, Result
 from forest_lens.kernels import grouping
@@ -133,9 +133,10 @@ def lift(
 def lift_chart(
     experience: Experience, bins: int, level: float, n_resamples: int, random_state: int | None
 ) -> Lift:
-    require_count("bins", bins, most=MAX_BANDS)
+    require_count("bins", bins, high=MAX_BANDS)
     require_fraction("level", level)
-    order, modelled = sort_rows(experience.modelled[0])
+    order = np.argsort(experience.modelled[0], kind="stable")
+    modelled = experience.modelled[0][order]
     weights, observed = experience.weights.take(order), experience.observed.take(order)
     amounts, running = weights * observed, weights.cumsum()
     cuts = np.unique(volume_cuts(modelled, running, bins))
@@ -143,15 +144,15 @@ def lift_chart(
     clusters = None if experience.clusters is None else pd.factorize(experience.clusters[order])[0]
     groups = Groups(*_runs(cuts), weights, observed, clusters)
 
-    rng, factor = np.random.default_rng(random_state), experience.variance_factor
+    rng = np.random.default_rng(random_state)
+    factor = experience.variance_factor
     resampled = resampled_sums(
         *_runs(steps), (weights, amounts), clusters, n_resamples, factor, rng
     )
     binned = np.add.reduceat(resampled, steps.searchsorted(cuts[:-1]), axis=2)
     low, means = _resampled_means(binned[0], binned[1], groups, experience, rng)
-    lower, upper = (
-        bootstrap_band(own, groups.freedom, level)[end] for end, own in enumerate((low, means))
-    )
+    lower = bootstrap_band(low, groups.degrees_of_freedom, level)[0]
+    upper = bootstrap_band(means, groups.degrees_of_freedom, level)[1]
     table = {
         "bin": np.arange(1, len(cuts)),
         "start": modelled[cuts[:-1]],
@@ -171,14 +172,15 @@ def lift_chart(
         area = grouping.lorenz_area(modelled, weights, amounts)
         gini = 1 - 2 * area / (groups.weight.sum() * groups.amount.sum())
         sums = np.stack([np.add.reduceat(term, steps[:-1]) for term in (weights, amounts)])
-        freedom = np.minimum(
-            experience.max_freedom, np.nansum(groups.freedom) + max(len(cuts) - 2, 1)
+        degrees_of_freedom = np.minimum(
+            experience.max_degrees_of_freedom,
+            np.nansum(groups.degrees_of_freedom) + max(len(cuts) - 2, 1),
         )
         escaped = (
             rng.gamma(_ESCAPED_AT_AN_END, size=(n_resamples, 1))
             * groups.tail_claim(experience)[[0, -1]]
         )
-        curve, measures["gini"] = _lorenz(sums, resampled, escaped, gini, freedom, level)
+        curve, measures["gini"] = _lorenz(sums, resampled, escaped, gini, degrees_of_freedom, level)
     return Lift(
         table=pd.DataFrame(table),
         measures=pd.DataFrame(
@@ -225,12 +227,12 @@ def _ends(groups: Groups, plain: Floats2, padded: Floats2, level: float) -> dict
     if len(groups.observed) == 1:
         plain = padded
     value = _compare(groups.observed[:1], groups.observed[-1:])[0]
-    ends = groups.freedom[[0, -1]]
-    freedom = np.r_[ends, ends.min(), ends.min()]
-    least = bootstrap_band(_compare(padded[:, 0], plain[:, -1]), freedom, level)
-    most = bootstrap_band(_compare(plain[:, 0], padded[:, -1]), freedom, level)
-    figures = np.column_stack([value, least[0], most[1]])
-    figures[0, 1:], figures[1, 1:] = least[:, 0], most[:, 1]
+    ends = groups.degrees_of_freedom[[0, -1]]
+    degrees_of_freedom = np.r_[ends, ends.min(), ends.min()]
+    low = bootstrap_band(_compare(padded[:, 0], plain[:, -1]), degrees_of_freedom, level)
+    high = bootstrap_band(_compare(plain[:, 0], padded[:, -1]), degrees_of_freedom, level)
+    figures = np.column_stack([value, low[0], high[1]])
+    figures[0, 1:], figures[1, 1:] = low[:, 0], high[:, 1]
     if len(groups.observed) > 1 and groups.observed.min() < 0:
         figures[2] = np.nan
     return dict(zip(("lowest", "highest", "lift", "spread"), figures.tolist(), strict=True))
@@ -244,7 +246,12 @@ def _compare(lowest: Floats, highest: Floats) -> Floats2:
 
 
 def _lorenz(
-    sums: Floats2, resampled: Floats3, escaped: Floats2, gini: float, freedom: float, level: float
+    sums: Floats2,
+    resampled: Floats3,
+    escaped: Floats2,
+    gini: float,
+    degrees_of_freedom: float,
+    level: float,
 ) -> tuple[Floats2, list[float]]:
     """The curve and the Gini index with their bands, from the weight and amount of each step.
 
@@ -261,6 +268,6 @@ def _lorenz(
         stepped: Floats = 1 - 2 * np.trapezoid(amount, volume)
         curves = [np.interp(volume[0], *one) for one in zip(volume[1:], amount[1:], strict=True)]
         figures = np.column_stack([curves, gini + stepped[1:] - stepped[0]])
-        bands.append(bootstrap_band(figures, freedom, level))
+        bands.append(bootstrap_band(figures, degrees_of_freedom, level))
     band = np.stack([np.min(bands, axis=0)[0], np.max(bands, axis=0)[1]])
     return np.column_stack([volume[0], amount[0], *band[:, :-1]]), [gini, *band[:, -1]]

@@ -1,6 +1,6 @@
 """Observed and modelled means by the levels or bands of a field."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class ObservedVsModelled(Result):
 
     table: pd.DataFrame
     about: About
+    _columns: tuple[Hashable, ...] = ()
 
     title = "Observed versus modelled"
     guide = (
@@ -71,14 +72,14 @@ class ObservedVsModelled(Result):
         """Draw a panel for each field.
 
         Args:
-            features: The fields to draw, by name; by default the `top` over which the model
-                varies most.
+            features: The fields to draw, by name or position; by default the `top` over which the
+                model varies most.
             top: How many fields to draw by default.
             ax: The axes to draw on, for one field.
         """
         from forest_lens.plots import pricing
 
-        names = chosen_features(self.summary()["feature"], features, top)
+        names = chosen_features(self.summary()["feature"], features, top, self._columns)
         return pricing.observed_vs_modelled(self.table, names, self.about, ax)
 
 
@@ -126,7 +127,9 @@ def observed_vs_modelled(
     if not hasattr(by, "columns"):
         frame = frame.rename(columns=lambda name: f"x{name}" if isinstance(name, int) else name)
     dates = frame.select_dtypes(["datetime", "datetimetz", "timedelta"]).columns
-    dates = dates.append(frame.columns[[isinstance(own, pd.PeriodDtype) for own in frame.dtypes]])
+    dates = dates.append(
+        frame.columns[[isinstance(dtype, pd.PeriodDtype) for dtype in frame.dtypes]]
+    )
     schema, values = read_columns(
         frame.astype(dict.fromkeys(dates, "category")) if len(dates) else frame
     )
@@ -199,5 +202,7 @@ def one_way_chart(
     names = next(iter(parts.values()))
     columns = {name: np.concatenate([part[name] for part in parts.values()]) for name in names}
     return ObservedVsModelled(
-        table=points_table(schema, points, **columns), about=experience.about | {"level": level}
+        table=points_table(schema, points, **columns),
+        about=experience.about | {"level": level},
+        _columns=tuple(schema.names),
     )

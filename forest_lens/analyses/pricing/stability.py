@@ -205,9 +205,9 @@ def _round_limits(change: Floats, weights: Floats, whole: bool) -> Floats:
     if not moved.any():
         return np.zeros(1)
     reach = np.quantile(np.abs(change[moved]), _BULK, weights=weights[moved], method="inverted_cdf")
-    least = max(reach / _BANDS_EACH_SIDE, float(whole))
-    steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(least))
-    limits = steps[steps >= least][0] * np.arange(-_BANDS_EACH_SIDE, _BANDS_EACH_SIDE + 1)
+    min_step = max(reach / _BANDS_EACH_SIDE, float(whole))
+    steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(min_step))
+    limits = steps[steps >= min_step][0] * np.arange(-_BANDS_EACH_SIDE, _BANDS_EACH_SIDE + 1)
     return np.array([float(f"{limit:.3g}") for limit in limits])
 
 

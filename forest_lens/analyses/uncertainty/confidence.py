@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from forest_lens.analyses.common.panels import chosen_output
+from forest_lens.analyses.common.panels import chosen_output, kept_outputs, kept_table
 from forest_lens.analyses.uncertainty.error_scale import on_response_scale
 from forest_lens.arrays import Counts2, Floats2, Floats3
 from forest_lens.core.forest import Forest
@@ -20,8 +20,9 @@ from forest_lens.core.limits import (
     require_memory,
 )
 from forest_lens.core.parallel import join_blocks, progress
-from forest_lens.core.result import About, Drawn, Result, per_row_table
+from forest_lens.core.result import About, Drawn, Result
 from forest_lens.core.rows import Rows
+from forest_lens.study.evidence import background_rows
 from forest_lens.study.objections import to_split_clusters
 from forest_lens.study.study import Study, about, cached, in_bag
 
@@ -59,7 +60,12 @@ class ConfidenceIntervals(Result):
 
 
 def confidence_intervals(
-    study: Study, X: Any, level: float = 0.9, *, method: str = "infinitesimal"
+    study: Study,
+    X: Any = None,
+    level: float = 0.9,
+    *,
+    output: Hashable = None,
+    method: str = "infinitesimal",
 ) -> ConfidenceIntervals:
     """Normal intervals for the forest's expected prediction, or for each class's probability.
 
@@ -69,8 +75,9 @@ def confidence_intervals(
     variance of one tree. With too few trees this errs on the wide side, and a warning says so.
 
     Args:
-        X: The rows to predict.
+        X: The rows to predict; by default the training rows, or else the test rows.
         level: The confidence level.
+        output: The one class or target to keep; by default all.
         method: `"infinitesimal"` jackknife, or the `"jackknife"` after bootstrap, which tends to
             be larger and needs more trees.
 
@@ -80,7 +87,8 @@ def confidence_intervals(
         >>> round(float(table["std_error"].median()), 1)
         0.2
     """
-    forest, level = study.forest, require_fraction("level", level)
+    forest = study.forest
+    level = require_fraction("level", level)
     require_choice("method", method, _METHODS)
     if forest.bags is None:
         raise NotApplicableError(
@@ -98,7 +106,8 @@ def confidence_intervals(
             "The forest drew single rows and not whole `groups`, so its jackknife would take them "
             "for independent. Refit with fl.ForestRegressor().fit(X, y, groups=)."
         )
-    rows = forest.read(X)
+    rows = background_rows(study, X)
+    kept = kept_outputs(forest.responses, output)
     influence = cached(study, ("influence", method), lambda: _influence(study, method))
     blocks = forest.map_rows(
         _block, rows, influence, n_jobs=study.n_jobs, label="Jackknifing",
@@ -112,8 +121,8 @@ def confidence_intervals(
     columns = _on_response(forest, raw, variance, level)
     verdict = _verdict(forest.n_rounds, noise, variance, enough)
     return ConfidenceIntervals(
-        table=per_row_table(rows.index, forest.responses, **columns, enough_trees=enough),
-        jackknife=per_row_table(rows.index, forest.responses, **parts),
+        table=kept_table(rows.index, forest.responses, kept, **columns, enough_trees=enough),
+        jackknife=kept_table(rows.index, forest.responses, kept, **parts),
         about=about(
             study, rows, forest.response_scale, level=level, method=_METHODS[method], trees=verdict
         ),
@@ -130,24 +139,28 @@ class _Influence:
         matrix: `design` (trees, units), or `design @ design.T` where that is smaller.
         bias: What the variance would be per unit of `e @ e`, if trees had no tie to their bags.
         noise: Its standard deviation in that case.
-        most: The greatest true variance per unit of `e @ e`, by Bessel's inequality.
+        max_variance: The greatest true variance per unit of `e @ e`, by Bessel's inequality.
     """
 
     matrix: Floats2
-    squared: bool
+    is_gram: bool
     bias: float
     noise: float
-    most: float
+    max_variance: float
 
     def settle(self, uncorrected: Floats2, squares: Floats2) -> tuple[Floats2, Floats2, Floats2]:
         """The correction, the noise, and the mean variance under a flat prior on its range."""
-        correction, most = self.bias * squares, self.most * squares
+        correction = self.bias * squares
+        ceiling = self.max_variance * squares
         estimate = uncorrected - correction
-        signal = 4 * np.clip(estimate, 0, most) * most / len(self.matrix)
-        noise = np.sqrt((self.noise * squares) ** 2 + signal)
+        # The noise has a part that is there without any true variance, and one that grows with it.
+        growing = 4 * np.clip(estimate, 0, ceiling) * ceiling / len(self.matrix)
+        noise = np.sqrt((self.noise * squares) ** 2 + growing)
+        # Without noise there is no shift, and any range will do.
         unit = np.where(noise > 0, noise, 1.0)
-        shift = _truncated_mean(-estimate / unit, np.where(noise > 0, most - estimate, 1.0) / unit)
-        return correction, noise, np.clip(estimate + noise * shift, 0, most)
+        headroom = np.where(noise > 0, ceiling - estimate, 1.0)
+        shift = noise * _truncated_mean(-estimate / unit, headroom / unit)
+        return correction, noise, np.clip(estimate + shift, 0, ceiling)
 
 
 def _influence(study: Study, method: str) -> _Influence:
@@ -159,20 +172,22 @@ def _influence(study: Study, method: str) -> _Influence:
     require_memory(24.0 * n_trees * min(n_trees, n_units), what, "Use fewer trees")
     factor = 1 - 1 / n_units
     if method == "infinitesimal":  # Drawing without replacement damps each row's influence.
-        factor = factor / (1 - bags.mean()) ** 2 if bags.max() == 1 > bags.min() else 1.0
-    if squared := n_units > n_trees:
+        without_replacement = bags.max() == 1 and bags.min() == 0
+        factor = factor / (1 - bags.mean()) ** 2 if without_replacement else 1.0
+    if is_gram := n_units > n_trees:
         gram = np.zeros((n_trees, n_trees))
         for start in progress(range(0, n_units, _UNITS_AT_ONCE), None, "Reading the bags"):
             design = _design(bags[:, start : start + _UNITS_AT_ONCE], method)
             gram += design @ design.T
-        matrix = gram = _centred(_centred(gram).T) * factor
+        matrix = gram = factor * (gram - gram.mean(0) - gram.mean(1)[:, None] + gram.mean())
     else:
-        matrix = _centred(_design(bags, method)) * np.sqrt(factor)
+        design = _design(bags, method)
+        matrix = (design - design.mean(axis=0)) * np.sqrt(factor)
         gram = matrix.T @ matrix
     bias = float(np.trace(gram)) / (n_trees - 1)
     scatter = max(np.square(gram).sum() - bias**2 * (n_trees - 1), 0.0)
     noise = np.sqrt(2 * scatter / (n_trees**2 - 1))
-    return _Influence(matrix, squared, bias, noise, most=bias * (n_trees - 1) / n_units)
+    return _Influence(matrix, is_gram, bias, noise, max_variance=bias * (n_trees - 1) / n_units)
 
 
 def _design(bags: Counts2, method: str) -> Floats2:
@@ -183,20 +198,15 @@ def _design(bags: Counts2, method: str) -> Floats2:
     return design
 
 
-def _centred(columns: Floats2) -> Floats2:
-    centred: Floats2 = columns - columns.mean(axis=0)
-    return centred
-
-
 def _block(forest: Forest, influence: _Influence, rows: Rows) -> Floats3:
     """(rows, 3, outputs) the raw output, the uncorrected variance, and `e @ e`."""
-    own = forest.round_values(rows)
-    raw = own.sum(axis=0) + forest.start(rows)
-    own /= forest.round_weights[:, None, None]
-    deviations = (own - own[0]).reshape(len(own), -1)  # Trees that agree then give exactly 0.
+    by_tree = forest.round_values(rows)
+    raw = by_tree.sum(axis=0) + forest.start(rows)
+    by_tree /= forest.round_weights[:, None, None]
+    deviations = (by_tree - by_tree[0]).reshape(len(by_tree), -1)  # Equal trees give exactly 0.
     deviations -= deviations.mean(axis=0)
     product = influence.matrix.T @ deviations
-    uncorrected = np.einsum("tr,tr->r", product, deviations if influence.squared else product)
+    uncorrected = np.einsum("tr,tr->r", product, deviations if influence.is_gram else product)
     squares = np.einsum("tr,tr->r", deviations, deviations)
     return np.stack([raw, uncorrected.reshape(raw.shape), squares.reshape(raw.shape)], axis=1)
 
@@ -216,14 +226,14 @@ def _truncated_mean(low: Floats2, high: Floats2) -> Floats2:
 def _on_response(forest: Forest, raw: Floats2, variance: Floats2, level: float) -> dict[str, Any]:
     reach = special.ndtri((1 + level) / 2) * np.sqrt(variance)
     ends = forest.link.inverse(raw - reach), forest.link.inverse(raw + reach)
-    least = 0.0 if forest.is_classifier or forest.objective.is_non_negative else -np.inf
+    floor = 0.0 if forest.is_classifier or forest.objective.is_non_negative else -np.inf
     prediction = forest.link.inverse(raw)
-    most = np.maximum(prediction, 1.0) if forest.is_classifier else np.inf
+    ceiling = np.maximum(prediction, 1.0) if forest.is_classifier else np.inf
     return {
         "prediction": prediction,
         "std_error": np.sqrt(on_response_scale(forest, raw, variance)),
-        "lower": np.maximum(np.minimum(*ends), least),
-        "upper": np.minimum(np.maximum(*ends), most),
+        "lower": np.maximum(np.minimum(*ends), floor),
+        "upper": np.minimum(np.maximum(*ends), ceiling),
     }
 
 

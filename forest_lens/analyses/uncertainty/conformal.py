@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,10 @@ from forest_lens.arrays import Flags, Floats, Ints
 from forest_lens.core.arithmetic import by_cluster, effective_rows, group_means
 from forest_lens.core.limits import NotApplicableError
 from forest_lens.core.rows import Rows
+from forest_lens.study.evidence import checking_rows, unseen_rows, why_no_evidence
+from forest_lens.study.study import Study, cached
 
+_Answer = TypeVar("_Answer")
 _FOLDS = 5
 _ROUNDING = 1e-12
 
@@ -22,8 +25,9 @@ def is_enough(weights: Floats, clusters: Ints | None, level: float) -> bool:
     return 1 - 1 / (effective_rows(weights, clusters) + 1) >= level - _ROUNDING
 
 
-def require_enough_rows(rows: Rows, level: float) -> None:
-    """Refuse a level that even the largest error seen cannot vouch for."""
+def calibrating_rows(study: Study, on: str | None, level: float) -> Rows:
+    """Unseen rows, enough for their largest error to vouch for `level`."""
+    rows = unseen_rows(study, on, prefer="oob")  # This leaves the test rows as a check.
     if not is_enough(rows.weights, rows.clusters, level):
         n_rows, needed = effective_rows(rows.weights, rows.clusters), level / (1 - level)
         units = "rows" if rows.clusters is None else "clusters"
@@ -32,10 +36,11 @@ def require_enough_rows(rows: Rows, level: float) -> None:
             f"calibrate on, and the {rows.name} rows are worth {math.floor(n_rows + 1e-6):,}. "
             f"Lower `level`, or add {units}."
         )
+    return rows
 
 
 class Ranking:
-    """Scores in ascending order, with a place kept for the next row's, or the next cluster's."""
+    """Nonconformity scores in ascending order, with a place kept for the next row or cluster."""
 
     def __init__(self, scores: Floats, weights: Floats, clusters: Ints | None) -> None:
         order = np.flatnonzero(weights > 0)[np.argsort(scores[weights > 0])]
@@ -71,9 +76,38 @@ def folds(rows: Rows) -> Iterator[tuple[Flags, Floats]]:
         yield fold == number, others if others.any() else weights
 
 
-def cross_checked(rows: Rows) -> str:
-    """The name of a check in which each fold of `rows` was calibrated on the others."""
-    return f"{rows.name} rows, each fifth calibrated on the rest"
+def answer_and_check(
+    study: Study,
+    given: Rows | None,
+    calibrating: Rows | None,
+    key: Hashable,
+    answer: Callable[[Rows], _Answer],
+    cross_answer: Callable[[], _Answer] | None,
+) -> tuple[tuple[Rows, _Answer], tuple[Rows, _Answer] | None, str]:
+    """The rows asked about and the rows that check them, each with its answers, and a name.
+
+    The check is on the labelled and new rows of `given`, or else on the test rows, or else on the
+    `calibrating` rows, for which `cross_answer` calibrates each fold on the others. Without
+    `given`, the rows that check are also those asked about. `key` names the rule in the cache.
+    """
+    on = None if calibrating is None else calibrating.on
+
+    def on_lens_rows() -> tuple[tuple[Rows, _Answer], str]:
+        if calibrating and cross_answer and checking_rows(study, None, on) is None:
+            name = f"{calibrating.name} rows, each fifth calibrated on the rest"
+            return (calibrating, cross_answer()), name
+        rows = unseen_rows(study, None)
+        return (rows, answer(rows)), f"{rows.name} rows"
+
+    if given is None:
+        checked, name = on_lens_rows()
+        return checked, checked, name
+    asked = given, answer(given)
+    if (new := checking_rows(study, given, on)) is not None:
+        return asked, asked if new is given else (new, answer(new)), f"{new.name} rows"
+    if calibrating is None and why_no_evidence(study):
+        return asked, None, "nothing (pass labelled rows that the model has not seen)"
+    return asked, *cached(study, ("check", key, on), on_lens_rows)
 
 
 def coverage_table(
@@ -85,7 +119,8 @@ def coverage_table(
     **means: NDArray[Any],
 ) -> pd.DataFrame:
     """`means` and `coverage, std_error, weight, effective_rows`: over all rows, then by group."""
-    parts, weights = [], rows.weights
+    weights = rows.weights
+    parts = []
     for grouping in (np.zeros_like(groups), groups):
         found = group_means(grouping, covered, weights, rows.clusters)._asdict()
         more = {name: group_means(grouping, values, weights).mean for name, values in means.items()}

@@ -48,7 +48,7 @@ class ErrorScale:
         prior: (targets + 1) the same for the rows of average error that every leaf is given.
         spread: (targets) the mean variance across trees, for rows that have too few trees.
         coefficients: (targets, terms).
-        least: (targets) the smallest variance that a row is given.
+        min_variance: (targets) the smallest variance that a row is given.
     """
 
     pooled: Floats2
@@ -56,7 +56,7 @@ class ErrorScale:
     spread: Floats
     non_negative: bool
     coefficients: Floats2
-    least: Floats
+    min_variance: Floats
 
     def estimate(self, forest: Forest, rows: Rows, n_jobs: int | None) -> Estimate:
         """For rows that took no part in the fit."""
@@ -87,7 +87,7 @@ class ErrorScale:
     def scale(self, terms: Floats3, averaging: Floats2) -> Floats2:
         """(rows, targets) from the result of `terms`."""
         variance = np.einsum("tk,tkr->tr", self.coefficients, terms) + averaging
-        scale: Floats2 = np.sqrt(np.maximum(variance, self.least[:, None])).T
+        scale: Floats2 = np.sqrt(np.maximum(variance, self.min_variance[:, None])).T
         return scale
 
 
@@ -117,13 +117,13 @@ def fit_error_scale(
         spread=np.nansum(moments[:, 1], axis=0) / np.maximum(known.sum(axis=0), 1),
         non_negative=non_negative,
         coefficients=np.empty((0, 0)),
-        least=np.where(mean_square > 0, _MIN_VARIANCE * mean_square, 1.0),
+        min_variance=np.where(mean_square > 0, _MIN_VARIANCE * mean_square, 1.0),
     )
     terms, averaging = model.terms(rows, moments, nearby)
-    each = zip(terms, np.maximum(averaging, model.least[:, None]), errors.T**2, strict=True)
+    each = zip(terms, np.maximum(averaging, model.min_variance[:, None]), errors.T**2, strict=True)
     # A rare claim is many variances from its rate, and is no wild row.
-    most = _MAX_VARIANCES if rows.exposure is None else np.inf
-    model = replace(model, coefficients=np.array([_fit(*one, weights, most) for one in each]))
+    max_excess = _MAX_VARIANCES if rows.exposure is None else np.inf
+    model = replace(model, coefficients=np.array([_fit(*one, weights, max_excess) for one in each]))
     return model, Estimate(moments[:, 0].copy(), model.scale(terms, averaging))
 
 
@@ -135,13 +135,15 @@ def on_response_scale(forest: Forest, raw: Floats2, variance: Floats2) -> Floats
     return ((forest.link.inverse(raw + nudge) - forest.link.inverse(raw)) / 1e-4) ** 2
 
 
-def _fit(terms: Floats2, fixed: Floats, squares: Floats, weights: Floats, most: float) -> Floats:
+def _fit(
+    terms: Floats2, fixed: Floats, squares: Floats, weights: Floats, max_excess: float
+) -> Floats:
     """Normal maximum likelihood by multiplicative updates, which keep the coefficients positive."""
     sizes = terms @ weights * len(terms)
     coefficients: Floats = squares @ weights / np.where(sizes > 0, sizes, np.inf)
     for _ in range(_ITERATIONS):
         precision = 1 / (np.einsum("k,kr->r", coefficients, terms) + fixed)
-        excess = np.minimum(squares * precision, most)
+        excess = np.minimum(squares * precision, max_excess)
         precision *= weights
         seen, expected = (np.einsum("kr,r->k", terms, x) for x in (precision * excess, precision))
         coefficients *= seen / np.where(expected > 0, expected, np.inf)

@@ -1,21 +1,20 @@
 """Intervals for a new observation, with the coverage that they achieve."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from forest_lens.analyses.common.panels import chosen_kinds, chosen_output
+from forest_lens.analyses.common.panels import chosen_kinds, chosen_output, kept_outputs, kept_table
 from forest_lens.analyses.uncertainty import conformal
 from forest_lens.analyses.uncertainty.quantile_bounds import quantile_bounds
-from forest_lens.analyses.uncertainty.residual_bounds import Bounds, Calibration, calibrate
+from forest_lens.analyses.uncertainty.residual_bounds import Bounds, calibrate
 from forest_lens.core.bands import equal_groups
 from forest_lens.core.limits import NotApplicableError, require_choice, require_fraction
-from forest_lens.core.result import About, Drawn, Result, per_row_table
+from forest_lens.core.result import About, Drawn, Result
 from forest_lens.core.rows import Rows
-from forest_lens.study.evidence import checking_rows, unseen_rows, why_no_evidence
 from forest_lens.study.study import Study, about, cached
 
 _WIDTH_GROUPS = 5
@@ -65,9 +64,9 @@ class PredictionIntervals(Result):
         from forest_lens.plots import uncertainty
 
         kinds = ["intervals"] if self.by_width.empty else ["intervals", "coverage"]
-        kinds, name = chosen_kinds(kinds, kind, ax), chosen_output(self.table, output)
+        name = chosen_output(self.table, output)
         return uncertainty.prediction_intervals(
-            self.table, self.by_width, name, self.about, kinds, ax
+            self.table, self.by_width, name, self.about, chosen_kinds(kinds, kind, ax), ax
         )
 
 
@@ -76,6 +75,7 @@ def prediction_intervals(
     X: Any = None,
     level: float = 0.9,
     *,
+    output: Hashable = None,
     method: str = "scaled",
     on: str | None = None,
 ) -> PredictionIntervals:
@@ -92,6 +92,7 @@ def prediction_intervals(
     Args:
         X: The rows, as `X`, `(X, y)` or `Data`; by default the lens's own unseen rows.
         level: The share of outcomes to cover.
+        output: The one target to keep; by default all.
         method: `"scaled"` ranks the unseen errors after dividing each by a local scale, made from
             the spread across trees and the errors in the row's leaves. `"plain"` ranks them as they
             are, for one width. `"quantile"` gives a quantile forest's bounds, uncalibrated.
@@ -104,109 +105,57 @@ def prediction_intervals(
         >>> round(intervals.coverage, 1)
         0.9
     """
-    forest, level = study.forest, require_fraction("level", level)
+    forest = study.forest
+    level = require_fraction("level", level)
     if forest.is_classifier:
         raise NotApplicableError(
             "A classifier's outcome is a class, not a number. Use `prediction_sets` for the "
             "classes, or `confidence_intervals` for the probabilities."
         )
     given = None if X is None else forest.read(X)
-    rule = _rule(
-        study, level, require_choice("method", method, ("scaled", "plain", "quantile")), on
-    )
-    if given is None:
-        rows, bounds, checked_on = rule.own_bounds()
-        by_width = _by_width(study, rows, bounds, level)
+    kept = kept_outputs(forest.responses, output)
+    key = (require_choice("method", method, ("scaled", "plain", "quantile")), level)
+    if method == "quantile":
+        if on is not None:
+            raise ValueError("Quantile forests are not calibrated on any rows. Leave out `on`.")
+        forest.objective.require_target_scale()
+        calibrating = cross_answer = None
+        answer = partial(quantile_bounds, study, level)
     else:
-        rows, bounds = given, rule.bounds(given)
-        if (new := checking_rows(study, given, rule.on)) is not None:
-            new_bounds = bounds if new is given else rule.bounds(new)
-            by_width, checked_on = _by_width(study, new, new_bounds, level), f"{new.name} rows"
-        else:
-            key = ("interval check", method, rule.on, level)
-            by_width, checked_on = cached(study, key, rule.check)
+        calibrating = conformal.calibrating_rows(study, on, level)
+        fit = partial(calibrate, forest, calibrating, method == "scaled", study.n_jobs)
+        calibration = cached(study, ("calibration", method, calibrating.on), fit)
+        answer = partial(calibration.bounds, study, level)
+        cross_answer = partial(calibration.cross_bounds, level)
+    (rows, bounds), checked, checked_on = conformal.answer_and_check(
+        study, given, calibrating, key, answer, cross_answer
+    )
+    by_width = pd.DataFrame() if checked is None else _by_width(study, *checked, level, kept)
     columns = bounds._asdict() | ({} if rows.target is None else {"observed": rows.target})
-    more = {"level": level, "method": method, **rule.described(rows), "checked_on": checked_on}
+    more = {"level": level, "method": method, **_described(calibrating, rows)}
+    more |= {"checked_on": checked_on, "coverage": conformal.overall(by_width)}
     return PredictionIntervals(
-        table=per_row_table(rows.index, forest.responses, **columns),
-        by_width=by_width.copy(),
-        about=about(
-            study, rows, forest.response_scale, **more, coverage=conformal.overall(by_width)
-        ),
+        table=kept_table(rows.index, forest.responses, kept, **columns),
+        by_width=by_width,
+        about=about(study, rows, forest.response_scale, **more),
         _own_rows=given is None,
     )
 
 
-@dataclass(frozen=True)
-class _Rule:
-    """How bounds are made. Quantile forests have no calibration."""
-
-    study: Study
-    level: float
-    on: str | None = None
-    calibration: Calibration | None = None
-
-    def bounds(self, rows: Rows) -> Bounds:
-        study, calibration, level = self.study, self.calibration, self.level
-        if calibration is None:
-            return quantile_bounds(study, rows, level)
-        multipliers = cached(
-            study,
-            ("multipliers", calibration, level),
-            lambda: calibration.multipliers(level, calibration.rows.weights),
-        )
-        return calibration.bounds(
-            calibration.estimate(study.forest, rows, study.n_jobs), multipliers
-        )
-
-    def own_bounds(self) -> tuple[Rows, Bounds, str]:
-        """Rows of the lens, bounds that owe nothing to their own targets, and a name for both."""
-        rows = checking_rows(self.study, None, self.on)
-        if rows is None and self.calibration is not None:
-            rows = self.calibration.rows
-            return rows, self.calibration.cross_bounds(self.level), conformal.cross_checked(rows)
-        rows = unseen_rows(self.study, None)
-        return rows, self.bounds(rows), f"{rows.name} rows"
-
-    def check(self) -> tuple[pd.DataFrame, str]:
-        if why_no_evidence(self.study):
-            return pd.DataFrame(), "nothing (pass labelled rows that the model has not seen)"
-        rows, bounds, name = self.own_bounds()
-        return _by_width(self.study, rows, bounds, self.level), name
-
-    def described(self, rows: Rows) -> About:
-        if self.calibration is None:
-            return {"calibrated_on": "nothing"}
-        own = self.calibration.rows
-        described = {"calibrated_on": f"{len(own):,} {own.name} rows"}
-        if own.exposure is not None:
-            period = "one unit of exposure" if rows.exposure is None else "the row's exposure"
-            described["observation"] = f"the rate over {period}"
-        return described
+def _described(calibrating: Rows | None, rows: Rows) -> About:
+    if calibrating is None:
+        return {"calibrated_on": "nothing"}
+    described = {"calibrated_on": f"{len(calibrating):,} {calibrating.name} rows"}
+    if calibrating.exposure is not None:
+        period = "one unit of exposure" if rows.exposure is None else "the row's exposure"
+        described["observation"] = f"the rate over {period}"
+    return described
 
 
-def _rule(study: Study, level: float, method: str, on: str | None) -> _Rule:
-    if method == "quantile":
-        if on is not None:
-            raise ValueError("Quantile forests are not calibrated on any rows. Leave out `on`.")
-        study.forest.objective.require_target_scale()
-        return _Rule(study, level)
-    # Out-of-bag rows come first, to leave the test rows as a check.
-    rows = unseen_rows(study, on, prefer="oob")
-    on = rows.on
-    conformal.require_enough_rows(rows, level)
-    calibration = cached(
-        study,
-        ("calibration", method, on),
-        lambda: calibrate(study.forest, rows, method == "scaled", study.n_jobs),
-    )
-    return _Rule(study, level, on, calibration)
-
-
-def _by_width(study: Study, rows: Rows, bounds: Bounds, level: float) -> pd.DataFrame:
+def _by_width(study: Study, rows: Rows, bounds: Bounds, level: float, kept: slice) -> pd.DataFrame:
     tables = []
-    columns = zip(rows.observed.T, bounds.lower.T, bounds.upper.T, strict=True)
-    for output, (observed, lower, upper) in zip(study.forest.responses, columns, strict=True):
+    each = zip(study.forest.responses, rows.observed.T, bounds.lower.T, bounds.upper.T, strict=True)
+    for output, observed, lower, upper in list(each)[kept]:
         width = upper - lower
         miss = np.maximum(np.maximum(lower - observed, observed - upper), 0.0)
         # Widths that differ only by rounding belong together.

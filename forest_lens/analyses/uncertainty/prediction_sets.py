@@ -2,21 +2,25 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forest_lens.analyses.common.panels import chosen_kinds, chosen_output
+from forest_lens.analyses.common.panels import chosen_kinds, chosen_output, kept_outputs, kept_table
 from forest_lens.analyses.uncertainty import conformal
 from forest_lens.arrays import Flags2, Floats, Floats2
 from forest_lens.core.forest import Forest
 from forest_lens.core.limits import NotApplicableError, require_fraction
-from forest_lens.core.result import About, Drawn, Result, per_row_table
+from forest_lens.core.result import About, Drawn, Result
 from forest_lens.core.rows import Rows
-from forest_lens.study.evidence import checking_rows, predictions, unseen_rows
+from forest_lens.study.evidence import predictions
 from forest_lens.study.study import Study, about, cached
+
+#: (rows, response columns) each class's probability, and whether it is in the row's set.
+_Sets = tuple[Floats2, Flags2]
 
 
 class PredictionSets(Result):
@@ -79,6 +83,7 @@ def prediction_sets(
     X: Any = None,
     level: float = 0.9,
     *,
+    output: Hashable = None,
     on: str | None = None,
     per_class: bool = False,
     allow_empty: bool = False,
@@ -92,6 +97,7 @@ def prediction_sets(
     Args:
         X: The rows, as `X`, `(X, y)` or `Data`; by default the lens's own unseen rows.
         level: The share of outcomes to cover.
+        output: The one target to keep, if there are several; by default all.
         on: The rows to calibrate on: `"oob"` where the model has them, or `"test"`.
         per_class: Cover each class at `level`, however rare. A class with too few rows to
             calibrate on is in every set.
@@ -105,36 +111,33 @@ def prediction_sets(
         >>> sorted(set(sets.table["classes"]))
         [(False,), (False, True), (True,)]
     """
-    forest, level = study.forest, require_fraction("level", level)
+    forest = study.forest
+    level = require_fraction("level", level)
     if not forest.is_classifier:
         raise NotApplicableError(
             "This model predicts a number, not a class. Use `prediction_intervals`."
         )
     given = None if X is None else forest.read(X)
-    own = unseen_rows(study, on, prefer="oob")
-    conformal.require_enough_rows(own, level)
-    rule = _Rule(study, level, own, bool(per_class), bool(allow_empty))
-    if given is None:
-        rows, probability, inside, checked_on = rule.own_sets()
-        by_size, by_class = _coverage(forest, rows, inside)
-    else:
-        rows, probability = given, forest.predict(given, study.n_jobs)
-        inside = rule.sets(probability)
-        if (new := checking_rows(study, given, own.on)) is not None:
-            new_sets = inside if new is given else rule.sets(forest.predict(new, study.n_jobs))
-            by_size, by_class, checked_on = *_coverage(forest, new, new_sets), f"{new.name} rows"
-        else:
-            by_size, by_class, checked_on = cached(study, ("check", *rule.key), rule.check)
+    names = pd.Index([target.name for target in forest.targets], tupleize_cols=False)
+    kept = kept_outputs(names, output)
+    calibrating = conformal.calibrating_rows(study, on, level)
+    rule = _Rule(study, level, calibrating, bool(per_class), bool(allow_empty))
+    (rows, sets), checked, checked_on = conformal.answer_and_check(
+        study, given, calibrating, rule.key, rule.sets, rule.cross_sets
+    )
+    assert checked is not None
+    by_size, by_class = _coverage(forest, *checked, kept)
+    manner = ", class by class" if per_class else ""
     more = {
         "level": level,
-        "calibrated_on": f"{len(own):,} {own.name} rows" + ", class by class" * rule.per_class,
+        "calibrated_on": f"{len(calibrating):,} {calibrating.name} rows{manner}",
         "checked_on": checked_on,
         "coverage": conformal.overall(by_size),
     }
     return PredictionSets(
-        table=_table(forest, rows, probability, inside),
-        by_size=by_size.copy(),
-        by_class=by_class.copy(),
+        table=kept_table(rows.index, names, kept, **_columns(forest, rows, sets)),
+        by_size=by_size,
+        by_class=by_class,
         about=about(study, rows, forest.response_scale, **more),
         _own_rows=given is None,
     )
@@ -154,88 +157,72 @@ class _Rule:
     def key(self) -> tuple[Hashable, ...]:
         return "sets", self.level, self.calibrating.on, self.per_class, self.allow_empty
 
-    def sets(self, probability: Floats2) -> Flags2:
-        study, own = self.study, self.calibrating
+    def sets(self, rows: Rows) -> _Sets:
+        probability = self.study.forest.predict(rows, self.study.n_jobs)
+        limits = cached(self.study, self.key, lambda: self._thresholds(self.calibrating.weights))
+        return probability, self._nonconformity(probability) <= limits
 
-        def thresholds() -> Floats:
-            return self._thresholds(own, self._doubt(predictions(study, own)), own.weights)
+    def cross_sets(self) -> _Sets:
+        """Sets for the calibrating rows themselves, each fold calibrated on the others."""
+        probability = predictions(self.study, self.calibrating)
+        inside = np.empty(probability.shape, bool)
+        for held, weights in conformal.folds(self.calibrating):
+            inside[held] = self._nonconformity(probability[held]) <= self._thresholds(weights)
+        return probability, inside
 
-        return self._doubt(probability) <= cached(study, self.key, thresholds)
-
-    def own_sets(self) -> tuple[Rows, Floats2, Flags2, str]:
-        """Rows of the lens, their probabilities, sets that owe nothing to their own classes."""
-        if (test := checking_rows(self.study, None, self.calibrating.on)) is not None:
-            probability = predictions(self.study, test)
-            return test, probability, self.sets(probability), f"{test.name} rows"
-        own = self.calibrating
-        probability = predictions(self.study, own)
-        doubt, inside = self._doubt(probability), np.empty(probability.shape, bool)
-        for held, weights in conformal.folds(own):
-            inside[held] = doubt[held] <= self._thresholds(own, doubt, weights)
-        return own, probability, inside, conformal.cross_checked(own)
-
-    def check(self) -> tuple[pd.DataFrame, pd.DataFrame, str]:
-        rows, _, inside, name = self.own_sets()
-        return *_coverage(self.study.forest, rows, inside), name
-
-    def _doubt(self, probability: Floats2) -> Floats2:
+    def _nonconformity(self, probability: Floats2) -> Floats2:
         """One less the probability; below any other for a class that is always in the set."""
-        doubt = 1 - probability
+        nonconformity = 1 - probability
         if not self.allow_empty:
             decide = self.study.forest.objective.own_decision()
             for columns in self.study.forest.target_columns:
                 top = columns.start + decide(probability[:, columns])
-                doubt[np.arange(len(doubt)), top] = -1.0
-        return doubt
+                nonconformity[np.arange(len(nonconformity)), top] = -1.0
+        return nonconformity
 
-    def _thresholds(self, own: Rows, doubt: Floats2, weights: Floats) -> Floats:
-        """(response columns) the most doubt that lets a class in."""
-        thresholds = np.ones(doubt.shape[1])
+    def _thresholds(self, weights: Floats) -> Floats:
+        """(response columns) the highest nonconformity score that lets a class in."""
+        rows = self.calibrating
+        nonconformity = self._nonconformity(predictions(self.study, rows))
+        thresholds = np.ones(nonconformity.shape[1])
         for columns in self.study.forest.target_columns:
-            observed = own.observed[:, columns]
-            scores = np.einsum("rc,rc->r", doubt[:, columns], observed)
+            observed = rows.observed[:, columns]
+            scores = np.einsum("rc,rc->r", nonconformity[:, columns], observed)
             if not self.per_class:
-                ranking = conformal.Ranking(scores, weights, own.clusters)
+                ranking = conformal.Ranking(scores, weights, rows.clusters)
                 thresholds[columns] = ranking.at_least(self.level)
                 continue
             for column, in_class in enumerate(observed.T * weights, columns.start):
-                if in_class.any() and conformal.is_enough(in_class, own.clusters, self.level):
-                    ranking = conformal.Ranking(scores, in_class, own.clusters)
+                if in_class.any() and conformal.is_enough(in_class, rows.clusters, self.level):
+                    ranking = conformal.Ranking(scores, in_class, rows.clusters)
                     thresholds[column] = ranking.at_least(self.level)
         return thresholds + 1e-12  # Equal shares of the vote can round differently.
 
 
-def _table(forest: Forest, rows: Rows, probability: Floats2, inside: Flags2) -> pd.DataFrame:
+def _columns(forest: Forest, rows: Rows, sets: _Sets) -> dict[str, NDArray[Any]]:
+    """The table's columns, each (rows, targets)."""
+    probability, inside = sets
     targets = []
     for target, columns in zip(forest.targets, forest.target_columns, strict=True):
         labels = pd.Series(target.classes).to_numpy()
-        own = {
+        classes = labels.tolist()
+        members = (tuple(compress(classes, flags)) for flags in inside[:, columns].tolist())
+        found = {
             "prediction": labels[forest.objective.own_decision()(probability[:, columns])],
-            "classes": _as_tuples(inside[:, columns], labels),
+            "classes": np.fromiter(members, object),
             "size": np.count_nonzero(inside[:, columns], axis=1),
         }
         if rows.target is not None:
-            own["observed"] = labels[rows.target[:, columns].argmax(axis=1)]
-        targets.append(own)
-    joined = {name: np.column_stack([own[name] for own in targets]) for name in targets[0]}
-    names = pd.Index([target.name for target in forest.targets], tupleize_cols=False)
-    return per_row_table(rows.index, names, **joined)
+            found["observed"] = labels[rows.target[:, columns].argmax(axis=1)]
+        targets.append(found)
+    return {name: np.column_stack([found[name] for found in targets]) for name in targets[0]}
 
 
-def _as_tuples(inside: Flags2, labels: NDArray[Any]) -> NDArray[Any]:
-    """(rows) tuples of labels, each distinct one built once."""
-    packed = np.packbits(inside, axis=1)
-    _, first, which = np.unique(
-        packed.view(f"S{packed.shape[1]}").ravel(), return_index=True, return_inverse=True
-    )
-    distinct = np.fromiter((tuple(labels[inside[row]].tolist()) for row in first), object)
-    return distinct[which]
-
-
-def _coverage(forest: Forest, rows: Rows, inside: Flags2) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _coverage(forest: Forest, rows: Rows, sets: _Sets, kept: slice) -> tuple[pd.DataFrame, ...]:
     """By set size, and by observed class."""
+    _, inside = sets
     by_size, by_class = [], []
-    for target, columns in zip(forest.targets, forest.target_columns, strict=True):
+    for target, columns in zip(forest.targets[kept], forest.target_columns[kept], strict=True):
         observed = rows.observed[:, columns].argmax(axis=1)
         size = np.count_nonzero(inside[:, columns], axis=1)
         shared = target.name, inside[np.arange(len(rows)), columns.start + observed], rows

@@ -13,7 +13,7 @@ from forest_lens.kernels.neighbours import weighted_quantiles
 from forest_lens.study.study import Study, cached, training_rows
 
 
-def quantile_bounds(study: Study, rows: Rows, level: float) -> Bounds:
+def quantile_bounds(study: Study, level: float, rows: Rows) -> Bounds:
     """The two tail quantiles of the training targets, under the weights of each prediction."""
     forest, members, train = study.forest, in_bag_members(study), training_rows(study)
     if train.offset is not None or rows.offset is not None:

@@ -13,6 +13,7 @@ from forest_lens.core.arithmetic import effective_rows
 from forest_lens.core.forest import Forest
 from forest_lens.core.links import LOG
 from forest_lens.core.rows import Rows
+from forest_lens.study.study import Study, cached
 
 # With fewer rows, placing the two tails apart adds more noise than it takes out skew.
 _ROWS_FOR_TWO_TAILS = 400
@@ -32,21 +33,25 @@ class Calibration:
     """The errors on unseen `rows`, with the model of their size unless all rows get one width."""
 
     rows: Rows
-    own: Estimate
+    fitted: Estimate
     model: ErrorScale | None
     non_negative: bool
 
-    def estimate(self, forest: Forest, rows: Rows, n_jobs: int | None) -> Estimate:
-        if self.model is None:
-            return _unscaled(forest, rows, n_jobs)
-        return self.model.estimate(forest, rows, n_jobs)
+    def bounds(self, study: Study, level: float, rows: Rows) -> Bounds:
+        """Bounds for rows that took no part in the calibration."""
+        key = ("multipliers", self, level)
+        multipliers = cached(study, key, lambda: self.multipliers(level, self.rows.weights))
+        estimate = _unscaled if self.model is None else self.model.estimate
+        return self._bounds(estimate(study.forest, rows, study.n_jobs), multipliers)
 
     def multipliers(self, level: float, weights: Floats) -> Floats2:
         """(2, targets) how many scales from the prediction the bounds lie."""
-        targets = zip(self.rows.observed.T, self.own.prediction.T, self.own.scale.T, strict=True)
+        targets = zip(
+            self.rows.observed.T, self.fitted.prediction.T, self.fitted.scale.T, strict=True
+        )
         return np.transpose([self._multipliers(*target, weights, level) for target in targets])
 
-    def bounds(self, estimate: Estimate, multipliers: Floats2) -> Bounds:
+    def _bounds(self, estimate: Estimate, multipliers: Floats2) -> Bounds:
         prediction = estimate.prediction
         below, above = multipliers[:, None] * estimate.scale
         # An error equal to the calibrating one is inside, however the sums round.
@@ -56,11 +61,11 @@ class Calibration:
 
     def cross_bounds(self, level: float) -> Bounds:
         """Bounds for the calibrating rows themselves, each fold calibrated on the others."""
-        lower, upper = np.empty((2, *self.own.prediction.shape))
+        lower, upper = np.empty((2, *self.fitted.prediction.shape))
         for held, weights in folds(self.rows):
-            estimate = Estimate(self.own.prediction[held], self.own.scale[held])
-            _, lower[held], upper[held] = self.bounds(estimate, self.multipliers(level, weights))
-        return Bounds(self.own.prediction, lower, upper)
+            estimate = Estimate(self.fitted.prediction[held], self.fitted.scale[held])
+            _, lower[held], upper[held] = self._bounds(estimate, self.multipliers(level, weights))
+        return Bounds(self.fitted.prediction, lower, upper)
 
     @cached_property
     def _floor(self) -> Floats:
@@ -70,7 +75,8 @@ class Calibration:
     def _multipliers(
         self, observed: Floats, prediction: Floats, scale: Floats, weights: Floats, level: float
     ) -> tuple[float, float]:
-        scores, tail = (observed - prediction) / scale, (1 - level) / 2
+        scores = (observed - prediction) / scale
+        tail = (1 - level) / 2
         has_zeros = self.non_negative and bool((observed == 0).any())
         clusters = self.rows.clusters
         few = effective_rows(self.rows.weights, clusters) < max(_ROWS_FOR_TWO_TAILS, 1 / tail)
@@ -91,8 +97,8 @@ def calibrate(forest: Forest, rows: Rows, scaled: bool, n_jobs: int | None) -> C
     non_negative = _is_non_negative(forest, rows)
     if not scaled:
         return Calibration(rows, _unscaled(forest, rows, n_jobs), None, non_negative)
-    model, own = fit_error_scale(forest, rows, non_negative, n_jobs)
-    return Calibration(rows, own, model, non_negative)
+    model, fitted = fit_error_scale(forest, rows, non_negative, n_jobs)
+    return Calibration(rows, fitted, model, non_negative)
 
 
 def _is_non_negative(forest: Forest, rows: Rows) -> bool:

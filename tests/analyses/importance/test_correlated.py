@@ -15,7 +15,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegresso
 
 import forest_lens as fl
 from forest_lens.analyses.common import correlation
-from forest_lens.analyses.importance.conditional import shuffle_within
+from forest_lens.analyses.importance.shuffling import shuffle
 from forest_lens.core.schema import Feature, Schema
 from tests import families, forests
 from tests.analyses.explanations.test_shapley import every_model, lens_and_rows
@@ -190,7 +190,7 @@ def test_conditional_importance_is_the_mean_rise_over_swaps_within_strata():
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=40))
 def test_equal_weights_permute_each_cell(labels):
     cell = np.array(labels)
-    donors = shuffle_within(cell, np.ones(len(cell)), 3, np.random.default_rng(0))
+    donors = shuffle(np.ones(len(cell)), 3, np.random.default_rng(0), cell)
     for drawn in donors.T:
         assert_array_equal(np.sort(drawn), np.arange(len(cell)))
         assert_array_equal(cell[drawn], cell)
