@@ -8,7 +8,7 @@ import pandas as pd
 
 from forest_lens.arrays import Floats, Floats2
 from forest_lens.core.limits import require_count
-from forest_lens.core.rows import Rows, Weighting
+from forest_lens.core.rows import Rows
 from forest_lens.core.schema import MISSING, Feature, Schema
 
 MAX_GRID_POINTS = 10_000
@@ -102,11 +102,8 @@ def distribution(schema: Schema, positions: Sequence[int], rows: Rows | None) ->
 
 
 def _sketch(feature: Feature, values: Floats, rows: Rows) -> tuple[Floats, Floats]:
-    if rows.weighting is Weighting.NONE:
-        values, weights = np.sort(values), rows.weights
-    else:
-        order = np.argsort(values)
-        values, weights = values[order], rows.weights[order]
+    order = np.argsort(values)
+    values, weights = values[order], rows.weights[order]
     n_present = np.searchsorted(values, np.nan)
     firsts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]][: n_present + 1])
     if feature.levels is None and len(firsts) > _SKETCH_POINTS:

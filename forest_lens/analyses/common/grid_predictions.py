@@ -56,18 +56,19 @@ def sweep_each(
     every row's own curve, (rows, points, response columns).
     """
     if not isinstance(model, Forest):
-        found = {
-            j: _by_predicting(model, rows, [{j: point} for point in grid], keep_rows, n_jobs)
-            for j, grid in grids.items()
-        }
-        return {j: pair[0] for j, pair in found.items()}, {j: pair[1] for j, pair in found.items()}
+        means, curves = {}, {}
+        for j, grid in grids.items():
+            settings = [{j: point} for point in grid]
+            means[j], curves[j] = _by_predicting(model, rows, settings, keep_rows, n_jobs)
+        return means, curves
     width, n_kept = len(model.responses), len(rows) * keep_rows
     means = {j: np.zeros((len(grid), width)) for j, grid in grids.items()}
     curves = {j: np.empty((n_kept, len(grid), width)) for j, grid in grids.items()}
     pooled = model.link == IDENTITY and not keep_rows
     for piece in _pieces(max(map(len, grids.values()))):
         part = {j: grid[piece] for j, grid in grids.items() if len(grid[piece])}
-        masks, start = _masks(model, part), 0
+        masks = _masks(model, part)
+        start = 0
         blocks = model.map_rows(
             _curves,
             rows,

@@ -75,7 +75,8 @@ def list_members(forest: Forest, rows: Rows, bags: InBag | None, n_jobs: int | N
     firsts = np.zeros(len(forest.trees.nodes) + 1, np.int64)
     # Pages that are never written take no memory, so the spare room costs nothing.
     members = np.empty(n_trees * len(rows), np.uint32)
-    shares, end = np.empty(0 if bags is None else len(members)), 0
+    shares = np.empty(0 if bags is None else len(members))
+    end = 0
     each = zip(forest.trees.roots, chain.from_iterable(runs), strict=True)
     for root, (sizes, in_tree, tree_shares) in each:
         firsts[root + 1 : root + 1 + len(sizes)] = end + np.cumsum(sizes)
@@ -152,7 +153,8 @@ def _nearest_block(
 def _list_run(
     forest: Forest, rows: Rows, bags: InBag | None, run: slice
 ) -> list[tuple[Ints, Indices, Floats]]:
-    trees, listed = forest.trees, []
+    trees = forest.trees
+    listed = []
     reached = predict.reached_leaves(
         trees.nodes, trees.sets, trees.roots[run], rows.matrix, forest.is_plain(rows)
     )

@@ -63,7 +63,8 @@ class Attributions(Result):
         values, outputs = np.atleast_3d(self.values), self.outputs
         if len(outputs) == 2 and (scale := self.about["scale"]).is_probability:
             values, outputs = values[..., [scale.positive]], outputs[[scale.positive]]
-        name, shown = "contribution", values[0]
+        name = "contribution"
+        shown = values[0]
         if len(values) > 1:
             name = "mean_absolute_contribution"
             shown = np.average(np.abs(values), axis=0, weights=self._rows.weights)

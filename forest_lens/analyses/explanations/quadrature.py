@@ -54,7 +54,8 @@ def expected_output(study: Study, rows: Rows) -> Floats2:
 def _block(
     forest: Forest, order: DepthFirstOrder, pairs: bool, job: tuple[Rows, slice]
 ) -> NDArray[np.float64]:
-    (rows, chosen), trees = job, forest.trees
+    rows, chosen = job
+    trees = forest.trees
     n_rows, n_features = rows.matrix.shape
     lanes, batch = (1, 1) if n_rows <= _MAX_ALONE else (WIDTH, WORD)
     padded = np.zeros((math.ceil(n_rows / batch) * batch, n_features))

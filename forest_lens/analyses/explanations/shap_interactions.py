@@ -95,7 +95,8 @@ class ShapInteractions(Result):
 
         n_rows, n_features = self.values.shape[:2]
         if row is None and n_rows > 1:
-            cells, predicted = self._sizes, None
+            cells = self._sizes
+            predicted = None
         else:
             place = 0 if row is None else row_position(self._index, row)
             cells, row = self.values[place].reshape(n_features, n_features, -1), self._index[place]

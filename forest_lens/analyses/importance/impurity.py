@@ -75,7 +75,8 @@ def impurity_importance(study: Study, *, on: str | None = None) -> ImpurityImpor
 
 def feature_gains(forest: Forest, n_trees: int | None = None) -> tuple[Floats, Any]:
     """(features) the gain per tree and the number of splits, in the first `n_trees` trees."""
-    trees, n_features = forest.trees, len(forest.schema)
+    trees = forest.trees
+    n_features = len(forest.schema)
     gain, count = np.zeros(n_features), np.zeros(n_features, np.int64)
     for block in spans(int(trees.starts[n_trees or -1]), 0, 16):
         feature = trees.nodes["feature"][block].astype(np.intp)

@@ -200,7 +200,8 @@ def _boosting_sums(forest: Forest, rows: Rows, n_jobs: int | None) -> Floats2:
 
 
 def _replay_rounds(forest: Forest, rows: Rows) -> Floats2:
-    trees, sums = forest.trees, []
+    trees = forest.trees
+    sums = []
     raw = np.zeros((len(rows), forest.n_outputs)) + forest.start(rows)
     for first, last in pairwise(np.searchsorted(forest.rounds, np.arange(forest.n_rounds + 1))):
         run, columns = slice(first, last), _newton_columns(forest, rows, raw)
@@ -224,7 +225,8 @@ class _Splits(NamedTuple):
 
     @classmethod
     def of(cls, forest: Forest, run: slice) -> "_Splits":
-        trees, span = forest.trees, nodes_of(forest, run)
+        trees = forest.trees
+        span = nodes_of(forest, run)
         node = np.flatnonzero(trees.is_split[span])
         left = trees.nodes["left"][span][node].astype(np.intp) - span.start
         tree = np.repeat(np.arange(run.start, run.stop), np.diff(starts_of(forest, run)))[node]

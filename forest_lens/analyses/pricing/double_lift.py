@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.analyses.pricing.experience import (
-    Experience,
     Groups,
     bootstrap_band,
     given_experience,
@@ -121,20 +120,6 @@ def double_lift(
     named = _two_models(predictions)
     labelled = {f"predictions[{name!r}]": values for name, values in named.items()}
     experience, _ = given_experience(y, labelled, weights, exposure, groups)
-    return _double_lift(
-        experience, list(named), bins, bool(rebase), level, n_resamples, random_state
-    )
-
-
-def _double_lift(
-    experience: Experience,
-    named: list[Hashable],
-    bins: int,
-    rebase: bool,
-    level: float,
-    n_resamples: int,
-    random_state: int | None,
-) -> DoubleLift:
     ratio, volume = _ratio(*experience.modelled), experience.weights
     edges = band_edges(ratio, volume, bins)
     binned = grouping.band_codes(ratio, edges), len(edges) + 1
@@ -157,12 +142,10 @@ def _double_lift(
     )
     lower, upper = bootstrap_band(advantage[1:, None], degrees_of_freedom, level)[:, 0].tolist()
 
-    columns = (
-        *(np.arange(len(start)) + 1, start, end),
-        *(groups.n_rows, groups.weight, groups.observed, *groups.interval(experience, level)),
-    )
+    columns = [np.arange(len(start)) + 1, start, end, groups.n_rows, groups.weight, groups.observed]
+    columns += groups.interval(experience, level)
     first, second = named
-    settings = {"rebased": rebase, "level": level, "resamples": n_resamples}
+    settings = {"rebased": bool(rebase), "level": level, "resamples": n_resamples}
     return DoubleLift(
         table=pd.DataFrame(dict(zip((*_COLUMNS, *named), (*columns, *means), strict=True))),
         models=(first, second),

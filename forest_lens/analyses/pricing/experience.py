@@ -97,7 +97,8 @@ def unseen_experience(
     study: Study, on: str | None, output: Hashable
 ) -> tuple[Experience, Rows, int]:
     """A lens's experience of one output, with the rows and the output's position."""
-    forest, rows = study.forest, scoring_rows(study, on)
+    forest = study.forest
+    rows = scoring_rows(study, on)
     if rows.offset is not None and rows.exposure is None and forest.link == LOG:
         raise NotApplicableError(
             "These rows have an offset and no exposure, so a long policy would pass for a risky "

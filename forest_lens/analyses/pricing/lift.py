@@ -133,7 +133,7 @@ def lift(
 def lift_chart(
     experience: Experience, bins: int, level: float, n_resamples: int, random_state: int | None
 ) -> Lift:
-    require_count("bins", bins, high=MAX_BANDS)
+    require_count("bins", bins, most=MAX_BANDS)
     require_fraction("level", level)
     order = np.argsort(experience.modelled[0], kind="stable")
     modelled = experience.modelled[0][order]

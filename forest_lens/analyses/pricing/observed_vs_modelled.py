@@ -1,6 +1,6 @@
 """Observed and modelled means by the levels or bands of a field."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,12 @@ from forest_lens.core.arithmetic import divide
 from forest_lens.core.bands import band_edges, bins_by_field
 from forest_lens.core.columns import read_columns
 from forest_lens.core.limits import require_fraction
-from forest_lens.core.parallel import map_blocks, spans
+from forest_lens.core.parallel import map_blocks
 from forest_lens.core.result import About, Drawn, Result
 from forest_lens.core.schema import Feature, FeatureKeys, Schema
 from forest_lens.kernels import grouping
 
 DEFAULT_BANDS = 20
-_STEPS_A_ROW = 50
 
 #: One field's part of the table, with the matrix value that stands for each group as `point`.
 _Part = dict[str, Any]
@@ -126,13 +125,9 @@ def observed_vs_modelled(
         raise ValueError("`by` has no columns. Pass at least one field.")
     if not hasattr(by, "columns"):
         frame = frame.rename(columns=lambda name: f"x{name}" if isinstance(name, int) else name)
-    dates = frame.select_dtypes(["datetime", "datetimetz", "timedelta"]).columns
-    dates = dates.append(
-        frame.columns[[isinstance(dtype, pd.PeriodDtype) for dtype in frame.dtypes]]
-    )
-    schema, values = read_columns(
-        frame.astype(dict.fromkeys(dates, "category")) if len(dates) else frame
-    )
+    dates = list(frame.select_dtypes(["datetime", "datetimetz", "timedelta"]))
+    dates += [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.PeriodDtype)]
+    schema, values = read_columns(frame.astype(dict.fromkeys(dates, "category")))
     parts = experience_by_field(experience, schema, dict(enumerate(values)), bins, level, -1)
     return one_way_chart(experience, schema, parts, level)
 
@@ -148,26 +143,19 @@ def experience_by_field(
     require_fraction("level", level)
     each = bins_by_field(bins, schema, DEFAULT_BANDS)
     fields = [(schema.features[j], column, each[j]) for j, column in columns.items()]
-    blocks = map_blocks(
-        _group_fields,
+    parts = map_blocks(
+        _group_field,
         (experience, level),
-        spans(len(fields), _STEPS_A_ROW * len(experience.weights)),
-        cut=fields.__getitem__,
+        [slice(number, number + 1) for number in range(len(fields))],
+        cut=lambda block: fields[block.start],
         n_jobs=n_jobs,
         label="Grouping",
     )
-    return dict(zip(columns, (part for block in blocks for part in block), strict=True))
+    return dict(zip(columns, parts, strict=True))
 
 
-def _group_fields(
-    experience: Experience, level: float, fields: Sequence[tuple[Feature, Any, Any]]
-) -> list[_Part]:
-    return [_group_field(experience, level, *field) for field in fields]
-
-
-def _group_field(
-    experience: Experience, level: float, feature: Feature, column: Any, bins: Any
-) -> _Part:
+def _group_field(experience: Experience, level: float, field: tuple[Feature, Any, Any]) -> _Part:
+    feature, column, bins = field
     values, weights = np.ascontiguousarray(column[experience.kept], float), experience.weights
     edges: Floats = np.arange(1.0, feature.n_codes)
     if feature.levels is None:

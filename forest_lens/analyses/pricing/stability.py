@@ -149,9 +149,8 @@ def _changed(
             raise ValueError(
                 f"{feature.name!r} holds dates. Move it with shift=pd.Timedelta(days=7)."
             )
-        return feature.encode(
-            feature.dates(rows.matrix[:, position]) + shift
-        ), f"shifted by {shift}"
+        dates = feature.dates(rows.matrix[:, position]) + shift
+        return feature.encode(dates), f"shifted by {shift}"
     name, size = ("shift", shift) if factor is None else ("factor", factor)
     if not isinstance(size, Real) or not math.isfinite(size):
         raise ValueError(f"`{name}` must be a finite number, not {size!r}.")

@@ -179,7 +179,8 @@ def _pool(
 ) -> tuple[Floats2, Floats2]:
     """`amounts` summed in each leaf, and what other rows bring to a row's leaf on average."""
     n_trees = len(forest.trees)
-    pooled, nearby = [], np.zeros_like(amounts)
+    pooled = []
+    nearby = np.zeros_like(amounts)
     for in_leaves, of_others in map_trees(
         _pool_run, forest, rows, amounts, n_jobs=n_jobs, label="Pooling errors"
     ):
@@ -190,7 +191,8 @@ def _pool(
 
 
 def _pool_run(forest: Forest, rows: Rows, amounts: Floats2, run: slice) -> tuple[Floats2, Floats2]:
-    trees, of_others = forest.trees, np.zeros_like(amounts)
+    trees = forest.trees
+    of_others = np.zeros_like(amounts)
     pooled = ensemble.pool_in_leaves(
         trees.nodes, trees.sets, starts_of(forest, run), rows.matrix,
         forest.is_plain(rows), rows.bags[run], amounts, of_others,

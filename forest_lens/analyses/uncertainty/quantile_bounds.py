@@ -15,7 +15,9 @@ from forest_lens.study.study import Study, cached, training_rows
 
 def quantile_bounds(study: Study, level: float, rows: Rows) -> Bounds:
     """The two tail quantiles of the training targets, under the weights of each prediction."""
-    forest, members, train = study.forest, in_bag_members(study), training_rows(study)
+    forest = study.forest
+    members = in_bag_members(study)
+    train = training_rows(study)
     if train.offset is not None or rows.offset is not None:
         raise NotApplicableError(
             "Targets with different offsets cannot be pooled into quantiles. Use method='scaled'."
