@@ -16,6 +16,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegresso
 import forest_lens as fl
 from forest_lens.analyses.common import correlation
 from forest_lens.analyses.importance.shuffling import shuffle
+from forest_lens.core.rows import read_rows
 from forest_lens.core.schema import Feature, Schema
 from tests import families, forests
 from tests.analyses.explanations.test_shapley import every_model, lens_and_rows
@@ -215,7 +216,7 @@ def test_correlations_are_spearmans_cramers_and_the_correlation_ratio():
     )
     matrix = np.column_stack([np.exp(x[0]), -x[1].round(), x[2] > 0, np.digitize(x[3], [-1, 0, 1])])
     schema = Schema((Feature(0), Feature(1), Feature(2, (0, 1)), Feature(3, (0, 1, 2, 3))))
-    rows = fl.data.read_rows(matrix, "given", schema, (), 1)
+    rows = read_rows(matrix, "given", schema, (), 1)
     found = correlation.associations(schema, rows, 0).correlations()
     counts, ranks = pd.crosstab(matrix[:, 2], matrix[:, 3]), pd.Series(matrix[:, 0]).rank()
     assert found[0, 1] == pytest.approx(-stats.spearmanr(matrix[:, :2]).statistic, abs=1e-3)
