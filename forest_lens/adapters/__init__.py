@@ -13,7 +13,7 @@ from forest_lens.adapters import (
     xgboost_models,
 )
 from forest_lens.adapters.pipeline import folding
-from forest_lens.adapters.source import Given, Imported, require_fitted
+from forest_lens.adapters.source import Given, Imported, packages_of, require_fitted
 from forest_lens.core.forest import Forest
 
 # Known by the package that their class comes from, so that none of these is imported for nothing.
@@ -44,8 +44,8 @@ def _read_core(model: Any, given: Given, with_bags: bool) -> Imported:
         return sklearn_forests.read(model, with_bags)
     if isinstance(model, sklearn_boosting.MODELS):
         return sklearn_boosting.read(model)
-    for ancestor in type(model).__mro__:
-        if read := _LIBRARIES.get(ancestor.__module__.partition(".")[0]):
+    for package in packages_of(model):
+        if read := _LIBRARIES.get(package):
             return read(model, given)
     require_fitted(model, type(model).__name__ not in ("ForestRegressor", "ForestClassifier"))
     if hasattr(model, "ensemble_"):

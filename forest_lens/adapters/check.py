@@ -39,7 +39,7 @@ def check_import(imported: Imported, given: Sequence[tuple[Any, Rows]] = ()) -> 
     for X, rows in given:
         step = -(-len(rows) // N_USER_ROWS)
         sample = replace(rows[::step], offset=None)
-        _compare(imported, sample, _own_response(imported, _take(X, rows, step), sample))
+        _compare(imported, sample, _models_response(imported, _take(X, rows, step), sample))
         if imported.forgets_missing_code:
             require_no_missing_code(forest, rows)
 
@@ -51,9 +51,8 @@ def decides_as_read(imported: Imported, given: Sequence[Rows]) -> bool:
         return True
     samples = [rows[:: -(-len(rows) // N_USER_ROWS)] for rows in given]
     if forest.schema.prepare is None:
-        X = _as_input(
-            imported, np.concatenate([probe_rows(imported), *(s.matrix for s in samples)])
-        )
+        matrices = [probe_rows(imported), *(sample.matrix for sample in samples)]
+        X = _as_input(imported, np.concatenate(matrices))
     elif (X := imported.sample) is None:
         return True
     elif isinstance(X, pd.DataFrame):
@@ -78,7 +77,7 @@ def _take(X: Any, rows: Rows, step: int) -> Any:
     return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, list(range(0, len(rows), step)))
 
 
-def _own_response(imported: Imported, X: Any, rows: Rows) -> Floats2:
+def _models_response(imported: Imported, X: Any, rows: Rows) -> Floats2:
     """The model's answer for the user's rows as they came, with the columns in its order."""
     schema = imported.forest.schema
     if schema.prepare is not None:
@@ -136,7 +135,8 @@ def _as_input(imported: Imported, matrix: Floats2) -> Any:
     else:
         columns = {}
         for position, feature in enumerate(schema.features):
-            dtype, blank = imported.dtypes.get(position), imported.blanks.get(position, np.nan)
+            dtype = imported.dtypes.get(position)
+            blank = imported.blanks.get(position, np.nan)
             values = examples(feature, matrix[:, position], blank, as_labels=dtype is not None)
             columns[feature.name] = pd.Series(values, dtype=dtype or values.dtype)
         frame = pd.DataFrame(columns)
@@ -175,7 +175,8 @@ def _inside_bands(edges: tuple[float, ...]) -> list[float]:
 
 def probe_rows(imported: Imported) -> Floats2:
     """Rows on and beside thresholds, with every kind of level and missing value that is legal."""
-    rng, forest = np.random.default_rng(0), imported.forest
+    rng = np.random.default_rng(0)
+    forest = imported.forest
     trees, features = forest.trees, forest.schema.features
     shape = (_N_PROBES, len(features))
     matrix = np.ones(shape)

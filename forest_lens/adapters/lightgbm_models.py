@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.base import is_classifier
 from forest_lens.adapters import boosting
 from forest_lens.adapters.boosting import boosted_forest, by_output, with_both_classes
 from forest_lens.adapters.source import (
+    Export,
     Given,
     Imported,
     below,
@@ -87,13 +89,16 @@ def read(model: Any, given: Given) -> Imported:
     # Like `predict`, this export stops at the best iteration.
     body, _, tail = booster.model_to_string().partition("\nend of trees")
     header, *members = map(_entries, re.split(r"\n(?=Tree=)", body))
-    settings = dict(re.findall(r"^\[(\w+): (.*)\]$", tail, re.MULTILINE))
+    settings = Export("LightGBM", re.findall(r"^\[(\w+): (.*)\]$", tail, re.MULTILINE))
     _require_plain_trees(model, members)
     schema = _schema(header, members, booster.pandas_categorical or [], settings, given)
-    n_outputs, averaged = int(header["num_tree_per_iteration"]), "average_output" in header
+    n_outputs = int(header["num_tree_per_iteration"])
+    averaged = "average_output" in header
     objective = _objective(model, header.get("objective", "custom"), settings, n_outputs)
-    weights, base = _joined(members, "shrinkage"), np.zeros(n_outputs)
-    scale, shift = 1.0, np.zeros(len(members))
+    weights = _joined(members, "shrinkage")
+    base = np.zeros(n_outputs)
+    scale = 1.0
+    shift = np.zeros(len(members))
     if averaged:
         weights[:] = scale = n_outputs / len(members)
     else:
@@ -101,7 +106,7 @@ def read(model: Any, given: Given) -> Imported:
         for output in np.flatnonzero(weights[:n_outputs] == 1):
             root = members[output]["internal_value"] or members[output]["leaf_value"]
             base[output] = shift[output] = float(root.split()[0])
-        weights[weights == 1] = float(settings.get("learning_rate", 1))
+        weights[weights == 1] = float(settings["learning_rate"])
     forest = boosted_forest(
         model,
         _trees(members, schema, shift, scale),
@@ -135,11 +140,11 @@ def _probabilities(booster: Any, X: Any) -> Floats2:
 
 
 def _entries(section: str) -> dict[str, str]:
-    return {key: value for key, _, value in (x.partition("=") for x in section.split("\n")) if key}
+    return Export("LightGBM", (line.partition("=")[::2] for line in section.split("\n") if line))
 
 
 def _joined(members: list[dict[str, str]], name: str, dtype: Any = np.float64) -> NDArray[Any]:
-    return np.array(" ".join(tree.get(name, "") for tree in members).split(), dtype)
+    return np.array(" ".join(tree[name] for tree in members).split(), dtype)
 
 
 def _require_plain_trees(model: Any, members: list[dict[str, str]]) -> None:
@@ -189,12 +194,12 @@ def _class_weights(model: Any, name: str, settings: dict[str, str]) -> ClassWeig
     outer = class_weights(model, model) if boosting.classifies(model) else None
     if name != "binary" or (hasattr(model, "fit") and not is_classifier(model)):
         return outer
-    if settings.get("is_unbalance") == "1":
+    if settings["is_unbalance"] == "1":
         return ClassWeights()
     if outer is not None and outer.factors is None:
         return outer
     negative, positive = (1.0, 1.0) if outer is None else outer.factors or ()
-    return ClassWeights.listed([negative, positive * float(settings.get("scale_pos_weight", 1))])
+    return ClassWeights.listed([negative, positive * float(settings["scale_pos_weight"])])
 
 
 def _spelling(name: Hashable) -> str:
@@ -223,11 +228,11 @@ def _schema(
         codes = sorted(code for code in map(int, infos[position].split(":")) if code >= 0)
         features[position] = Feature(features[position].name, tuple(codes), to_code=np.trunc)
     if labels:
-        declared = [int(x) for x in re.findall(r"\d+", settings.get("categorical_feature", ""))]
+        declared = [int(x) for x in re.findall(r"\d+", settings["categorical_feature"])]
         frame = given_frame(given, schema)
         # A category column that was split as numbers has a range within its codes. Numeric labels
         # could then belong to it or to a declared column, and a mix-up would raise nothing later.
-        counts = [len(own) for own in labels if not any(isinstance(x, str) for x in own)]
+        counts = [len(levels) for levels in labels if not any(isinstance(x, str) for x in levels)]
         tops = [int(found[1]) for info in infos if (found := re.fullmatch(r"\[\d+:(\d+)]", info))]
         tops += [0] * ("none" in infos)
         if frame is None and min(tops, default=np.inf) < max(counts, default=0):
@@ -311,7 +316,9 @@ def _listed(members: list[dict[str, str]], tree: Any, index: Any, codes: NDArray
     """(splits, codes) whether a code is in set number `index` of each split's `tree`."""
     n_sets = _joined(members, "num_cat", int)
     n_bounds = n_sets + (n_sets > 0)
-    bounds, words = _joined(members, "cat_boundaries", int), _joined(members, "cat_threshold", int)
+    with_sets = list(compress(members, n_sets))
+    bounds = _joined(with_sets, "cat_boundaries", int)
+    words = _joined(with_sets, "cat_threshold", int)
     n_words = np.where(n_sets > 0, bounds[np.cumsum(n_bounds) - 1], 0)
     first_bound = (np.cumsum(n_bounds) - n_bounds)[tree] + index
     first_word = (np.cumsum(n_words) - n_words)[tree, None]

@@ -8,7 +8,9 @@ from scipy import special
 from forest_lens.core.forest import Forest
 from forest_lens.core.rows import Rows
 
-_MAX_ROWS, _MAX_CODES, _N_TREES = 2000, 4, 10
+_MAX_ROWS = 2000
+_MAX_CODES = 4
+_N_TREES = 10
 #: The fall in deviance, for each tree, that no luck in the rows would give.
 _CONVINCING = 10.0
 
@@ -39,7 +41,8 @@ def _repeated_extremes(rows: Rows) -> list[float]:
 
 def _deviance(forest: Forest, rows: Rows) -> float:
     """How far the rows' shares of the first trees' leaves are from the leaves' shares of cover."""
-    trees, total = forest.trees, 0.0
+    trees = forest.trees
+    total = 0.0
     leaves = forest.leaves(rows)[:_N_TREES]
     for root, reached in zip(trees.roots, leaves, strict=False):
         nodes, which = np.unique(reached, return_inverse=True)

@@ -8,7 +8,7 @@ from sklearn import ensemble
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.tree import DecisionTreeClassifier
 
-from forest_lens.adapters import boosting
+from forest_lens.adapters import boosting, sklearn_private
 from forest_lens.adapters.boosting import boosted_forest, by_output, in_bit_set
 from forest_lens.adapters.sklearn_trees import per_root_cover, read_trees
 from forest_lens.adapters.source import (
@@ -52,7 +52,7 @@ def read(model: Any) -> Imported:
             "additive analysis describes it. Use a gradient-boosting regressor or a forest."
         )
     if isinstance(model, _HISTOGRAM):
-        require_fitted(model, hasattr(model, "_predictors"))
+        require_fitted(model, hasattr(model, "n_trees_per_iteration_"))
         return Imported(_read_histogram(model), model)
     require_fitted(model, hasattr(model, "estimators_"))
     read_forest = _read_classic if isinstance(model, _CLASSIC) else _read_adaboost
@@ -64,7 +64,7 @@ def _objective(model: Any) -> Objective:
         plain = boosting.BINARY if len(model.classes_) == 2 else boosting.MULTICLASS
         return replace(plain, class_weights=class_weights(model, model))
     if model.loss == "huber":  # Each round sets its own limit; this is the last round's.
-        return Objective(IDENTITY, huber(model._loss.closs.delta))
+        return Objective(IDENTITY, huber(sklearn_private.huber_delta(model)))
     if model.loss == "quantile":
         quantile = model.alpha if isinstance(model, _CLASSIC) else model.quantile
         return Objective(IDENTITY, pinball(quantile))
@@ -88,14 +88,17 @@ def _read_classic(model: Any) -> Forest:
             "by row and is no part of the trees. Fit with the default `init`, or fit the trees to "
             "that model's residuals and pass its predictions as fl.Data(..., offset=)."
         )
-    schema, members = _complete_schema(model), model.estimators_.ravel()
+    schema = _complete_schema(model)
+    members = model.estimators_.ravel()
     rate = model.learning_rate
     return boosted_forest(
         model,
         read_trees(members, lambda j: rate * members[j].tree_.value[:, 0], schema, per_root_cover),
         schema,
         _objective(model),
-        base=model._raw_predict_init(np.zeros((1, len(schema)), np.float32))[0],
+        base=sklearn_private.initial_raw_predictor(model)(np.zeros((1, len(schema)), np.float32))[
+            0
+        ],
         tree_weights=model.learning_rate,
         **by_output(len(members), model.estimators_.shape[1]),
         cover_means="weighted rows that the tree saw",
@@ -104,7 +107,8 @@ def _read_classic(model: Any) -> Forest:
 
 
 def _read_adaboost(model: Any) -> Forest:
-    members, n_classes = model.estimators_, len(model.classes_)
+    members = model.estimators_
+    n_classes = len(model.classes_)
     if not isinstance(members[0], DecisionTreeClassifier):
         raise TypeError(
             f"This AdaBoostClassifier holds {type(members[0]).__name__} models. Only boosting of "
@@ -137,19 +141,20 @@ def _read_adaboost(model: Any) -> Forest:
 
 
 def _read_histogram(model: Any) -> Forest:
-    members = [member for round_ in model._predictors for member in round_]
+    members = [member for round_ in sklearn_private.histogram_rounds(model) for member in round_]
     require_known("scikit-learn", "node fields", members[0].nodes.dtype.names, _HISTOGRAM_FIELDS)
     names, named = fitted_names(model)
-    levels, order = {}, np.arange(len(names))
+    levels = {}
+    order = np.arange(len(names))
     if model.is_categorical_ is not None:
         # The trees number the categorical columns first.
         order = np.argsort(~model.is_categorical_, kind="stable")
-        categories = model._preprocessor.named_transformers_["encoder"].categories_
+        categories = sklearn_private.histogram_encoders(model)["encoder"].categories_
         levels = dict(zip(order.tolist(), map(present_levels, categories), strict=False))
     schema = Schema(tuple(Feature(name, levels.get(j)) for j, name in enumerate(names)), named)
-    dtype = members[0].nodes.dtype
-    nodes = np.frombuffer(b"".join(member.nodes.tobytes() for member in members), dtype)
-    is_split, feature = nodes["is_leaf"] == 0, order[nodes["feature_idx"]]
+    nodes = np.concatenate([member.nodes for member in members])
+    is_split = nodes["is_leaf"] == 0
+    feature = order[nodes["feature_idx"]]
     trees = Trees.from_links(
         starts=np.cumsum([0, *(len(member.nodes) for member in members)]),
         left=np.where(is_split, nodes["left"].astype(np.int64), -1),
@@ -167,7 +172,7 @@ def _read_histogram(model: Any) -> Forest:
         trees,
         schema,
         _objective(model),
-        base=model._baseline_prediction.ravel(),
+        base=sklearn_private.histogram_intercept(model).ravel(),
         tree_weights=model.learning_rate,
         **by_output(len(members), model.n_trees_per_iteration_),
         cover_means="unweighted rows that the tree saw",

@@ -9,6 +9,7 @@ from sklearn import ensemble, tree
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
+from forest_lens.adapters import intelex_private, sklearn_private
 from forest_lens.adapters.sklearn_trees import per_root_cover, read_trees
 from forest_lens.adapters.source import (
     FLOAT32_MAX,
@@ -47,9 +48,9 @@ def read(model: Any, with_bags: bool) -> Imported:
     if criterion not in CRITERION_LOSSES:
         raise TypeError(f"This {source} splits by {criterion!r}, which forest_lens does not know.")
     # scikit-learn-intelex exports neither bags nor inner values, and does not round to float32.
-    accelerated = type(model).__module__.startswith(("sklearnex", "daal4py"))
-    accelerated &= hasattr(model, "_onedal_estimator")
-    schema, targets = _schema(model, members, accelerated), _targets(model)
+    accelerated = intelex_private.is_accelerated(model, members)
+    schema = _schema(model, members, accelerated)
+    targets = _targets(model)
     means = criterion != "absolute_error" and members[0].monotonic_cst is None
     bags, why_no_bags = _bags(model, members, with_bags, accelerated)
     has_sizes = not accelerated and (bags is not None or not _resamples(model))
@@ -106,13 +107,11 @@ def _schema(model: Any, members: list[Any], accelerated: bool) -> Schema:
     names, named = fitted_names(model)
     levels = {}
     if getattr(model, "is_categorical_", None) is not None:
-        categories = model._categorical_encoder.categories_
+        categories = sklearn_private.tree_categories(model)
         for position, labels in zip(np.flatnonzero(model.is_categorical_), categories, strict=True):
             levels[int(position)] = present_levels(labels)
-    allows_missing = get_tags(model).input_tags.allow_nan and members[0]._support_missing_values(
-        np.zeros((1, 1))
-    )
-    allows_missing = bool(allows_missing) and not accelerated
+    allows_missing = get_tags(model).input_tags.allow_nan and not accelerated
+    allows_missing &= bool(sklearn_private.missing_value_test(members[0])(np.zeros((1, 1))))
     features = (Feature(name, levels.get(j), allows_missing) for j, name in enumerate(names))
     return Schema(tuple(features), named=named, largest=FLOAT32_MAX)
 
@@ -150,9 +149,9 @@ def _size_tolerance(trees: Trees) -> float:
 
 
 def _resamples(model: Any) -> bool:
-    if isinstance(model, _BAGGING):
-        return bool(model.bootstrap or model._max_samples != model._n_samples)
-    return bool(getattr(model, "bootstrap", False))
+    if isinstance(model, _BAGGING) and not model.bootstrap:
+        return bool(sklearn_private.n_drawn_rows(model) != sklearn_private.n_training_rows(model))
+    return not isinstance(model, _TREES) and bool(model.bootstrap)
 
 
 def _bags(
@@ -167,7 +166,7 @@ def _bags(
     samples = model.estimators_samples_
     if len(samples) != len(members):
         return None, "bagging with `warm_start` remembers the rows of its last batch only"
-    bags = np.empty((len(members), model._n_samples), np.uint16)
+    bags = np.empty((len(members), sklearn_private.n_training_rows(model)), np.uint16)
     for counts, drawn in zip(bags, samples, strict=True):
         counts[:] = np.bincount(drawn, minlength=len(counts)).clip(max=np.iinfo(np.uint16).max)
     return bags, ""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from forest_lens.adapters import sklearn_private
 from forest_lens.adapters.boosting import in_bit_set
 from forest_lens.adapters.source import before_float32, require_known
 from forest_lens.arrays import Flags2, Floats2
@@ -39,25 +40,21 @@ def read_trees(
     """
     starts = np.cumsum([0, *(member.tree_.node_count for member in members)])
     firsts = np.unique(starts[:-1] // _BATCH_NODES, return_index=True)[1].tolist()
-    joined: dict[str, Any] = {}
-    sets = [np.zeros(1, np.uint8)]
+    batches = []
+    sets = np.zeros(1, np.uint8)
     for first, end in pairwise([*firsts, len(members)]):
         value = np.concatenate([values(tree) for tree in range(first, end)])
-        own_columns = None if columns is None else columns[first:end]
-        batch = finish(_read_batch(members[first:end], value, schema, own_columns))
-        span = slice(starts[first], starts[end])
-        for name in _PER_NODE:
-            if (part := getattr(batch, name)) is not None:
-                if first == 0:
-                    joined[name] = np.empty((starts[-1], *part.shape[1:]), part.dtype)
-                # Records are copied several times faster as bytes.
-                joined[name][span].view(np.uint8)[:] = part.view(np.uint8)
-        nodes = joined["nodes"][span]
-        nodes["left"] += np.uint32(span.start)
-        if len(batch.sets) > 1:
-            nodes["level_set"][nodes["level_set"] > 0] += sum(map(len, sets)) - 1
-            sets.append(batch.sets[1:])
-    return Trees(starts=starts.astype(np.uint32), sets=np.concatenate(sets), **joined)
+        seen = None if columns is None else columns[first:end]
+        batch = finish(_read_batch(members[first:end], value, schema, seen))
+        # A batch numbers its nodes and level sets from 0, and 0 stays the empty set.
+        nodes = batch.nodes.copy()
+        nodes["left"] += np.uint32(starts[first])
+        nodes["level_set"][nodes["level_set"] > 0] += len(sets) - 1
+        sets = np.append(sets, batch.sets[1:])
+        batches.append({name: getattr(batch, name) for name in _PER_NODE} | {"nodes": nodes})
+    kept = [name for name in _PER_NODE if batches[0][name] is not None]
+    joined = {name: np.concatenate([arrays.pop(name) for arrays in batches]) for name in kept}
+    return Trees(starts=starts.astype(np.uint32), sets=sets, **joined)
 
 
 def per_root_cover(trees: Trees) -> Trees:
@@ -69,7 +66,7 @@ def per_root_cover(trees: Trees) -> Trees:
 def _read_batch(
     members: Sequence[Any], value: Floats2, schema: Schema, columns: Sequence[NDArray[Any]] | None
 ) -> Trees:
-    records = [member.tree_.__getstate__()["nodes"] for member in members]
+    records = [sklearn_private.node_records(member) for member in members]
     require_known("scikit-learn", "node fields", records[0].dtype.names, _FIELDS)
 
     def joined(name: str) -> NDArray[Any]:
@@ -80,9 +77,11 @@ def _read_batch(
     left, right, feature = joined("left_child"), joined("right_child"), joined("feature")
     if columns is not None:
         pairs = zip(columns, records, strict=True)
-        feature = np.concatenate([own[record["feature"].clip(0)] for own, record in pairs])
-    missing_left, cover = joined("missing_go_to_left") > 0, joined("weighted_n_node_samples")
-    impurity, tree_start = joined("impurity") * cover, np.repeat(starts[:-1], sizes)
+        feature = np.concatenate([seen[record["feature"].clip(0)] for seen, record in pairs])
+    missing_left = joined("missing_go_to_left") > 0
+    cover = joined("weighted_n_node_samples")
+    impurity = joined("impurity") * cover
+    tree_start = np.repeat(starts[:-1], sizes)
     level_sets = None
     if "split_kind" in records[0].dtype.names and (kind := joined("split_kind")).max() > _NUMERIC:
         level_sets = _level_sets(kind, joined("left_cat_bitset"), feature, missing_left, schema)

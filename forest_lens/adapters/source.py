@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from operator import attrgetter
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -72,6 +73,37 @@ def require_known(library: str, what: str, found: Iterable[Any], known: Iterable
             f"This {library} stores {what} that are new to forest_lens: {sorted(unknown)}. "
             f"Upgrade forest_lens, or fit the model with an earlier {library}."
         )
+
+
+def _not_found(library: str, what: str) -> TypeError:
+    return TypeError(
+        f"forest_lens needs {what}, which this version of {library} does not have. Upgrade "
+        f"forest_lens, or fit the model with an earlier {library}."
+    )
+
+
+def private(library: str, path: str, owner: Any) -> Any:
+    """A private attribute, by its dotted path. Only the `*_private` modules call this."""
+    try:
+        return attrgetter(path)(owner)
+    except AttributeError as error:
+        raise _not_found(library, f"`{type(owner).__name__}.{path}`") from error
+
+
+class Export(dict[str, Any]):
+    """Part of what a library exports of a model. Looking up a missing entry is a clear error."""
+
+    def __init__(self, library: str, entries: Any) -> None:
+        super().__init__(entries)
+        self.library = library
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise _not_found(self.library, f"the entry {key!r} of a saved model")
+
+
+def packages_of(model: Any) -> list[str]:
+    """The packages that its class and each ancestor come from, without importing any."""
+    return [ancestor.__module__.partition(".")[0] for ancestor in type(model).__mro__]
 
 
 def fitted_names(model: Any) -> tuple[list[Hashable], bool]:

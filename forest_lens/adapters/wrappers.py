@@ -8,14 +8,17 @@ import numpy as np
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
-from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
+from forest_lens.adapters import sklearn_private
 from forest_lens.adapters.source import require_fitted
 from forest_lens.core.forest import Forest
 from forest_lens.core.links import IDENTITY, Columns, Link
 from forest_lens.core.losses import of_transformed
 from forest_lens.core.objective import Decision
+
+#: Searches have no public base class, so they are known by the settings that they all take.
+_SEARCH_SETTINGS = ("estimator", "refit", "return_train_score")
 
 
 class Unwrapped(NamedTuple):
@@ -34,7 +37,7 @@ def unwrap(model: Any) -> Unwrapped:
         elif isinstance(model, Pipeline):
             steps += model.steps[:-1]
             model = model.steps[-1][1]
-        elif isinstance(model, BaseSearchCV):
+        elif all(hasattr(model, setting) for setting in _SEARCH_SETTINGS):
             model = _best(model)
         elif isinstance(model, TransformedTargetRegressor):
             require_fitted(model, hasattr(model, "regressor_"))
@@ -84,7 +87,7 @@ def _with_threshold(forest: Forest, wrapper: Any) -> Forest:
     """These wrappers move the cut between two classes, and leave the probabilities alone."""
     if isinstance(wrapper, TunedThresholdClassifierCV):
         require_fitted(wrapper, hasattr(wrapper, "best_threshold_"))
-        threshold, label = wrapper.best_threshold_, wrapper._curve_scorer._get_pos_label()
+        threshold, label = wrapper.best_threshold_, sklearn_private.positive_label_getter(wrapper)()
     else:
         threshold, label = wrapper.threshold, wrapper.pos_label
     position = 1 if label is None else forest.responses.tolist().index(label)
@@ -106,7 +109,8 @@ def _with_target_link(forest: Forest, wrapper: Any) -> Forest:
             "A custom objective inside a TransformedTargetRegressor has no link that can be "
             "declared. Open its `regressor_`, with the transformed targets."
         )
-    transformer, inner = copy.deepcopy(wrapper.transformer_), forest.link
+    transformer = copy.deepcopy(wrapper.transformer_)
+    inner = forest.link
     forward = getattr(transformer, "func", None) or transformer.transform
     backward = getattr(transformer, "inverse_func", None) or transformer.inverse_transform
     if getattr(transformer, "kw_args", None) or getattr(transformer, "inv_kw_args", None):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -15,6 +16,7 @@ from sklearn.base import is_classifier
 from forest_lens.adapters import boosting
 from forest_lens.adapters.boosting import boosted_forest, with_both_classes
 from forest_lens.adapters.source import (
+    Export,
     Given,
     Imported,
     above,
@@ -62,6 +64,7 @@ _INTEGER_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 _DEFAULT_RATE = 0.3
 #: Earlier versions cut the saved labels short when any of them is not ASCII.
 _WHOLE_LABELS = [3, 4]
+_export = partial(Export, "XGBoost")
 
 
 def read(model: Any, given: Given) -> Imported:
@@ -69,7 +72,7 @@ def read(model: Any, given: Given) -> Imported:
     wrapped = hasattr(model, "get_booster")
     require_fitted(model, model.__sklearn_is_fitted__() if wrapped else hasattr(model, "save_raw"))
     booster = model.get_booster() if wrapped else model
-    export = json.loads(booster.save_raw("json"))
+    export = json.loads(booster.save_raw("json"), object_hook=_export)
     learner = export["learner"]
     members, outputs, rounds, drop_weights = _members(model, learner, wrapped)
     sizes = learner["learner_model_param"]
@@ -82,17 +85,17 @@ def read(model: Any, given: Given) -> Imported:
     averaged = bool(rounds[-1] == 0 and n_parallel > 1)
     if averaged:
         order = np.argsort(np.arange(len(members)) % n_parallel, kind="stable")
-        members, outputs, rounds = [members[j] for j in order], outputs[order], order % n_parallel
+        members = [members[j] for j in order]
+        outputs = outputs[order]
+        rounds = order % n_parallel
+    rate = 1.0 if averaged else _learning_rate(booster, members[0], n_parallel) * drop_weights
     forest = boosted_forest(
         model,
         _trees(members, drop_weights, schema),
         schema,
         objective,
         base=np.broadcast_to(_base(learner, recorded), n_outputs),
-        tree_weights=(
-            1.0 if averaged else _learning_rate(booster, members[0], n_parallel) * drop_weights
-        )
-        / n_parallel,
+        tree_weights=rate / n_parallel,
         first_output=outputs,
         rounds=rounds,
         cover_means="sum of hessians",
@@ -104,7 +107,7 @@ def read(model: Any, given: Given) -> Imported:
         for position, feature in enumerate(schema.features)
         if feature.levels is not None and feature.to_code is None
     }
-    respond = _Response(learner["objective"]["name"], wrapped, forest.is_classifier)
+    respond = partial(_response, learner["objective"]["name"], wrapped, forest.is_classifier)
     return Imported(
         forest,
         model,
@@ -116,24 +119,19 @@ def read(model: Any, given: Given) -> Imported:
     )
 
 
-class _Response:
+def _response(objective: str, wrapped: bool, classifies: bool, model: Any, X: Any) -> Floats2:
     """The model's own response, as probabilities where its `predict` gives something else."""
-
-    def __init__(self, objective: str, wrapped: bool, classifies: bool) -> None:
-        self.objective, self.wrapped, self.classifies = objective, wrapped, classifies
-
-    def __call__(self, model: Any, X: Any) -> Floats2:
-        if not self.wrapped:
-            kind = "margin" if self.objective == "multi:softmax" else "value"
-            answer = model.inplace_predict(X, predict_type=kind)
-            answer = special.softmax(answer, axis=1) if kind == "margin" else answer
-        else:
-            answer = response(model, X)
-            if is_classifier(model) and self.objective in ("binary:logitraw", "reg:logistic"):
-                answer = answer[:, 1]
-        if self.objective == "binary:logitraw":
-            answer = special.expit(answer)
-        return with_both_classes(answer) if self.classifies else np.asarray(answer)
+    if wrapped:
+        answer = response(model, X)
+        if is_classifier(model) and objective in ("binary:logitraw", "reg:logistic"):
+            answer = answer[:, 1]
+    elif objective == "multi:softmax":
+        answer = special.softmax(model.inplace_predict(X, predict_type="margin"), axis=1)
+    else:
+        answer = model.inplace_predict(X)
+    if objective == "binary:logitraw":
+        answer = special.expit(answer)
+    return with_both_classes(answer) if classifies else np.asarray(answer)
 
 
 def _members(model: Any, learner: Any, wrapped: bool) -> tuple[list[Any], Any, Any, Floats]:
@@ -167,9 +165,9 @@ def _objective(model: Any, recorded: Objective, learner: Any, members: list[Any]
         return replace(unknown_objective("custom"), offset_replaces_base=True)
     if is_custom:  # A classifier's probabilities still come through the recorded link.
         return replace(objective, loss=None, name="custom")
-    if objective.loss is None or not objective.loss.for_classes:
+    if objective.loss is None or not objective.loss.for_classes or "multi:" in saved["name"]:
         return objective
-    weight = float(saved.get("reg_loss_param", {}).get("scale_pos_weight", 1))
+    weight = float(saved["reg_loss_param"]["scale_pos_weight"])
     objective = replace(objective, class_weights=ClassWeights.listed([1.0, weight]))
     if saved["name"] == "binary:logitraw" and boosting.classifies(model):
         # The wrapper takes the raw output for a probability, and cuts it at a half.
@@ -184,12 +182,13 @@ def _looks_custom(learner: Any, members: list[Any]) -> bool:
     And under squared error a root's cover is the weight of its rows, which cannot drift.
     """
     sizes = learner["learner_model_param"]
-    estimated = sizes.get("boost_from_average") == "1"
+    estimated = sizes["boost_from_average"] == "1"
     if estimated and (_numbers(sizes["base_score"]) == 0.5).all():
         return bool(abs(members[0]["base_weights"][0]) > 1e-6)
     covers = np.array([tree["sum_hessian"][0] for tree in members[:: int(sizes["num_target"])]])
     # Covers that vary by chance alone turn at two points in three (the turning point test).
-    turns, n_trees = np.count_nonzero(np.diff(np.sign(np.diff(covers)))), len(covers)
+    turns = np.count_nonzero(np.diff(np.sign(np.diff(covers))))
+    n_trees = len(covers)
     drifts = n_trees > 2 and turns < 2 * (n_trees - 2) / 3 - 3.5 * np.sqrt((16 * n_trees - 29) / 90)
     return bool(drifts and np.ptp(covers) > 1e-3 * covers.max() and (covers % 1).any())
 
@@ -240,7 +239,7 @@ def _base(learner: Any, objective: Objective) -> Floats:
 
 def _learning_rate(booster: Any, first: Any, n_parallel: int) -> float:
     """The rate in the settings, unless that is the default, to which loading a file resets it."""
-    settings = json.loads(booster.save_config())["learner"]["gradient_booster"]
+    settings = json.loads(booster.save_config(), object_hook=_export)["learner"]["gradient_booster"]
     settings = settings.get("gbtree", settings)["tree_train_param"]
     rate = round(float(settings["eta"]), 7)
     if rate != _DEFAULT_RATE or int(first["tree_param"]["size_leaf_vector"]) > 1:

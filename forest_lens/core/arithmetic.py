@@ -59,8 +59,9 @@ def few_clusters_factor(n_clusters: Any) -> Any:
 
     It is Bessel's correction, times Student's quantile over the normal one. One cluster gives NaN.
     """
-    freedom = np.where(n_clusters > 1 + 1e-9, np.maximum(n_clusters - 1, 1), np.nan)
-    return np.sqrt(1 + 1 / freedom) * special.stdtrit(freedom, special.ndtr(2.0)) / 2
+    degrees_of_freedom = np.where(n_clusters > 1 + 1e-9, np.maximum(n_clusters - 1, 1), np.nan)
+    student_quantile = special.stdtrit(degrees_of_freedom, special.ndtr(2.0))
+    return np.sqrt(1 + 1 / degrees_of_freedom) * student_quantile / 2
 
 
 def merge_clusters(

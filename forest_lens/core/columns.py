@@ -11,7 +11,7 @@ from forest_lens.core.labels import check_levels
 from forest_lens.core.schema import Feature, Schema, default_names
 from forest_lens.core.tables import select_columns
 
-_LARGEST = float(np.finfo(np.float64).max)
+_FLOAT64_MAX = float(np.finfo(np.float64).max)
 
 
 def read_columns(table: Any) -> tuple[Schema, list[NDArray[Any]]]:
@@ -28,7 +28,7 @@ def read_columns(table: Any) -> tuple[Schema, list[NDArray[Any]]]:
         columns = [column for _, column in frame.items()]
         features = [_feature(*pair) for pair in zip(names, columns, strict=True)]
         values = [_values(*pair) for pair in zip(features, columns, strict=True)]
-    return Schema(tuple(features), named=named, largest=_LARGEST), values
+    return Schema(tuple(features), named=named, largest=_FLOAT64_MAX), values
 
 
 def refuse_infinite(feature: Feature, values: Floats) -> None:

@@ -96,8 +96,8 @@ class Forest(Model):
         trees = replace(self.trees, value=-self.trees.value)
         return replace(self, objective=objective, trees=trees, base=-self.base)
 
-    def _own_offset(self, rows: Rows) -> Floats2:
-        offset = super()._own_offset(rows)
+    def _raw_offset(self, rows: Rows) -> Floats2:
+        offset = super()._raw_offset(rows)
         return offset - self.base if self.objective.offset_replaces_base else offset
 
     def is_plain(self, rows: Rows) -> bool:
@@ -148,8 +148,8 @@ class Forest(Model):
 
     def round_predictions(self, rows: Rows) -> Floats3:
         """(rounds, rows, response columns) each averaged round's own prediction of one block."""
-        own = self.round_values(rows) / self.round_weights[:, None, None]
-        return self.link.inverse(own + self.start(rows))
+        raw = self.round_values(rows) / self.round_weights[:, None, None]
+        return self.link.inverse(raw + self.start(rows))
 
 
 def bagged_forest(

@@ -15,9 +15,10 @@ _WRITTEN_NUMBER = re.compile(
 )
 # Up to this many numbers do no harm as levels, unless most rows have one to themselves.
 _FEW_NUMBERS = 20
-_FEWEST_NUMBERS = 5
+_MIN_NUMBERS = 5
 # Among numbers, this many other labels are strays, or this share of all if that is more.
-_STRAYS, _STRAY_SHARE = 3, 0.1
+_STRAYS = 3
+_STRAY_SHARE = 0.1
 
 
 def check_levels(name: Hashable, column: pd.Series, labels: Sequence[Hashable]) -> None:
@@ -43,8 +44,9 @@ def refuse_twins(what: str, labels: Sequence[Hashable]) -> None:
 def _refuse_numbers(name: Hashable, labels: Sequence[Hashable], n_rows: int) -> None:
     texts = pd.Series([str(label).strip() for label in labels], dtype=object)
     is_number = texts.str.fullmatch(_WRITTEN_NUMBER).to_numpy(bool)
-    numbers, n_strays = texts[is_number], int((~is_number).sum())
-    many = len(numbers) > _FEW_NUMBERS or len(numbers) >= max(_FEWEST_NUMBERS, n_rows / 2)
+    numbers = texts[is_number]
+    n_strays = int((~is_number).sum())
+    many = len(numbers) > _FEW_NUMBERS or len(numbers) >= max(_MIN_NUMBERS, n_rows / 2)
     if not many or n_strays > max(_STRAYS, _STRAY_SHARE * len(texts)):
         return
     if numbers.str.isdigit().all():

@@ -66,7 +66,8 @@ def _pinball_step(observed: Columns, predicted: Columns, quantile: Columns | flo
 
 def pinball(*quantiles: float) -> Loss:
     """The loss that a quantile minimises. With several, each has a column of the response."""
-    shown, levels = ", ".join(f"{quantile:g}" for quantile in quantiles), np.array(quantiles)
+    shown = ", ".join(f"{quantile:g}" for quantile in quantiles)
+    levels = np.array(quantiles)
     return Loss(
         f"pinball loss (quantile {shown})",
         partial(_pinball, quantile=levels),

@@ -100,9 +100,8 @@ class Model:
     def response_scale(self) -> Scale:
         if not self.objective.link_is_known:
             return self.raw_scale
-        return (
-            PROBABILITY.having(positive=self.objective.positive) if self.is_classifier else RESPONSE
-        )
+        probability = PROBABILITY.having(positive=self.objective.positive)
+        return probability if self.is_classifier else RESPONSE
 
     @property
     def raw_scale(self) -> Scale:
@@ -117,9 +116,9 @@ class Model:
         if isinstance(given, Rows):
             return given
         rows = read_rows(given, name, self.schema, self.targets, self.n_outputs)
-        return rows if rows.offset is None else replace(rows, offset=self._own_offset(rows))
+        return rows if rows.offset is None else replace(rows, offset=self._raw_offset(rows))
 
-    def _own_offset(self, rows: Rows) -> Floats2:
+    def _raw_offset(self, rows: Rows) -> Floats2:
         """What the offset that the library was given adds to our raw output."""
         assert rows.offset is not None
         if rows.exposure is None:

@@ -67,7 +67,8 @@ def map_blocks(
     if len(blocks) == 1:
         yield function(*shared, cut(blocks[0]))
         return
-    job, pieces = _Job(function, shared), (_Piece(cut(block)) for block in blocks)
+    job = _Job(function, shared)
+    pieces = (_Piece(cut(block)) for block in blocks)
     # joblib chooses the backend and the number of workers, but runs nothing. Its thread pool polls
     # every 10 ms, as long as a whole prediction; and what it scatters is lost with a worker.
     client = getattr(get_active_backend(prefer="threads")[0], "client", None)
@@ -84,7 +85,8 @@ def map_blocks(
 
 def join_blocks(parts: Iterable[NDArray[Any]], n_items: int) -> NDArray[Any]:
     """Stack blocks along their first axis as they arrive, so that they are never held twice."""
-    joined, start = np.empty(0), 0
+    joined = np.empty(0)
+    start = 0
     for part in parts:
         if len(part) == n_items:
             return part
@@ -108,8 +110,8 @@ class _Job(Generic[_Part]):
 
 
 class _Piece:
-    def __init__(self, own: Any) -> None:
-        self.own = own
+    def __init__(self, block: Any) -> None:
+        self.block = block
 
 
 def _kept(job: _Job[_Part]) -> _Job[_Part]:
@@ -118,7 +120,7 @@ def _kept(job: _Job[_Part]) -> _Job[_Part]:
 
 
 def _run(job: _Job[_Part], piece: _Piece) -> _Part:
-    return job.function(*job.shared, piece.own)
+    return job.function(*job.shared, piece.block)
 
 
 def _in_order(

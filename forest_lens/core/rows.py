@@ -279,12 +279,10 @@ class Aligned:
                     "`weights` must not be negative, and must not all be zero. Give 0 to the rows "
                     "to leave out, and positive weights to the rest."
                 )
+        if exposure is None and weights is None:
+            return np.ones(self.n_rows), None, Weighting.NONE
         if exposure is None:
-            return (
-                (np.ones(self.n_rows), None, Weighting.NONE)
-                if weights is None
-                else (weights, None, Weighting.WEIGHTS)
-            )
+            return weights, None, Weighting.WEIGHTS
         exposure = self.column(exposure, "exposure").copy()
         if exposure.min() <= 0:
             raise ValueError(

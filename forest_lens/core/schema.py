@@ -101,7 +101,8 @@ class Feature:
     def _days(self, column: pd.Series) -> Floats:
         if holds_numbers(column) and column.notna().any():
             raise ValueError(f"Column {self.name!r} holds dates. Give dates for it, not numbers.")
-        dates, zone = pd.to_datetime(column), getattr(self.date_type, "tz", None)
+        dates = pd.to_datetime(column)
+        zone = getattr(self.date_type, "tz", None)
         dates = dates.dt.tz_localize(zone) if dates.dt.tz is None else dates
         since = dates - pd.Timestamp(0, tz=None if dates.dt.tz is None else "UTC").as_unit("s")
         return np.asarray(since / pd.Timedelta(days=1), np.float64)
@@ -204,12 +205,8 @@ class Schema:
         return all(feature.levels is None for feature in self.features)
 
     @cached_property
-    def _with_missing_ranges(self) -> list[int]:
-        return [j for j, feature in enumerate(self.features) if feature.missing_ranges]
-
-    @cached_property
     def _refused_ranges(self) -> list[tuple[int, float, float]]:
-        return [(j, *own) for j, f in enumerate(self.features) for own in f.refused_ranges]
+        return [(j, *ends) for j, f in enumerate(self.features) for ends in f.refused_ranges]
 
     def position(self, key: Hashable) -> int:
         """The position of a feature that is given by name or, failing that, by position."""
@@ -267,8 +264,9 @@ class Schema:
             table = self._as_the_model_reads(table)
         if self.all_numeric and _is_all_numbers(table):
             matrix = np.array(table, np.float64, order="C")
-            for position in self._with_missing_ranges:
-                matrix[:, position] = self.features[position].blank(matrix[:, position])
+            for position, feature in enumerate(self.features):
+                if feature.missing_ranges:
+                    matrix[:, position] = feature.blank(matrix[:, position])
         else:
             frame = pd.DataFrame(
                 table, dtype=table.dtype if isinstance(table, np.ndarray) else None, copy=False
@@ -287,7 +285,8 @@ class Schema:
             return array
         frame = pd.DataFrame(array)
         for position in labelled:
-            feature, codes = self.features[position], array[:, position].astype(np.float64)
+            feature = self.features[position]
+            codes = array[:, position].astype(np.float64)
             odd = codes[~np.isin(codes, range(feature.n_codes - 1)) & ~np.isnan(codes)]
             if len(odd):
                 raise ValueError(
@@ -328,9 +327,9 @@ class Schema:
     def _select_named(self, frame: pd.DataFrame) -> pd.DataFrame:
         names = self.names
         if self.spelling is not None:
-            own = {self.spelling(name): name for name in frame.columns}
+            by_spelling = {self.spelling(name): name for name in frame.columns}
             names = pd.Index(
-                [x if x in frame.columns else own.get(self.spelling(x), x) for x in names],
+                [x if x in frame.columns else by_spelling.get(self.spelling(x), x) for x in names],
                 tupleize_cols=False,
             )
         if spared := [f.name for f in self.features if f.ignored and f.name not in frame.columns]:

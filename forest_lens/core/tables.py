@@ -79,7 +79,7 @@ def _as_pandas(frame: Any) -> pd.DataFrame:
         return pd.DataFrame(frame.to_numpy(), columns=frame.columns, copy=False)
     arrays = {column.name: as_array(column) for column in frame.iter_columns()}
     # Left to itself, pandas would take objects for text, and None for NaN.
-    kept = {name: pd.Series(own, dtype=object) for name, own in arrays.items() if own.dtype == "O"}
+    kept = {name: pd.Series(x, dtype=object) for name, x in arrays.items() if x.dtype == "O"}
     return pd.DataFrame(arrays | kept, copy=False)
 
 

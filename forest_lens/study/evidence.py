@@ -229,14 +229,11 @@ def _out_of_bag_rows(study: Study) -> Rows:
 
 
 def _with_totals_checked(study: Study, rows: Rows) -> Rows:
+    def objection() -> str | None:
+        return objections.to_totals(study.forest, rows, predictions(study, rows))
+
     if objections.totals_should_match(study.forest, rows):
-        _decline(
-            cached(
-                study,
-                ("totals", rows.on),
-                lambda: objections.to_totals(study.forest, rows, predictions(study, rows)),
-            )
-        )
+        _decline(cached(study, ("totals", rows.on), objection))
     return rows
 
 

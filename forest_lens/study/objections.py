@@ -53,12 +53,14 @@ def to_steered_bags(model: Model, train: Rows, n_trees_out: NDArray[Any]) -> str
     """
     if not train.weights[n_trees_out > 0].any():
         return "Every tree drew every row. Fit more trees."
-    n_trees, usual = len(train.bags), n_trees_out[train.weights > 0].mean()
+    n_trees = len(train.bags)
+    usual = n_trees_out[train.weights > 0].mean()
     few = int(np.clip(usual / 4, 1, _FEW_TREES))
     parts = {"the rows' weight": train.weights}
     if model.is_classifier:
         columns = zip(model.responses, train.observed.T, strict=True)
-        parts = {f"class {listed([name])}": train.weights * own for name, own in columns} | parts
+        by_class = {f"class {listed([name])}": train.weights * flag for name, flag in columns}
+        parts = by_class | parts
     limits = [(1, _HARMLESS_WITHOUT), (few, _HARMLESS_WITH_FEW)]
     for (name, weights), (enough, harmless) in product(parts.items(), limits):
         if not weights.any():

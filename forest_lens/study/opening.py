@@ -29,7 +29,7 @@ def open_model(
         )
         rows = {name: forest.read(data, name) for name, data in given.items()}
         check_import(imported, [(data.X, rows[name]) for name, data in given.items()])
-        own_rule = declared is None or declared.decision_threshold is None
-        if own_rule and not decides_as_read(imported, list(rows.values())):
+        rule_was_read = declared is None or declared.decision_threshold is None
+        if rule_was_read and not decides_as_read(imported, list(rows.values())):
             forest = replace(forest, objective=replace(forest.objective, decision=None))
     return forest, rows.get("training"), rows.get("test")

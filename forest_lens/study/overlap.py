@@ -71,7 +71,8 @@ def _distinct(rows: Rows) -> tuple[Masks, float]:
 
 def _fingerprints(rows: Rows, with_targets: bool) -> Masks:
     """(rows) a hash of each row's features, and of its targets."""
-    rng, prints = np.random.default_rng(0), np.zeros(len(rows), np.uint64)
+    rng = np.random.default_rng(0)
+    prints = np.zeros(len(rows), np.uint64)
     for part in (rows.matrix, rows.observed) if with_targets else (rows.matrix,):
         # Round numbers differ only in their top bits, which a 64-bit product would drop.
         halves = np.ascontiguousarray(part).view(np.uint32)

@@ -45,7 +45,8 @@ class InBag:
         weights = self.row_weights * self.counts[tree] if len(self.counts) else self.row_weights
         if not self.class_weighted:
             return weights
-        trees, root = forest.trees, forest.trees.roots[tree]
+        trees = forest.trees
+        root = trees.roots[tree]
         wanted = trees.cover[root] * trees.value[root] / forest.tree_weights[tree]
         drawn = weights @ train.observed
         factors = np.divide(wanted, drawn, out=np.zeros_like(drawn), where=drawn > 0)
@@ -77,7 +78,7 @@ def replay_training(forest: Forest, train: Rows, n_jobs: int | None) -> InBag:
                 if (found := _find_weights(forest, train, draws)).exact:
                     return found
         return InBag(counts, train.weights)
-    ways = [np.ones(len(train))] + [train.weights > 0] * (not train.weights.all())
+    ways = [np.ones(len(train))] + ([] if train.weights.all() else [train.weights > 0])
     counted = np.column_stack(ways)
     parts = map_trees(_misplaced, forest, train, counts, counted, n_jobs=n_jobs, label="Replaying")
     # Rows of zero weight are counted by some libraries and dropped by others.
@@ -96,7 +97,8 @@ def _misplaced(
     forest: Forest, train: Rows, counts: Counts2, counted: Floats2, run: slice
 ) -> Floats:
     """For each way of counting rows, how far a run of trees' leaves are from their stored size."""
-    trees, span = forest.trees, nodes_of(forest, run)
+    trees = forest.trees
+    span = nodes_of(forest, run)
     assert trees.size is not None
     arrived = sum_at_nodes(forest, train, counts, IN_BAG, counted, run)
     return np.array(

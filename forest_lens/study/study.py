@@ -61,7 +61,7 @@ def about(
 ) -> About:
     """A result's `.about`. `of` is the form of the model that answered, if not the forest."""
     used = {"rows": "none (the trees alone)"} if rows is None else rows.about()
-    priced = any(own is not None and own.exposure is not None for own in (rows, any_rows(study)))
+    priced = any(part is not None and part.exposure is not None for part in (rows, any_rows(study)))
     scale = RATE if priced and scale.is_response else scale
     return {
         "model": study.forest.source,

@@ -372,6 +372,12 @@ def test_raw_logits_and_several_labels_give_probabilities():
     opened(xgboost("XGBClassifier").fit(X, np.column_stack([y, X["b"] > 0])), X)
 
 
+def test_a_sum_of_catboost_models_is_refused_for_keeping_no_settings():
+    model = catboost().fit(*rows())
+    with pytest.raises(TypeError, match="objective 'unknown'"):
+        fl.Lens(pytest.importorskip("catboost").sum_models([model, model]))
+
+
 def test_catboosts_general_class_scale_and_saved_file_are_read(tmp_path):
     cb = pytest.importorskip("catboost")
     X, y = rows(target="binary")
@@ -429,7 +435,7 @@ def test_an_unfitted_booster_is_refused(build):
         fl.Lens(build())
 
 
-def test_a_learning_rate_that_no_longer_holds_or_an_altered_predict_is_noticed():
+def test_a_learning_rate_set_after_fitting_is_followed_and_an_altered_predict_is_refused():
     X, y = rows()
     opened(scikit(CLASSIC).fit(X, y).set_params(learning_rate=0.7), X)
 

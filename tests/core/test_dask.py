@@ -23,9 +23,9 @@ def client():
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
         distributed.LocalCluster(n_workers=2, **settings) as cluster,
-        distributed.Client(cluster) as own,
+        distributed.Client(cluster) as connected,
     ):
-        yield own
+        yield connected
 
 
 @pytest.fixture(scope="module")

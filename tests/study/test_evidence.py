@@ -23,7 +23,7 @@ def _forest(n_trees=40, **settings):
     return RandomForestRegressor(n_trees, **{"min_samples_leaf": 5, "random_state": 0} | settings)
 
 
-def test_a_class_that_is_in_every_bag_is_never_scored_out_of_bag():
+def test_a_rare_class_is_scored_out_of_bag_unless_it_is_in_every_bag():
     X, y = cases(0)
     model = RandomForestClassifier(100, class_weight="balanced", min_samples_leaf=5, random_state=0)
     lens = fl.Lens(model.fit(X, y), train=(X, y))
@@ -193,7 +193,7 @@ def test_a_grouped_forest_knows_its_clusters_without_being_told():
     pd.testing.assert_frame_equal(told.table, untold.table)
 
 
-def test_no_verdict_depends_on_the_scale_of_the_weights():
+def test_undercoverage_is_reported_whatever_the_scale_of_the_weights():
     (X, y), (fresh, labels) = numbers(0), numbers(1)
     model = _forest().fit(X, y)
     for weight in (1.0, 1e-3):

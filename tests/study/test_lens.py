@@ -21,9 +21,9 @@ def test_predictions_are_the_models_own_in_value_and_shape(name):
     X, _ = fresh_rows(name)
     theirs = model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
     ours = lens.predict(X[X.columns[::-1]])
-    for mine, own in zip(ours, theirs, strict=True):
-        assert np.shape(mine) == np.shape(own)
-        assert_allclose(mine, own, atol=1e-9, rtol=0)
+    for mine, expected in zip(ours, theirs, strict=True):
+        assert np.shape(mine) == np.shape(expected)
+        assert_allclose(mine, expected, atol=1e-9, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -156,6 +156,6 @@ def test_bags_are_the_forests_true_ones_under_any_weights(class_weight, weighted
     assert lens.error_curve(loss="brier").table["loss"].iloc[-1] == pytest.approx(expected)
 
 
-def test_a_lens_pickles():
+def test_a_pickled_lens_predicts_as_before():
     _, X, _, _, lens = case("missing")
     assert_allclose(pickle.loads(pickle.dumps(lens)).predict(X), lens.predict(X))

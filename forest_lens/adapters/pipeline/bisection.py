@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from forest_lens.arrays import Flags, Floats, Ints
 
 #: The search stays within this, so that the functions that it calls do not overflow.
-_LARGEST = {np.float32: 1e30, np.float64: 1e150}
+_MAX_MAGNITUDE = {np.float32: 1e30, np.float64: 1e150}
 _INTEGERS = {np.float32: np.int32, np.float64: np.int64}
 
 
@@ -22,11 +22,12 @@ def greatest_below(
     further. The answer is infinite for one that always holds, or never does from `lowest` up.
     The search widens from `guess`, so a good guess saves most of its 64 halvings.
     """
-    ends = np.array([max(lowest, -_LARGEST[dtype]), _LARGEST[dtype]], dtype)
+    ends = np.array([max(lowest, -_MAX_MAGNITUDE[dtype]), _MAX_MAGNITUDE[dtype]], dtype)
     first, last = _ranks(ends)
     centre = _ranks(np.nan_to_num(guess, nan=1.0).clip(*ends).astype(dtype))
     low, high = np.full(len(guess), first - 1), np.full(len(guess), last + 1)
-    which, reach = np.arange(len(guess)), 0
+    which = np.arange(len(guess))
+    reach = 0
     while len(which):
         middle = (low[which] >> 1) + ((high[which] + 1) >> 1)
         if reach < 2**60:
@@ -34,7 +35,8 @@ def greatest_below(
         middle = middle.clip(low[which] + 1, high[which] - 1)
         held = holds(which, _numbers(middle, dtype))
         low[which[held]], high[which[~held]] = middle[held], middle[~held]
-        which, reach = which[low[which] + 1 < high[which]], 4 * reach + 1
+        which = which[low[which] + 1 < high[which]]
+        reach = 4 * reach + 1
     found = _numbers(low, dtype).astype(np.float64)
     return np.select([low < first, low == last], [-np.inf, np.inf], found)
 

@@ -56,7 +56,8 @@ class Prober:
     model: Schema
 
     def __call__(self, chosen: dict[int, NDArray[Any]]) -> Answers:
-        graph, n_rows = self.graph, max(map(len, chosen.values()))
+        graph = self.graph
+        n_rows = max(map(len, chosen.values()))
         what = f"Reading a pipeline with a column of {n_rows:,} levels"
         require_memory(16.0 * n_rows * len(graph.columns), what, "Group the rare levels")
         sources = {s: np.resize(chosen.get(s, np.ones(1)), n_rows) for s in graph.names}
@@ -64,17 +65,15 @@ class Prober:
         matrix = np.empty((n_rows, len(self.ends)), order="F")
         for position, (end, feature) in enumerate(zip(self.ends, self.model.features, strict=True)):
             if feature.levels is None:
-                own = feature.blank(
-                    np.where(pd.isna(values[end]), np.nan, values[end]).astype(float)
-                )
-                bad = np.abs(own) > self.model.largest
+                numbers = np.where(pd.isna(values[end]), np.nan, values[end]).astype(float)
+                seen = feature.blank(numbers)
+                bad = np.abs(seen) > self.model.largest
             else:
-                own = replace(feature, ignored=True).encode(pd.Series(values[end]))
-                bad = (own == len(feature.levels)) & (not feature.allows_unseen)
-            refused[graph.columns[end].source] |= bad | (
-                np.isnan(own) & (not feature.allows_missing)
-            )
-            matrix[:, position] = own
+                seen = replace(feature, ignored=True).encode(pd.Series(values[end]))
+                bad = (seen == len(feature.levels)) & (not feature.allows_unseen)
+            bad |= np.isnan(seen) & (not feature.allows_missing)
+            refused[graph.columns[end].source] |= bad
+            matrix[:, position] = seen
         return Answers(matrix, refused)
 
 
@@ -82,7 +81,9 @@ def find_uses(graph: Graph, ends: list[int], model: Schema) -> dict[int, Uses]:
     """The uses of every source that a step or the model reads."""
     finder = _Finder(graph)
     for step in graph.steps:
-        categories, band_edges, code = step.categories, step.band_edges, step.missing_code
+        categories = step.categories
+        band_edges = step.band_edges
+        code = step.missing_code
         for slot, column in enumerate(step.inputs):
             uses = finder.uses_of(column)
             if categories:
@@ -118,7 +119,8 @@ class _Finder:
         return self.uses[self.graph.columns[column].source]
 
     def add_levels(self, column: int, categories: NDArray[Any]) -> None:
-        uses, levels = self.uses_of(column), present_levels(categories)
+        uses = self.uses_of(column)
+        levels = present_levels(categories)
         effect = self.graph.columns[column].effect
         if effect is Effect.KEEPS:
             uses.levels |= dict.fromkeys(levels)
@@ -166,13 +168,13 @@ def settle_special(
     """
     features = {source: Feature(prober.graph.names[source]) for source in uses}
     asked = {
-        source: np.array([own.blank, *(_inside(*special) for special in own.special)], float)
-        for source, own in uses.items()
-        if own.special and not own.levels
+        source: np.array([use.blank, *(_inside(*special) for special in use.special)], float)
+        for source, use in uses.items()
+        if use.special and not use.levels
     }
     if not asked:
         return features
-    labels = {s: np.fromiter(own.levels, object, 1) for s, own in uses.items() if own.levels}
+    labels = {s: np.fromiter(use.levels, object, 1) for s, use in uses.items() if use.levels}
     answers = prober(asked | labels)
     for source in asked:
         seen = answers.matrix[:, used.get(source, [])]

@@ -67,10 +67,9 @@ def with_plain_types(rows: Any) -> Any:
             gaps = np.flatnonzero(pd.isna(values))
             # An encoder may have a level for None.
             values[[gap for gap in gaps if values[gap] is not None]] = np.nan
-            own = pd.Series(values, rows.index, object)
-            plain.isetitem(
-                position, pd.to_numeric(own) if len(gaps) < len(own) and holds_numbers(own) else own
-            )
+            cells = pd.Series(values, rows.index, object)
+            numeric = len(gaps) < len(cells) and holds_numbers(cells)
+            plain.isetitem(position, pd.to_numeric(cells) if numeric else cells)
     return plain
 
 
@@ -94,7 +93,7 @@ class Prepare:
     def __call__(self, X: Any) -> Any:
         rows = self.table(X)
         tables = [as_table(run_feed(feed, rows)) for feed, _ in self.parts]
-        chosen = [Pick(own).transform(t) for t, (_, own) in zip(tables, self.parts, strict=True)]
+        chosen = [Pick(kept).transform(t) for t, (_, kept) in zip(tables, self.parts, strict=True)]
         if all(isinstance(table, np.ndarray) and table.dtype.kind == "f" for table in chosen):
             return np.hstack(chosen)
         frames = [pd.DataFrame(table).reset_index(drop=True) for table in chosen]

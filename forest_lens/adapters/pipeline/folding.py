@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.compose import ColumnTransformer
+from sklearn.decomposition import PCA
 from sklearn.utils import _safe_indexing
 
+from forest_lens.adapters import imblearn_private, sklearn_private
 from forest_lens.adapters.boosting import missing_note
 from forest_lens.adapters.check import N_USER_ROWS, check_import, examples
 from forest_lens.adapters.pipeline.features import (
@@ -35,6 +38,8 @@ from forest_lens.core.tables import listed
 
 #: A dropped column of text keeps this many of its commonest labels, as levels.
 _MAX_DROPPED_LEVELS = 30
+#: The strategies by which imbalanced-learn leaves every class about equally common.
+_BALANCING = ("auto", "all", "not majority", "not minority", 1)
 
 
 def read(steps: NamedSteps, read_last: Callable[[Given], Imported], X: Any) -> Imported:
@@ -61,13 +66,13 @@ def _inputs(first: Any) -> Schema | None:
     if not hasattr(first, "n_features_in_"):
         return None
     schema = numeric_schema(*fitted_names(first))
-    if not hasattr(first, "output_indices_"):
+    if not isinstance(first, ColumnTransformer):
         return schema
     read = {
         position
         for name, made in first.output_indices_.items()
         if made.stop > made.start
-        for position in first._transformer_to_input_indices[name]
+        for position in sklearn_private.input_positions(first)[name]
     }
     features = (replace(f, ignored=j not in read) for j, f in enumerate(schema.features))
     return replace(schema, features=tuple(features))
@@ -80,7 +85,8 @@ def _trace(
     if rows is not None:
         n_rows = rows.shape[0] if hasattr(rows, "shape") else len(rows)
         sample = with_plain_types(_safe_indexing(rows, slice(0, None, -(-n_rows // N_USER_ROWS))))
-    graph, names = Graph(sample), [] if inputs is None else list(inputs.names)
+    graph = Graph(sample)
+    names = [] if inputs is None else list(inputs.names)
     if isinstance(rows, pd.DataFrame) and inputs is not None:
         table = graph.add_sources(list(rows.columns), list(rows.dtypes))
     else:
@@ -104,14 +110,16 @@ def _trace(
 def _fold(
     inner: Imported, graph: Graph, table: Table, inputs: Schema | None, rows: Any
 ) -> Imported:
-    ends, model = table.columns, inner.forest.schema
+    ends = table.columns
+    model = inner.forest.schema
     if table.is_sparse and model.absent_is_missing:
         model = _with_zero_missing(inner.forest)
     if table.is_sparse and not inner.sparse_allows_missing:
         complete = (replace(feature, allows_missing=False) for feature in model.features)
         model = replace(model, features=tuple(complete))
     splits = Splits.of(inner.forest.trees, model, graph, ends)
-    prober, uses = Prober(graph, ends, model), find_uses(graph, ends, model)
+    prober = Prober(graph, ends, model)
+    uses = find_uses(graph, ends, model)
     given = _given_columns(rows, inputs)
     features = _features(prober, splits, uses, given)
     answers = prober({s: _probes(feature, uses[s]) for s, feature in features.items()})
@@ -142,7 +150,7 @@ def _fold(
         inner,
         forest=replace(inner.forest, trees=trees, schema=schema),
         dtypes=_dtypes(graph, ends, inner),
-        blanks={s: own.blank for s, own in uses.items() if own.blank is not np.nan},
+        blanks={s: use.blank for s, use in uses.items() if use.blank is not np.nan},
         refused={
             source: np.flatnonzero(answers.refused[source, 1 : feature.n_codes])
             for source, feature in features.items()
@@ -171,8 +179,8 @@ def _given_columns(rows: Any, inputs: Schema | None) -> Callable[[int], pd.Serie
     def column(source: int) -> pd.Series | None:
         if rows is None or inputs is None or source >= len(inputs):
             return None
-        own = _safe_indexing(rows, source, axis=1)
-        return pd.Series(own.toarray().ravel() if sparse.issparse(own) else own).infer_objects()
+        raw = _safe_indexing(rows, source, axis=1)
+        return pd.Series(raw.toarray().ravel() if sparse.issparse(raw) else raw).infer_objects()
 
     return column
 
@@ -185,17 +193,18 @@ def _features(
     for position in np.unique(splits.position).tolist():
         used.setdefault(prober.graph.columns[prober.ends[position]].source, []).append(position)
     features = settle_special(prober, uses, used, given)
-    for source, own in uses.items():
-        if not own.levels and not own.cuts:
+    for source, use in uses.items():
+        if not use.levels and not use.cuts:
             continue
-        name, ordered = features[source].name, splits.ordered & (splits.source == source)
-        if own.cuts or ordered.any():
-            cuts = np.array(own.cuts)
+        name = features[source].name
+        ordered = splits.ordered & (splits.source == source)
+        if use.cuts or ordered.any():
+            cuts = np.array(use.cuts)
             shown = np.concatenate([rounded(cuts, 0 * cuts), splits.shown[ordered]])
             cuts = np.concatenate([cuts, splits.edges.limit[ordered]])
-            features[source] = banded(name, own.levels, cuts, shown)
+            features[source] = banded(name, use.levels, cuts, shown)
         else:
-            features[source] = Feature(name, tuple(own.levels), to_code=own.to_code)
+            features[source] = Feature(name, tuple(use.levels), to_code=use.to_code)
     return features
 
 
@@ -231,7 +240,7 @@ def _dropped(column: pd.Series | None) -> Feature:
 
 def _prepare(graph: Graph, inputs: Schema | None, features: dict[int, Feature]) -> Prepare:
     feeds = [((), list(range(len(inputs or ())))), *((s.feed, s.columns) for s in graph.opaque)]
-    parts = [(feed, [j for j, s in enumerate(own) if s in features]) for feed, own in feeds]
+    parts = [(feed, [j for j, s in enumerate(sources) if s in features]) for feed, sources in feeds]
     names = [feature.name for feature in features.values()]
     read = {source for step in graph.opaque for source in step.reads}
     untouched = tuple(features[s].name for s in parts[0][1] if s not in read)
@@ -240,7 +249,7 @@ def _prepare(graph: Graph, inputs: Schema | None, features: dict[int, Feature]) 
 
 def _dtypes(graph: Graph, ends: list[int], inner: Imported) -> dict[int, Any]:
     """The types that made-up rows need, for the pipeline to treat them as it does the user's."""
-    dtypes: dict[int, Any] = {s: np.float32 for s, own in graph.dtypes.items() if own == np.float32}
+    dtypes: dict[int, Any] = {s: np.float32 for s in graph.dtypes if graph.dtypes[s] == "f4"}
     for step in graph.steps:
         categories = step.categories
         for slot, number in enumerate(step.inputs):
@@ -270,35 +279,24 @@ def _notes(graph: Graph, schema: Schema) -> dict[str, str]:
 
 def _with_steps_allowed_for(forest: Forest, steps: NamedSteps, graph: Graph) -> Forest:
     """The forest without bags, if its steps leave no row unseen or make the bags unrepeatable."""
-    transformers = [step.transformer for step in graph.steps] + [
-        o.transformer for o in graph.opaque
-    ]
-    reason, objective = None, forest.objective
+    transformers = [step.transformer for step in graph.steps + graph.opaque]
+    reason = None
+    objective = forest.objective
     if supervised := [step for step in transformers if may_have_seen_y(step)]:
         reason = f"its {type(supervised[0]).__name__} may have seen every training row's target"
-    if any(getattr(step, "_fit_svd_solver", None) == "randomized" for step in transformers):
+    if any(
+        sklearn_private.pca_solver(s) == "randomized" for s in transformers if isinstance(s, PCA)
+    ):
         reason = "its randomized PCA gave the training rows other values while it was fitted"
-    for sampler in (step for _, step in steps if hasattr(step, "fit_resample")):
+    samplers = [step for _, step in steps if hasattr(step, "fit_resample")]
+    for sampler in samplers:
         reason = "its pipeline resampled the training rows"
-        if _balances(sampler):
+        if imblearn_private.resizes_classes(sampler) and sampler.sampling_strategy in _BALANCING:
             objective = replace(objective, class_weights=ClassWeights())
     if reason is None:
         return forest
     trees = replace(forest.trees, size=None)
-    resampled = any(hasattr(step, "fit_resample") for _, step in steps)
-    draws = None if resampled else forest.bags
+    draws = None if samplers else forest.bags
     return replace(
         forest, trees=trees, objective=objective, bags=None, draws=draws, why_no_bags=reason
-    )
-
-
-def _balances(sampler: Any) -> bool:
-    """Whether one of imbalanced-learn's samplers leaves every class about equally common."""
-    resizes = getattr(sampler, "_sampling_type", None) in ("over-sampling", "under-sampling")
-    return resizes and sampler.sampling_strategy in (
-        "auto",
-        "all",
-        "not majority",
-        "not minority",
-        1,
     )

@@ -18,6 +18,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+from forest_lens.adapters import sklearn_private
 from forest_lens.adapters.pipeline.feed import Feed, Pick, run_feed
 from forest_lens.adapters.pipeline.steps import Effect, Step, can_fold
 from forest_lens.adapters.source import below
@@ -126,10 +127,11 @@ class Graph:
     def _trace_columns(self, step: Any, table: Table) -> Table:
         parts = []
         for name, transformer, chosen in step.transformers_:
-            slots, made = list(step._transformer_to_input_indices[name]), step.output_indices_[name]
+            slots = list(sklearn_private.input_positions(step)[name])
+            made = step.output_indices_[name]
             if made.stop > made.start:
                 feed = (*table.feed, Pick(slots[0] if np.isscalar(chosen) else slots))
-                columns, dtypes = ([own[slot] for slot in slots] for own in table[:2])
+                columns, dtypes = ([entries[slot] for slot in slots] for entries in table[:2])
                 part = Table(columns, dtypes, table.is_sparse, feed)
                 width = Expected(made.stop - made.start)
                 parts.append(self.trace_all([(name, transformer)], part, width))
@@ -141,7 +143,7 @@ class Graph:
         first = len(self.columns)
         for slot, effect in step.outputs:
             parent = self.columns[table.columns[slot]]
-            overall = max(effect, parent.effect, key=lambda own: own.value)
+            overall = max(effect, parent.effect, key=lambda kind: kind.value)
             self.columns.append(
                 Column(parent.source, overall, table.columns[slot], len(self.steps), slot, effect)
             )
@@ -176,10 +178,10 @@ class Graph:
         """The names that a step gives its outputs, in terms of the user's columns if it can."""
         if not hasattr(step, "get_feature_names_out"):
             return None
-        own = [str(self.names[self.columns[column].source]) for column in table.columns]
-        usable = own and len(set(own)) == len(own) and not hasattr(step, "feature_names_in_")
+        inputs = [str(self.names[self.columns[column].source]) for column in table.columns]
+        usable = 0 < len(set(inputs)) == len(inputs) and not hasattr(step, "feature_names_in_")
         try:
-            return list(step.get_feature_names_out(own if usable else None))
+            return list(step.get_feature_names_out(inputs if usable else None))
         except (AttributeError, TypeError):  # A step within it names nothing, or it takes no names.
             return None
 
@@ -190,8 +192,8 @@ class Graph:
         for step, outputs in zip(self.steps, self._outputs(), strict=True):
             made, refusals = step.run(np.array([values[column] for column in step.inputs]).T)
             np.logical_or.at(refused, [self.columns[c].source for c in step.inputs], refusals.T)
-            for column, own in zip(outputs, made.T, strict=True):
-                values[column] = own
+            for column, output in zip(outputs, made.T, strict=True):
+                values[column] = output
         return values, refused
 
     def _outputs(self) -> list[Ints]:
@@ -200,10 +202,8 @@ class Graph:
 
     def pull_back(self, columns: Ints, limits: Floats, blurs: Floats) -> Edges:
         """Conditions `x <= limit` on columns that are not coded, as conditions on their sources."""
-        columns, edges = (
-            columns.copy(),
-            Edges(limits.copy(), np.zeros(len(limits), bool), blurs + 0),
-        )
+        columns = columns.copy()
+        edges = Edges(limits.copy(), np.zeros(len(limits), bool), blurs.copy())
         links = [(c.step, c.parent, c.slot, c.step_effect.value) for c in self.columns]
         made_by, parent, slot, effect = np.array(links).T
         for number, step in reversed(list(enumerate(self.steps))):
@@ -237,7 +237,6 @@ def _common(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
 def _side_by_side(step: Any, parts: list[Table], is_sparse: bool) -> Table:
     columns = [column for part in parts for column in part.columns]
     dtypes = [dtype for part in parts for dtype in part.dtypes]
-    container = getattr(step, "_sklearn_output_config", {}).get("transform")
-    if (container or get_config()["transform_output"]) == "default":
+    if (sklearn_private.output_container(step) or get_config()["transform_output"]) == "default":
         dtypes = [_common(dtypes)] * len(dtypes)
     return Table(columns, dtypes, is_sparse, ())

@@ -75,9 +75,9 @@ class Splits:
         values = matrix.T[records["feature"]]
         left = values <= records["threshold"][:, None]
         for position in np.unique(records["feature"][records["level_set"] > 0]):
-            own = records["feature"] == position
-            in_set = self.trees.left_levels(nodes[own], self.model.features[position].n_codes)
-            left[own] = in_set[:, np.nan_to_num(matrix[:, position]).astype(int)]
+            here = records["feature"] == position
+            in_set = self.trees.left_levels(nodes[here], self.model.features[position].n_codes)
+            left[here] = in_set[:, np.nan_to_num(matrix[:, position]).astype(int)]
         return np.where(np.isnan(values), records["missing_left"][:, None], left)
 
     def rewrite(self, features: dict[int, Feature], matrix: Floats2) -> Trees:
@@ -95,16 +95,20 @@ class Splits:
         level_sets = LevelSets(len(everything))
         for source, feature in features.items():
             if feature.levels is not None:
-                own = np.flatnonzero(self.source == source)
-                level_sets.add(own, self.go_left(own, matrix[1 : feature.n_codes + 1]))
-                limit[own], flipped[own] = np.nan, False
+                on_source = np.flatnonzero(self.source == source)
+                level_sets.add(on_source, self.go_left(on_source, matrix[1 : feature.n_codes + 1]))
+                limit[on_source], flipped[on_source] = np.nan, False
         position = np.zeros(max(features) + 1, np.uint32)
         position[list(features)] = range(len(features))
         rules = self.trees.nodes[self.example]
-        rules["threshold"], rules["level_set"] = limit, level_sets.offsets
-        rules["feature"], rules["missing_left"] = position[self.source], missing_left ^ flipped
-        nodes, shown = self.trees.nodes.copy(), np.zeros(len(self.trees.nodes))
-        nodes[self.nodes], shown[self.nodes] = rules.take(self.which), self.shown[self.which]
+        rules["threshold"] = limit
+        rules["level_set"] = level_sets.offsets
+        rules["feature"] = position[self.source]
+        rules["missing_left"] = missing_left ^ flipped
+        nodes = self.trees.nodes.copy()
+        shown = np.zeros(len(self.trees.nodes))
+        nodes[self.nodes] = rules.take(self.which)
+        shown[self.nodes] = self.shown[self.which]
         nodes["left"] = self.trees.nodes["left"]
         trees = replace(self.trees, nodes=nodes, sets=level_sets.packed(), shown=shown)
         if not flipped.any():
@@ -114,7 +118,8 @@ class Splits:
 
 
 def _with_children_swapped(trees: Trees, swapped: Ints, level_sets: LevelSets) -> Trees:
-    nodes, starts = trees.nodes, trees.starts.astype(np.int64)
+    nodes = trees.nodes
+    starts = trees.starts.astype(np.int64)
     left: Any = np.where(
         trees.is_split, nodes["left"] - np.repeat(starts[:-1], np.diff(starts)), -1
     )

@@ -21,6 +21,7 @@ from sklearn import impute, preprocessing
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import get_tags
 
+from forest_lens.adapters import sklearn_private
 from forest_lens.adapters.pipeline.bisection import greatest_below
 from forest_lens.adapters.source import before_float32, below
 from forest_lens.arrays import Flags2, Floats, Ints
@@ -92,9 +93,8 @@ class Step:
         # A copy that takes and gives plain arrays, and names its outputs in the usual way.
         self.transformer = copy.copy(self.transformer)
         vars(self.transformer).pop("feature_names_in_", None)
-        vars(self.transformer).update(
-            _sklearn_output_config={"transform": "default"}, feature_name_combiner="concat"
-        )
+        self.transformer.feature_name_combiner = "concat"
+        sklearn_private.give_arrays(self.transformer)
 
     @cached_property
     def outputs(self) -> list[tuple[int, Effect]]:
@@ -122,8 +122,8 @@ class Step:
         """For each input that is binned and one-hot encoded, the greatest number in each bin."""
         if not getattr(self.transformer, "encode", "").startswith("onehot"):
             return []
-        edges = [below(own[1:-1].astype(np.float64)) for own in self.transformer.bin_edges_]
-        return [before_float32(own) for own in edges] if self.single else edges
+        edges = [below(bounds[1:-1].astype(np.float64)) for bounds in self.transformer.bin_edges_]
+        return [before_float32(bounds) for bounds in edges] if self.single else edges
 
     @property
     def imputes(self) -> bool:
@@ -153,8 +153,8 @@ class Step:
     @property
     def dtype(self) -> Any:
         """The type of the outputs."""
-        own = getattr(self.transformer, "dtype", np.float64 if self.categories else None)
-        return np.dtype(own or (np.float32 if self.single else np.float64))
+        declared = getattr(self.transformer, "dtype", np.float64 if self.categories else None)
+        return np.dtype(declared or (np.float32 if self.single else np.float64))
 
     @property
     def _function(self) -> Any:

@@ -8,6 +8,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
+from forest_lens.adapters import sklearn_private
+
 #: Packages whose transformers say so in their tags if they use the target.
 _TRUTHFUL = (
     "sklearn.cluster",
@@ -20,7 +22,7 @@ _TRUTHFUL = (
     "sklearn.random_projection",
     "category_encoders",
 )
-_RECORDS_OF_X = ("n_features_in_", "feature_names_in_", "_sklearn_output_config")
+_RECORDS_OF_X = ("n_features_in_", "feature_names_in_", sklearn_private.OUTPUT_CONFIG)
 
 
 def may_have_seen_y(step: Any) -> bool:
