@@ -140,7 +140,7 @@ ENCODERS = {
     ),
     "target": pp.TargetEncoder,
     "filled": lambda: make_pipeline(
-        SimpleImputer(strategy="max_frequent", add_indicator=True), OneHot(handle_unknown="ignore")
+        SimpleImputer(strategy="most_frequent", add_indicator=True), OneHot(handle_unknown="ignore")
     ),
     "scaled": lambda: make_pipeline(
         OneHot(handle_unknown="ignore", dtype=np.float32), pp.StandardScaler(with_mean=False)
@@ -205,7 +205,7 @@ def test_an_imputers_own_code_is_the_missing_value(code):
 
 def test_a_text_code_for_missing_is_imputed():
     X, y = rows(missing=True, labels="object")
-    text = make_pipeline(SimpleImputer(missing_values="?", strategy="max_frequent"), OneHot())
+    text = make_pipeline(SimpleImputer(missing_values="?", strategy="most_frequent"), OneHot())
     opened(mixed(forest(), text=text), X.fillna({"d": "?"}), y)
 
 
