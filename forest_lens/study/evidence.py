@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from forest_lens.arrays import Floats2
+from forest_lens.core.forest import Forest
 from forest_lens.core.limits import NotApplicableError, require_choice
 from forest_lens.core.losses import LOSSES, Loss, error_rate
 from forest_lens.core.result import About
@@ -29,7 +30,7 @@ def scoring_rows(study: Study, on: str | None) -> Rows:
 
     Out-of-bag rows carry their bags, and leave out any row that every tree drew.
     """
-    study.forest.objective.require_target_scale()
+    study.model.objective.require_target_scale()
     return _with_totals_checked(study, _labelled(study, on))
 
 
@@ -60,7 +61,7 @@ def why_no_evidence(study: Study, on: str | None = None) -> str | None:
 def sampled(study: Study, max_rows: int, random_state: int | None, on: str | None = None) -> Study:
     """A study whose evidence is a sample of this one's, which has been judged as a whole."""
     rows = unseen_rows(study, on).sample(max_rows, random_state)
-    smaller = Study(study.forest, study.train, None, study.n_jobs)
+    smaller = Study(study.model, study.train, None, study.n_jobs)
     for name in _UNSEEN:
         verdict = rows if name == rows.on else "They were left out of this sample."
         cached(smaller, ("evidence", name), lambda verdict=verdict: verdict)  # type: ignore[misc]
@@ -78,11 +79,9 @@ def new_rows(study: Study) -> Rows:
 def background_rows(study: Study, X: Any) -> Rows:
     """The rows to average over: `X`, or else the training rows, or else the test rows."""
     if X is not None:
-        return study.forest.read(X)
+        return study.model.read(X)
     if (rows := any_rows(study)) is None:
-        raise NotApplicableError(
-            "This needs rows to average over. Pass X=, or Lens(model, train=X)."
-        )
+        raise NotApplicableError("This needs rows. Pass X=, or Lens(model, train=X).")
     if rows.target is not None and rows.exposure is not None and rows.offset is None:
         # Without the offset that the model was fitted with, these would be no rates at all.
         _with_totals_checked(study, replace(rows.sample(_ROWS_TO_TOTAL, 0), on="background"))
@@ -94,7 +93,7 @@ def checking_rows(study: Study, given: Rows | None, calibrated_on: str | None) -
     if given is None:
         usable = calibrated_on != "test" and why_no_evidence(study, "test") is None
         return unseen_rows(study, "test") if usable else None
-    if given.target is None or not study.forest.objective.estimates_target:
+    if given.target is None or not study.model.objective.estimates_target:
         return None
     try:
         for used in (study.train, study.test if calibrated_on == "test" else None):
@@ -110,7 +109,7 @@ def rows_and_loss(study: Study, on: str | None, loss: Any) -> tuple[Rows, Loss]:
     By default that is the loss which the model minimised, for which the rows must then be
     `class_weighted`. A loss that the user names is taken on the rows as they are.
     """
-    model = study.forest
+    model = study.model
     chosen = model.objective.own_loss() if loss is None else named_loss(model, loss)
     if chosen is LOSSES["error_rate"]:
         chosen = error_rate(model.objective.own_decision())
@@ -129,7 +128,7 @@ def rows_and_loss(study: Study, on: str | None, loss: Any) -> tuple[Rows, Loss]:
 
 def class_weighted(study: Study, rows: Rows) -> Rows:
     """Labelled rows with the weights that their classes had in fitting."""
-    if (weighting := study.forest.objective.class_weights) is None:
+    if (weighting := study.model.objective.class_weights) is None:
         return rows
     if weighting.factors is None:
         fitted = rows if study.train is None or study.train.target is None else study.train
@@ -138,7 +137,7 @@ def class_weighted(study: Study, rows: Rows) -> Rows:
     else:
         factors = np.array(weighting.factors)
     weights = rows.weights.copy()
-    for columns in study.forest.target_columns:
+    for columns in study.model.target_columns:
         weights *= rows.observed[:, columns] @ factors[columns]
     if not weights.any():
         raise NotApplicableError(
@@ -151,13 +150,13 @@ def class_weighted(study: Study, rows: Rows) -> Rows:
 def predictions(study: Study, rows: Rows) -> Floats2:
     """The response for rows that this module chose. It is worked out once."""
     key = ("prediction", rows.on)
-    return cached(study, key, lambda: study.forest.predict(rows, study.n_jobs))
+    return cached(study, key, lambda: study.model.predict(rows, study.n_jobs))
 
 
 def about_sets(study: Study, sets: Mapping[str, Rows], **more: Any) -> About:
     """`.about` for a result that rests on one set of rows or several."""
     first, *others = sets.values()
-    described = about(study, first, study.forest.response_scale, **more)
+    described = about(study, first, study.model.response_scale, **more)
     if others:
         described["rows"] = " and ".join(f"{rows.name} ({len(rows):,})" for rows in sets.values())
         described["n_rows"] = sum(map(len, sets.values()))
@@ -211,7 +210,9 @@ def _test_rows(study: Study) -> Rows:
 
 
 def _out_of_bag_rows(study: Study) -> Rows:
-    forest, train = study.forest, study.train
+    forest, train = study.model, study.train
+    if not isinstance(forest, Forest):
+        raise NotApplicableError("The model has no bags, and so no out-of-bag rows.")
     if forest.averaged and (train is None or train.target is None):
         raise NotApplicableError(
             "If the forest was bootstrapped, train=(X, y) gives out-of-bag scores."
@@ -230,9 +231,9 @@ def _out_of_bag_rows(study: Study) -> Rows:
 
 def _with_totals_checked(study: Study, rows: Rows) -> Rows:
     def objection() -> str | None:
-        return objections.to_totals(study.forest, rows, predictions(study, rows))
+        return objections.to_totals(study.model, rows, predictions(study, rows))
 
-    if objections.totals_should_match(study.forest, rows):
+    if objections.totals_should_match(study.model, rows):
         _decline(cached(study, ("totals", rows.on), objection))
     return rows
 

@@ -1,4 +1,4 @@
-"""A forest with the user's rows, and what has been worked out about the two."""
+"""A model with the user's rows, and what has been worked out about the two."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -19,14 +19,24 @@ class Study:
     """What every analysis takes first. `Lens` is a study with the analyses as its methods."""
 
     def __init__(
-        self, forest: Forest, train: Rows | None, test: Rows | None, n_jobs: int | None
+        self, model: Model, train: Rows | None, test: Rows | None, n_jobs: int | None
     ) -> None:
         require_threads(n_jobs)
-        self.forest = forest
-        self.train = with_drawn_groups(forest, train)
+        self.model = model
+        self.train = with_drawn_groups(model, train) if isinstance(model, Forest) else train
         self.test = test
         self.n_jobs = n_jobs
         self._cache: dict[Hashable, Any] = {}
+
+    @property
+    def forest(self) -> Forest:
+        """The model, for a question that is about its trees."""
+        if not isinstance(self.model, Forest):
+            raise NotApplicableError(
+                f"This is a question about trees, and a {self.model.source} is not a sum of trees. "
+                "Whatever needs only predictions, such as permutation_importance, still applies."
+            )
+        return self.model
 
 
 def cached(study: Study, key: Hashable, compute: Callable[[], _Value]) -> _Value:
@@ -64,11 +74,11 @@ def about(
     priced = any(part is not None and part.exposure is not None for part in (rows, any_rows(study)))
     scale = RATE if priced and scale.is_response else scale
     return {
-        "model": study.forest.source,
+        "model": study.model.source,
         **used,
         "scale": scale,
         **more,
-        **(of or study.forest).notes,
+        **(of or study.model).notes,
     }
 
 

@@ -4,14 +4,12 @@ Each cell is declined, as a rule over the family's declared traits expects, or i
 truth. A family is an entry in `recipes.py`, and an analysis a function in a `*_checks.py`.
 """
 
+import importlib
+import pkgutil
+
 import pytest
 
-_CHECKS = ("effect", "score", "tree", "uncertainty")
-pytest.register_assert_rewrite(*(f"{__name__}.{kind}_checks" for kind in _CHECKS))
-
-from tests.contract import (  # noqa: E402, F401
-    effect_checks,
-    score_checks,
-    tree_checks,
-    uncertainty_checks,
-)
+_CHECKS = [f"{__name__}.{m.name}" for m in pkgutil.iter_modules(__path__) if "_checks" in m.name]
+pytest.register_assert_rewrite(*_CHECKS)
+for _name in _CHECKS:
+    importlib.import_module(_name)

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from forest_lens.analyses.common.what_if import raw_when_set
+from forest_lens.analyses.common.changes import raw_when_set
 from forest_lens.arrays import Floats, Floats2, Floats3, Floats4, Ints, Masks
 from forest_lens.core.forest import Forest
 from forest_lens.core.links import IDENTITY

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.common.changes import raw_changes
 from forest_lens.analyses.common.correlation import Associations, associations, order_levels
 from forest_lens.analyses.common.distribution import curves_table, distribution, grid_for
 from forest_lens.analyses.common.panels import (
@@ -15,7 +16,7 @@ from forest_lens.analyses.common.panels import (
     curves_shown,
     kept_outputs,
 )
-from forest_lens.analyses.common.what_if import raw_changes, rows_to_average
+from forest_lens.analyses.common.what_if import rows_to_average
 from forest_lens.arrays import Flags2, Floats, Floats2, Floats3, Ints, Ints2
 from forest_lens.core.model import Model
 from forest_lens.core.result import About, Drawn, Result

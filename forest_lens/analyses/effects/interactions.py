@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.common.changes import raw_when_set
 from forest_lens.analyses.common.depth_first import DepthFirstOrder, depth_first_order
-from forest_lens.analyses.common.what_if import raw_when_set, rows_to_average
+from forest_lens.analyses.common.what_if import rows_to_average
 from forest_lens.arrays import Floats, Floats2, Floats3, Ints
 from forest_lens.core.forest import Forest
 from forest_lens.core.limits import require_choice, require_count, require_memory
@@ -122,7 +123,7 @@ def interactions(
         rows = rows.sample(require_count("max_rows", max_rows, least=2), random_state)
     elif X is None:
         rows = rows.sample(
-            _DEFAULT_ROWS if model is study.forest else _ROWS_BY_PREDICTING, random_state
+            _DEFAULT_ROWS if isinstance(model, Forest) else _ROWS_BY_PREDICTING, random_state
         )
     outputs, shown = _outputs(study, output)
     chosen, which = _features_to_pair(
@@ -144,12 +145,13 @@ def interactions(
 
 def _outputs(study: Study, wanted: Hashable) -> tuple[list[int], Hashable]:
     """The raw outputs to work on, and what to call them."""
-    forest = study.forest
-    if wanted is None and forest.n_outputs > 1 + depth_first_order(study).complementary:
-        every = "classes" if forest.is_classifier else "targets"
-        return list(range(forest.n_outputs)), f"all {forest.n_outputs} {every}"
-    column = choose_output(forest.outputs, wanted, forest.raw_scale)
-    return [column], forest.outputs[column]
+    model = study.model
+    # Of two classes with an output each, one mirrors the other.
+    if wanted is None and model.n_outputs > 1 and not model.is_binary:
+        every = "classes" if model.is_classifier else "targets"
+        return list(range(model.n_outputs)), f"all {model.n_outputs} {every}"
+    column = choose_output(model.outputs, wanted, model.raw_scale)
+    return [column], model.outputs[column]
 
 
 def _features_to_pair(

@@ -96,16 +96,17 @@ def permutation_importance(
         >>> sorted(lens.permutation_importance().table["feature"][:2])
         ['A', 'B']
     """
-    forest = study.forest
     require_count("n_repeats", n_repeats, most=_MAX_REPEATS)
-    if per_tree and not (forest.averaged and forest.n_rounds == len(forest.trees)):
+    if per_tree and not (
+        (forest := study.forest).averaged and forest.n_rounds == len(forest.trees)
+    ):
         raise NotApplicableError(
             f"The trees of this {forest.source} do not each predict the target, so they cannot be "
             "scored one at a time. Leave `per_tree` out."
         )
     rows, scored = rows_and_loss(study, on, loss)
     model, rows = in_users_columns(study, rows)
-    if per_tree and model is not forest:
+    if per_tree and model is not study.model:
         raise NotApplicableError(
             "A step of this pipeline comes between the columns and the trees, so the trees cannot "
             "be scored one at a time. Leave `per_tree` out."
@@ -113,7 +114,7 @@ def permutation_importance(
     details: About = {}
     if isinstance(groups, str) and groups == "correlated":
         cutoff = require_fraction("min_correlation", min_correlation)
-        usual = (any_rows(study) or rows) if model is forest else rows
+        usual = (any_rows(study) or rows) if model is study.model else rows
         found = correlation.associations(model.schema, usual, random_state)
         groups = [model.schema.names[cluster] for cluster in correlation.clusters(found, cutoff)]
         details["groups"] = f"correlation of {cutoff:g} or more in rows: {found.sample.name}"

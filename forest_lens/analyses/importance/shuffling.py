@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forest_lens.analyses.common.what_if import raw_changes, versions
+from forest_lens.analyses.common.changes import raw_changes, versions
 from forest_lens.analyses.importance.shuffle_errors import Donors, Tally
 from forest_lens.arrays import Floats, Floats3, Indices, Indices2, Ints
 from forest_lens.core.forest import Forest

@@ -7,8 +7,8 @@ import pandas as pd
 
 from forest_lens.analyses.common.panels import chosen_kinds, chosen_output
 from forest_lens.analyses.performance import metrics
-from forest_lens.core.forest import Forest
 from forest_lens.core.losses import pinball
+from forest_lens.core.model import Model
 from forest_lens.core.result import About, Drawn, Result
 from forest_lens.study.evidence import about_sets, predictions, scoring_rows, sets_of_rows
 from forest_lens.study.study import Study
@@ -80,13 +80,13 @@ def performance(study: Study, *, on: str | None = None) -> Performance:
         >>> lens.performance().table["metric"].tolist()
         ['rmse', 'mae', 'r2', 'deviance']
     """
-    forest, objective = study.forest, study.forest.objective
+    model, objective = study.model, study.model.objective
     objective.require_target_scale()
     sets = {name: scoring_rows(study, name) for name in sets_of_rows(study, on)}
     parts: dict[str, list[pd.DataFrame]] = {}
     for name, rows in sets.items():
         predicted = predictions(study, rows)
-        for target, columns in zip(forest.targets, forest.target_columns, strict=True):
+        for target, columns in zip(model.targets, model.target_columns, strict=True):
             scored = metrics.Scored(
                 rows.observed[:, columns], predicted[:, columns], rows.weights, rows.clusters
             )
@@ -106,19 +106,19 @@ def performance(study: Study, *, on: str | None = None) -> Performance:
         residuals=joined.get("residuals", pd.DataFrame()),
         by_class=joined.get("by_class", pd.DataFrame()),
         confusion=joined.get("confusion", pd.DataFrame()),
-        about=about_sets(study, sets, **_definitions(forest)),
+        about=about_sets(study, sets, **_definitions(model)),
     )
 
 
-def _definitions(forest: Forest) -> About:
+def _definitions(model: Model) -> About:
     """Which loss the deviance is; or which class precision and recall are of, and at what cut."""
-    objective = forest.objective
-    if not forest.is_classifier:
+    objective = model.objective
+    if not model.is_classifier:
         return {} if objective.loss is None else {"deviance": objective.loss.name}
-    classes = (target.classes or () for target in forest.targets)
+    classes = (target.classes or () for target in model.targets)
     positive = [str(labels[objective.positive]) for labels in classes if len(labels) == 2]
     facts: About = {"positive_class": ", ".join(positive)} if positive else {}
     if (decision := objective.own_decision()).threshold is not None:
-        label = forest.responses[decision.of_class]
+        label = model.responses[decision.of_class]
         facts["decision"] = f"{label} from a probability of {decision.threshold:.4g}"
     return facts

@@ -19,8 +19,8 @@ def predict(study: Study, X: Any, scale: str = "response") -> Any:
         (3,)
     """
     require_choice("scale", scale, ("response", "link"))
-    forest = study.forest
-    raw = forest.predict_raw(forest.read(X), study.n_jobs)
+    model = study.model
+    raw = model.predict_raw(model.read(X), study.n_jobs)
     if scale == "link":
-        return raw[:, 0] if forest.n_outputs == 1 else raw
-    return forest.as_predicted(forest.link.inverse(raw))
+        return raw[:, 0] if model.n_outputs == 1 else raw
+    return model.as_predicted(model.link.inverse(raw))

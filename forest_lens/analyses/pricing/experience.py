@@ -97,17 +97,17 @@ def unseen_experience(
     study: Study, on: str | None, output: Hashable
 ) -> tuple[Experience, Rows, int]:
     """A lens's experience of one output, with the rows and the output's position."""
-    forest = study.forest
+    model = study.model
     rows = scoring_rows(study, on)
-    if rows.offset is not None and rows.exposure is None and forest.link == LOG:
+    if rows.offset is not None and rows.exposure is None and model.link == LOG:
         raise NotApplicableError(
             "These rows have an offset and no exposure, so a long policy would pass for a risky "
             "one. Pass both, as fl.Data(X, y, exposure=e, offset=np.log(e)); if all rows have the "
             "same exposure, give ones."
         )
-    facts = about(study, rows, forest.response_scale)
-    column = choose_output(forest.responses, output, facts["scale"])
-    facts["output"] = forest.responses.tolist()[column]
+    facts = about(study, rows, model.response_scale)
+    column = choose_output(model.responses, output, facts["scale"])
+    facts["output"] = model.responses.tolist()[column]
     # Out of bag, two neighbours each help to predict the other, so every chance likeness between
     # them counts twice.
     variance_factor = 2.0 if len(rows.bags) else 1.0

@@ -83,7 +83,7 @@ def observed_vs_modelled(
         >>> len(lens.observed_vs_modelled("A", bins=5).table)
         5
     """
-    if (loss := study.forest.objective.loss) is not None and loss.quantiles:
+    if (loss := study.model.objective.loss) is not None and loss.quantiles:
         raise NotApplicableError(
             "The model predicts a quantile, which observed means say nothing about. `performance` "
             "gives the share of rows below it."

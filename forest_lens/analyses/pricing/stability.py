@@ -102,7 +102,7 @@ def stability(
         (0.5, 1)
     """
     require_choice("scale", scale, ("prediction", "percent", "score"))
-    rows = new_rows(study) if X is None else study.forest.read(X)
+    rows = new_rows(study) if X is None else study.model.read(X)
     model, rows = in_users_columns(study, rows, [feature])
     position = model.schema.position(feature)
     facts = about(study, rows, model.response_scale, model)

@@ -1,5 +1,6 @@
 """SURF's split map: gain by feature and split value."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,7 @@ class SplitMap(Result):
     totals: pd.DataFrame
     distribution: pd.DataFrame
     about: About
+    _columns: tuple[Hashable, ...] = ()
 
     title = "Split maps"
     guide = (
@@ -60,7 +62,7 @@ class SplitMap(Result):
         """Draw a panel for each feature, on a shared gain axis, with the most important first.
 
         Args:
-            features: The features to draw, by name; by default the `top` most important.
+            features: The features to draw, by name or position; by default the `top` most important.
             by_class: Colour the gain by the class whose impurity fell.
             top: How many features to draw by default.
             ax: The axes to draw on, for one feature.
@@ -69,7 +71,7 @@ class SplitMap(Result):
 
         if by_class and self.by_class is None:
             raise ValueError("Only a classifier's map can be coloured by class.")
-        names = chosen_features(self.totals["feature"], features, top)
+        names = chosen_features(self.totals["feature"], features, top, self._columns)
         classes = self.by_class if by_class else None
         return split_maps.maps(self.table, self.distribution, names, classes, ax)
 
@@ -161,6 +163,7 @@ def split_map(
         totals=totals,
         distribution=distribution(schema, positions, any_rows(study)),
         about=about_gain(study, rescored, n_trees),
+        _columns=tuple(schema.names),
     )
 
 

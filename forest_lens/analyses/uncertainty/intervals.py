@@ -105,25 +105,25 @@ def prediction_intervals(
         >>> round(intervals.coverage, 1)
         0.9
     """
-    forest = study.forest
+    model = study.model
     level = require_fraction("level", level)
-    if forest.is_classifier:
+    if model.is_classifier:
         raise NotApplicableError(
             "A classifier's outcome is a class, not a number. Use `prediction_sets` for the "
             "classes, or `confidence_intervals` for the probabilities."
         )
-    given = None if X is None else forest.read(X)
-    kept = kept_outputs(forest.responses, output)
+    given = None if X is None else model.read(X)
+    kept = kept_outputs(model.responses, output)
     key = (require_choice("method", method, ("scaled", "plain", "quantile")), level)
     if method == "quantile":
         if on is not None:
             raise ValueError("Quantile forests are not calibrated on any rows. Leave out `on`.")
-        forest.objective.require_target_scale()
+        model.objective.require_target_scale()
         calibrating = cross_answer = None
         answer = partial(quantile_bounds, study, level)
     else:
         calibrating = conformal.calibrating_rows(study, on, level)
-        fit = partial(calibrate, forest, calibrating, method == "scaled", study.n_jobs)
+        fit = partial(calibrate, model, calibrating, method == "scaled", study.n_jobs)
         calibration = cached(study, ("calibration", method, calibrating.on), fit)
         answer = partial(calibration.bounds, study, level)
         cross_answer = partial(calibration.cross_bounds, level)
@@ -135,9 +135,9 @@ def prediction_intervals(
     more = {"level": level, "method": method, **_described(calibrating, rows)}
     more |= {"checked_on": checked_on, "coverage": conformal.overall(by_width)}
     return PredictionIntervals(
-        table=kept_table(rows.index, forest.responses, kept, **columns),
+        table=kept_table(rows.index, model.responses, kept, **columns),
         by_width=by_width,
-        about=about(study, rows, forest.response_scale, **more),
+        about=about(study, rows, model.response_scale, **more),
         _own_rows=given is None,
     )
 
@@ -154,7 +154,7 @@ def _described(calibrating: Rows | None, rows: Rows) -> About:
 
 def _by_width(study: Study, rows: Rows, bounds: Bounds, level: float, kept: slice) -> pd.DataFrame:
     tables = []
-    each = zip(study.forest.responses, rows.observed.T, bounds.lower.T, bounds.upper.T, strict=True)
+    each = zip(study.model.responses, rows.observed.T, bounds.lower.T, bounds.upper.T, strict=True)
     for output, observed, lower, upper in list(each)[kept]:
         width = upper - lower
         miss = np.maximum(np.maximum(lower - observed, observed - upper), 0.0)

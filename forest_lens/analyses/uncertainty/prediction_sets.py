@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from forest_lens.analyses.common.panels import chosen_kinds, chosen_output, kept_outputs, kept_table
 from forest_lens.analyses.uncertainty import conformal
 from forest_lens.arrays import Flags2, Floats, Floats2
-from forest_lens.core.forest import Forest
 from forest_lens.core.limits import NotApplicableError, require_fraction
+from forest_lens.core.model import Model
 from forest_lens.core.result import About, Drawn, Result
 from forest_lens.core.rows import Rows
 from forest_lens.study.evidence import predictions
@@ -106,19 +106,19 @@ def prediction_sets(
     Examples:
         >>> from sklearn.ensemble import RandomForestClassifier
         >>> high = y > 0
-        >>> forest = RandomForestClassifier(random_state=0).fit(X, high)
-        >>> sets = fl.Lens(forest, train=(X, high)).prediction_sets(level=0.95)
+        >>> model = RandomForestClassifier(random_state=0).fit(X, high)
+        >>> sets = fl.Lens(model, train=(X, high)).prediction_sets(level=0.95)
         >>> sorted(set(sets.table["classes"]))
         [(False,), (False, True), (True,)]
     """
-    forest = study.forest
+    model = study.model
     level = require_fraction("level", level)
-    if not forest.is_classifier:
+    if not model.is_classifier:
         raise NotApplicableError(
             "This model predicts a number, not a class. Use `prediction_intervals`."
         )
-    given = None if X is None else forest.read(X)
-    names = pd.Index([target.name for target in forest.targets], tupleize_cols=False)
+    given = None if X is None else model.read(X)
+    names = pd.Index([target.name for target in model.targets], tupleize_cols=False)
     kept = kept_outputs(names, output)
     calibrating = conformal.calibrating_rows(study, on, level)
     rule = _Rule(study, level, calibrating, bool(per_class), bool(allow_empty))
@@ -126,7 +126,7 @@ def prediction_sets(
         study, given, calibrating, rule.key, rule.sets, rule.cross_sets
     )
     assert checked is not None
-    by_size, by_class = _coverage(forest, *checked, kept)
+    by_size, by_class = _coverage(model, *checked, kept)
     manner = ", class by class" if per_class else ""
     more = {
         "level": level,
@@ -135,10 +135,10 @@ def prediction_sets(
         "coverage": conformal.overall(by_size),
     }
     return PredictionSets(
-        table=kept_table(rows.index, names, kept, **_columns(forest, rows, sets)),
+        table=kept_table(rows.index, names, kept, **_columns(model, rows, sets)),
         by_size=by_size,
         by_class=by_class,
-        about=about(study, rows, forest.response_scale, **more),
+        about=about(study, rows, model.response_scale, **more),
         _own_rows=given is None,
     )
 
@@ -158,7 +158,7 @@ class _Rule:
         return "sets", self.level, self.calibrating.on, self.per_class, self.allow_empty
 
     def sets(self, rows: Rows) -> _Sets:
-        probability = self.study.forest.predict(rows, self.study.n_jobs)
+        probability = self.study.model.predict(rows, self.study.n_jobs)
         limits = cached(self.study, self.key, lambda: self._thresholds(self.calibrating.weights))
         return probability, self._nonconformity(probability) <= limits
 
@@ -174,8 +174,8 @@ class _Rule:
         """One less the probability; below any other for a class that is always in the set."""
         nonconformity = 1 - probability
         if not self.allow_empty:
-            decide = self.study.forest.objective.own_decision()
-            for columns in self.study.forest.target_columns:
+            decide = self.study.model.objective.own_decision()
+            for columns in self.study.model.target_columns:
                 top = columns.start + decide(probability[:, columns])
                 nonconformity[np.arange(len(nonconformity)), top] = -1.0
         return nonconformity
@@ -185,7 +185,7 @@ class _Rule:
         rows = self.calibrating
         nonconformity = self._nonconformity(predictions(self.study, rows))
         thresholds = np.ones(nonconformity.shape[1])
-        for columns in self.study.forest.target_columns:
+        for columns in self.study.model.target_columns:
             observed = rows.observed[:, columns]
             scores = np.einsum("rc,rc->r", nonconformity[:, columns], observed)
             if not self.per_class:
@@ -199,16 +199,16 @@ class _Rule:
         return thresholds + 1e-12  # Equal shares of the vote can round differently.
 
 
-def _columns(forest: Forest, rows: Rows, sets: _Sets) -> dict[str, NDArray[Any]]:
+def _columns(model: Model, rows: Rows, sets: _Sets) -> dict[str, NDArray[Any]]:
     """The table's columns, each (rows, targets)."""
     probability, inside = sets
     targets = []
-    for target, columns in zip(forest.targets, forest.target_columns, strict=True):
+    for target, columns in zip(model.targets, model.target_columns, strict=True):
         labels = pd.Series(target.classes).to_numpy()
         classes = labels.tolist()
         members = (tuple(compress(classes, flags)) for flags in inside[:, columns].tolist())
         found = {
-            "prediction": labels[forest.objective.own_decision()(probability[:, columns])],
+            "prediction": labels[model.objective.own_decision()(probability[:, columns])],
             "classes": np.fromiter(members, object),
             "size": np.count_nonzero(inside[:, columns], axis=1),
         }
@@ -218,11 +218,11 @@ def _columns(forest: Forest, rows: Rows, sets: _Sets) -> dict[str, NDArray[Any]]
     return {name: np.column_stack([found[name] for found in targets]) for name in targets[0]}
 
 
-def _coverage(forest: Forest, rows: Rows, sets: _Sets, kept: slice) -> tuple[pd.DataFrame, ...]:
+def _coverage(model: Model, rows: Rows, sets: _Sets, kept: slice) -> tuple[pd.DataFrame, ...]:
     """By set size, and by observed class."""
     _, inside = sets
     by_size, by_class = [], []
-    for target, columns in zip(forest.targets[kept], forest.target_columns[kept], strict=True):
+    for target, columns in zip(model.targets[kept], model.target_columns[kept], strict=True):
         observed = rows.observed[:, columns].argmax(axis=1)
         size = np.count_nonzero(inside[:, columns], axis=1)
         shared = target.name, inside[np.arange(len(rows)), columns.start + observed], rows
