@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.utils import check_array
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from forest_lens import stored
@@ -16,8 +15,8 @@ from forest_lens.core.forest import Forest
 from forest_lens.core.parallel import join_blocks
 from forest_lens.core.rows import Rows
 from forest_lens.core.schema import Schema
-from forest_lens.core.tables import as_table
 from forest_lens.estimators import storage
+from forest_lens.estimators.given import as_data, as_rates, checked_table, with_target
 
 
 class Stored(BaseEstimator):  # type: ignore[misc]
@@ -48,6 +47,23 @@ class Stored(BaseEstimator):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A parameter that is newer than the pickle takes its default.
         self.__dict__.update(vars(type(self)()), **storage.restore(state))
+
+
+class Scored:
+    """Goes before scikit-learn's mixins, whose `score` knows no exposure."""
+
+    predict: Any
+
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, exposure: Any = None
+    ) -> float:
+        """Accuracy for a classifier, and otherwise R².
+
+        With `exposure`, `y` is a total, and its rate is scored with the exposure as a weight.
+        """
+        data = as_rates(self, with_target(X, y, sample_weight, exposure))
+        metric = accuracy_score if is_classifier(self) else r2_score
+        return float(metric(data.y, self.predict(data.X), sample_weight=data.weights))
 
 
 class HoldsForest(Stored):
@@ -94,6 +110,7 @@ class HoldsForest(Stored):
 
 def table_for(model: Any, schema: Schema, X: Any) -> Any:
     """`X` for a fitted model to read, with scikit-learn's own error for the wrong width."""
+    X = as_data(X).X
     if schema.prepare is not None or isinstance(X, pd.DataFrame):
         return X
     table = checked_table(X)
@@ -103,13 +120,6 @@ def table_for(model: Any, schema: Schema, X: Any) -> Any:
             f"{len(schema)} features as input. Pass the columns that it was fitted on."
         )
     return table
-
-
-def checked_table(X: Any) -> Any:
-    """`as_table`, with scikit-learn's own errors for arrays that are flat, empty or complex."""
-    if isinstance(X, np.ndarray) and not isinstance(X, np.ma.MaskedArray):
-        check_array(X := np.asarray(X), dtype=None, ensure_all_finite=False)
-    return as_table(X.tocsr() if sparse.issparse(X) else X)
 
 
 def _leaf_numbers(forest: Forest, rows: Rows) -> Ints2:

@@ -76,7 +76,7 @@ def _flatten(forest: Forest) -> dict[str, Any]:
     }
     # Trees thinned from a pipeline or another library can need more than the plain form holds.
     plain = _schema(flat)
-    whole = all(getattr(plain, own.name) == getattr(schema, own.name) for own in fields(schema))
+    whole = all(getattr(plain, part.name) == getattr(schema, part.name) for part in fields(schema))
     flat["objects"] = {} if whole else {"schema": schema}
     flat["objects"] |= {} if flat["loss"] else {"loss": loss}
     return flat

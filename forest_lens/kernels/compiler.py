@@ -2,11 +2,17 @@
 
 Kernels are serial and release the GIL, because numba's own thread pools break under fork or
 under several callers. They avoid blanket `fastmath`, which removes tests for NaN.
+
+This is the only file that reaches into numba, and it imports nothing private until a kernel is
+called. `numba.core.event` tells when compiling starts, so that the pause can be explained. The
+option `_nrt=False` stops the counting of references to arrays. Without it, a forest on
+20,000 rows takes about 1.5 times the CPU time to fit, and a classifier 1.7 times.
 """
 
 import functools
 import hashlib
 import sys
+import threading
 import typing
 from collections.abc import Callable
 from pathlib import Path
@@ -14,8 +20,6 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numba
 import numpy as np
-from numba.core import event
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from forest_lens.arrays import WRITABLE
@@ -41,6 +45,7 @@ _DIGEST = hashlib.sha256(
     b"".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _SHARED_FILES)
 ).hexdigest()[:8]
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+_COMPILING = threading.RLock()
 
 
 class Kernel(Generic[_Arguments, _Returned]):
@@ -55,7 +60,7 @@ class Kernel(Generic[_Arguments, _Returned]):
 
     def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Returned:
         if self._compiled is None:
-            with global_compiler_lock:  # Threads that start together must not each compile.
+            with _COMPILING:  # Threads that start together must not each compile.
                 self._compiled = self._compiled or self._compile()
         returned: _Returned = self._compiled(*args, **kwargs)
         return returned
@@ -64,9 +69,13 @@ class Kernel(Generic[_Arguments, _Returned]):
         return self._function.__name__
 
     def _compile(self) -> Any:
-        hints = typing.get_type_hints(self._function, include_extras=True)
-        signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
-        with event.install_listener("numba:compile", _ANNOUNCER):
+        from numba.core import event
+
+        class Announcer(event.Listener):  # type: ignore[misc]
+            on_start = on_end = staticmethod(lambda _: _announce())
+
+        signature = _numba_types(self._function)
+        with event.install_listener("numba:compile", Announcer()):
             try:
                 return numba.njit(signature, cache=True, **self._options)(self._function)
             except RuntimeError:  # Raised when no folder at all can hold the cache.
@@ -76,6 +85,11 @@ class Kernel(Generic[_Arguments, _Returned]):
 def kernel(function: Callable[_Arguments, _Returned]) -> Kernel[_Arguments, _Returned]:
     """Mark a compiled entry point, annotated with the aliases of `forest_lens.arrays`."""
     return Kernel(function)
+
+
+def borrowing_kernel(function: Callable[_Arguments, _Returned]) -> Kernel[_Arguments, _Returned]:
+    """Mark an entry point that allocates nothing, like a `borrowing` helper."""
+    return Kernel(function, _nrt=False)
 
 
 def helper(function: _Function) -> _Function:
@@ -102,26 +116,22 @@ def pasted(function: _Function) -> _Function:
     return typing.cast(_Function, numba.njit(inline="always")(function))
 
 
+def _numba_types(annotated: Any) -> tuple[Any, ...]:
+    hints = typing.get_type_hints(annotated, include_extras=True)
+    return tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+
+
 def _numba_type(hint: Any) -> Any:
     if hint in _SCALARS:
         return _SCALARS[hint]
+    if isinstance(hint, type):  # A named tuple. numba converts none of its arrays to read-only.
+        return numba.types.NamedTuple(_numba_types(hint), hint)
     layout, *marks = hint.__metadata__
     element = numba.from_dtype(np.dtype(layout.dtype))
     return numba.types.Array(element, layout.ndim, "C", readonly=WRITABLE not in marks)
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """Explains the pause, once in a process, when a kernel is not found in the cache."""
-
-    announced = False
-
-    def on_start(self, _: object) -> None:
-        if not self.announced:
-            self.announced = True
-            print("forest_lens: compiling for this machine; later runs reuse it.", file=sys.stderr)
-
-    def on_end(self, _: object) -> None:
-        pass
-
-
-_ANNOUNCER = _Announcer()
+@functools.cache
+def _announce() -> None:
+    """Explain the pause, once in a process, when a kernel is not found in the cache."""
+    print("forest_lens: compiling for this machine; later runs reuse it.", file=sys.stderr)

@@ -8,7 +8,6 @@ additions for each run of points that reaches it.
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from forest_lens.arrays import (
     Bytes,
@@ -22,6 +21,7 @@ from forest_lens.arrays import (
     Out,
 )
 from forest_lens.kernels.compiler import inline, kernel
+from forest_lens.kernels.lanes import trailing_zeros
 from forest_lens.kernels.routing import LANES, child_for, each_goes_right, goes_right
 
 #: One bit of the 64 marks the end of the last run.
@@ -66,7 +66,7 @@ def _branch_off(
     matrix: Floats2,
     plain: bool,
     rows: range,
-    own_leaf: Out[Indices],
+    row_leaf: Out[Indices],
     branches: Any,
 ) -> Any:
     """Walk each row's own path, and list the grid points that leave it at each split."""
@@ -83,7 +83,7 @@ def _branch_off(
             branch.feature, branch.points = node.feature, leaving
             count += np.uint64(leaving != _NONE)
             index = np.uint32(node.left + right)
-        own_leaf[row] = index
+        row_leaf[row] = index
         for position in range(first, count):
             on_path[branches[position].feature] |= branches[position].points
     return count
@@ -117,9 +117,9 @@ def _descend(
             which = moving[position]
             branch, spare = branches[which], branches[count]
             index, node = branch.node, nodes[branch.node]
-            own, goes_left = node.feature == branch.feature, left_points[index] & branch.points
-            divides = own & (goes_left != _NONE) & (goes_left != branch.points)
-            branch.node = node.left + (goes_left == _NONE) if own else index
+            varied, goes_left = node.feature == branch.feature, left_points[index] & branch.points
+            divides = varied & (goes_left != _NONE) & (goes_left != branch.points)
+            branch.node = node.left + (goes_left == _NONE) if varied else index
             spare.node, spare.row, spare.feature = node.left + 1, branch.row, branch.feature
             spare.points = branch.points ^ goes_left
             branch.points = goes_left if divides else branch.points
@@ -160,14 +160,14 @@ def curve_steps(
     pooled = len(steps) < len(matrix)
     # A row's branches hold distinct grid points, which bounds their number.
     branches = np.empty(LANES * steps.shape[1] * steps.shape[2] + 1, _BRANCH)
-    moving, own_leaf = np.empty(len(branches), np.uint32), np.empty(len(matrix), np.uint32)
+    moving, row_leaf = np.empty(len(branches), np.uint32), np.empty(len(matrix), np.uint32)
     on_path = all_points.copy()
     for tree in range(len(roots)):
         for start in range(0, len(matrix), LANES):
             rows = range(start, min(start + LANES, len(matrix)))
             root = roots[tree]
             count = _branch_off(
-                nodes, sets, root, left_points, on_path, matrix, plain, rows, own_leaf, branches
+                nodes, sets, root, left_points, on_path, matrix, plain, rows, row_leaf, branches
             )
             if plain:  # A constant lets the compiler drop the general rule.
                 count = _descend(nodes, sets, left_points, matrix, True, branches, count, moving)
@@ -177,7 +177,7 @@ def curve_steps(
                 output = np.uint32(first_output[tree] + column)
                 for position in range(count):
                     branch = branches[position]
-                    change = value[branch.node, column] - value[own_leaf[branch.row], column]
+                    change = value[branch.node, column] - value[row_leaf[branch.row], column]
                     change *= weights[branch.row] if pooled else 1.0
                     row = np.uint32(0 if pooled else branch.row)
                     curve = np.uint32(slot[branch.feature])

@@ -10,7 +10,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 #: How many floats, and how many 32-bit words, are handled at once.
@@ -45,12 +44,17 @@ def _as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kind, index_kinds = signature.args[:2]
-    given = zip(cgutils.unpack_tuple(builder, arguments[1]), index_kinds, strict=True)
-    index = [context.cast(builder, value, its_kind, types.intp) for value, its_kind in given]
-    index += [context.get_constant(types.intp, 0)] * (kind.ndim - len(index))
+    assert kind.layout == "C"
     array = context.make_array(kind)(context, builder, arguments[0])
-    first = cgutils.get_item_pointer(context, builder, kind, array, index)
-    return builder.bitcast(first, _VECTOR.as_pointer())
+    offset = context.get_constant(types.intp, 0)
+    for axis in range(kind.ndim):
+        offset = builder.mul(offset, builder.extract_value(array.shape, axis))
+        if axis < len(index_kinds):
+            index = builder.extract_value(arguments[1], axis)
+            offset = builder.add(
+                offset, context.cast(builder, index, index_kinds[axis], types.intp)
+            )
+    return _vector_at(builder, array.data, offset, _VECTOR)
 
 
 def _load(_: Any, array: Any, index: Any) -> Any:
@@ -85,8 +89,8 @@ def _where(_: Any, bits: Any, chosen: Any, otherwise: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         repeated = _repeat(builder, arguments[0])
-        own_bit = ir.Constant(repeated.type, [1 << lane for lane in range(WIDTH)])
-        is_set = builder.icmp_unsigned("==", builder.and_(repeated, own_bit), own_bit)
+        lane_bit = ir.Constant(repeated.type, [1 << lane for lane in range(WIDTH)])
+        is_set = builder.icmp_unsigned("==", builder.and_(repeated, lane_bit), lane_bit)
         first = _as_lanes(context, builder, arguments[1], chosen)
         return builder.select(is_set, first, _as_lanes(context, builder, arguments[2], otherwise))
 
@@ -111,21 +115,40 @@ def _count_bits(_: Any, bits: Any) -> Any:
     return bits(bits), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
 
+def _trailing_zeros(_: Any, bits: Any) -> Any:
+    """`trailing_zeros(bits)`: the position of an integer's lowest set bit, or else its width."""
+    zero_is_poison = ir.IntType(1)(0)
+    return bits(bits), lambda _, builder, __, arguments: builder.cttz(arguments[0], zero_is_poison)
+
+
 def _count_smaller(_: Any, words: Any, n_words: Any, start: Any, counts: Any) -> Any:
-    """Set `WORDS` of `counts`, from `start`, to how many of `words[:n_words]` are below each."""
+    """Set `WORDS` of `counts`, from `start`, to how many of `words[:n_words]` are below each.
+
+    `n_words` must be at least 1.
+    """
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = ir.VectorType(_INDEX, WORDS)
         source = context.make_array(words)(context, builder, arguments[0]).data
         target = context.make_array(counts)(context, builder, arguments[3]).data
-        own = builder.load(_vector_at(builder, source, arguments[2], vector), align=4)
-        total = cgutils.alloca_once_value(builder, vector(None))
-        with cgutils.for_range(builder, arguments[1]) as loop:
-            word = _repeat(builder, builder.load(builder.gep(source, [loop.index])), WORDS)
-            below = builder.zext(builder.icmp_signed("<", word, own), vector)
-            builder.store(builder.add(builder.load(total), below), total)
-        place = _vector_at(builder, target, arguments[2], vector)
-        builder.store(builder.load(total), place, align=4)
+        compared = builder.load(_vector_at(builder, source, arguments[2], vector), align=4)
+        entry, loop, done = (
+            builder.block,
+            builder.append_basic_block(),
+            builder.append_basic_block(),
+        )
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        index, total = builder.phi(arguments[1].type), builder.phi(vector)
+        word = _repeat(builder, builder.load(builder.gep(source, [index])), WORDS)
+        counted = builder.add(total, builder.zext(builder.icmp_signed("<", word, compared), vector))
+        following = builder.add(index, index.type(1))
+        for variable, later in ((index, following), (total, counted)):
+            variable.add_incoming(variable.type(None), entry)
+            variable.add_incoming(later, loop)
+        builder.cbranch(builder.icmp_signed("<", following, arguments[1]), loop, done)
+        builder.position_at_end(done)
+        builder.store(counted, _vector_at(builder, target, arguments[2], vector), align=4)
 
     return types.void(words, types.int64, types.int64, counts), build
 
@@ -162,7 +185,8 @@ def _define(operation: Any, instruction: str) -> None:
 
 
 load, store, spread, where, total = map(intrinsic, (_load, _store, _spread, _where, _total))
-count_bits, count_smaller, add_record = map(intrinsic, (_count_bits, _count_smaller, _add_record))
+count_bits, trailing_zeros = map(intrinsic, (_count_bits, _trailing_zeros))
+count_smaller, add_record = map(intrinsic, (_count_smaller, _add_record))
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")

@@ -82,3 +82,21 @@ def average_children(nodes: Nodes, cover: Floats, value: Out[Floats2]) -> None:
             for column in range(value.shape[1]):
                 below = share * value[left, column] + (1 - share) * value[left + 1, column]
                 value[index, column] = below
+
+
+def take_nodes(nodes: Nodes, kept: Ints) -> Nodes:
+    """The ascending `kept` nodes, linked anew. A split that loses its children becomes a leaf."""
+    taken, places = nodes[kept], np.arange(len(kept))
+    place_of = np.full(len(nodes), -1)
+    place_of[kept] = places
+    left = place_of[taken["left"]]
+    taken[left < 0] = (np.inf, 0, 0, 0, True)
+    taken["left"] = np.where(left < 0, places, left)
+    return taken
+
+
+def shift_nodes(nodes: Out[Nodes], n_nodes: int, n_bytes: int) -> None:
+    """Point `nodes` past the `n_nodes` and the `n_bytes` of level sets that now precede theirs."""
+    nodes["left"] += np.uint32(n_nodes)
+    if n_bytes:
+        nodes["level_set"] += np.uint32(n_bytes) * (nodes["level_set"] > 0)

@@ -160,7 +160,7 @@ def heaviest_members(
     members: Indices,
     shares: Floats,
     n_members: int,
-    own: Ints,
+    as_member: Ints,
     kinds: Ints,
     importance: Floats,
     best: Out[Ints2],
@@ -170,7 +170,7 @@ def heaviest_members(
 ) -> None:
     """Pack each row's `counts` top members end to end into `best` and `heaviest` (rows, k).
 
-    `own` (rows) is each row's number as a member, or is empty for other rows. A member is no
+    `as_member` (rows) is each row's number as a member, or is empty for other rows. A member is no
     neighbour of itself, and its `closeness` is the sum of `importance` (members) times squared
     weight over the others of its `kinds` (members).
     """
@@ -179,12 +179,12 @@ def heaviest_members(
     packed_members, packed_weights = best.ravel(), heaviest.ravel()
     for row in range(len(leaves)):
         count = _gather(leaves[row], votes[row], firsts, members, shares, scratch)
-        if len(own):
-            weight[own[row]], kind, squares = 0.0, kinds[own[row]], 0.0
+        if len(as_member):
+            weight[as_member[row]], kind, squares = 0.0, kinds[as_member[row]], 0.0
             for member in met[:count]:
                 squares += (kinds[member] == kind) * importance[member] * weight[member] ** 2
             closeness[row] = squares
-        counts[row] = min(best.shape[1], count - (len(own) > 0))
+        counts[row] = min(best.shape[1], count - (len(as_member) > 0))
         if counts[row]:
             _bring_heaviest_forward(met[:count], counts[row], weight)
         for member in met[: counts[row]]:

@@ -47,14 +47,14 @@ def sum_at_nodes(
     picked, reached = np.empty((2, len(matrix)), np.uint32)
     for tree in range(len(starts) - 1):
         root = starts[tree]
-        own = sums[root - starts[0] : starts[tree + 1] - starts[0]]
+        tree_sums = sums[root - starts[0] : starts[tree + 1] - starts[0]]
         rows = pick_rows(bags, tree, counting != OUT_OF_BAG, 0, len(matrix), picked)
         leaves = find_leaves(nodes, sets, root, matrix, plain, rows, reached)
         for place, row in enumerate(rows):
             times = _draws(bags, tree, row) if counting == DRAWS else 1
             for column in range(columns.shape[1]):
-                own[leaves[place] - root, column] += times * columns[row, column]
-        _sum_upwards(nodes, np.int64(root), own)
+                tree_sums[leaves[place] - root, column] += times * columns[row, column]
+        _sum_upwards(nodes, np.int64(root), tree_sums)
     return sums
 
 
@@ -97,12 +97,13 @@ def nearest_to_cuts(
         for index in range(n_nodes):
             node = nodes[root + index]
             for child in range(np.int64(node.left), node.left + 2 * (node.left != root + index)):
-                sign, most = 1.0 if child == node.left else -1.0, -np.inf
+                sign = 1.0 if child == node.left else -1.0
+                greatest = -np.inf
                 start = first[child - root]
                 for position in range(start, np.uint32(start + size[child - root, 0])):
                     signed = sign * matrix[order[position], node.feature]
-                    most = signed if signed > most else most
-                nearest[child - starts[0]] = most
+                    greatest = signed if signed > greatest else greatest
+                nearest[child - starts[0]] = greatest
     return nearest
 
 
@@ -127,7 +128,8 @@ def isolation_credits(
     side away from the node's mean.
     """
     credits = np.empty(((len(starts) - 1) * len(matrix), 3))
-    (picked, reached), count = np.empty((2, len(matrix)), np.uint32), 0
+    picked, reached = np.empty((2, len(matrix)), np.uint32)
+    count = 0
     for tree in range(len(starts) - 1):
         root, n_nodes = np.int64(starts[tree]), np.int64(starts[tree + 1] - starts[tree])
         rows = pick_rows(bags, tree, True, 0, len(matrix), picked)
@@ -141,7 +143,8 @@ def isolation_credits(
                 sums[leaf, 2 + column] += weight * target[row, column]
         _sum_upwards(nodes, root, sums)
         split_of, side_of = _first_small_cuts(nodes, root, sums, few, min_ratio)
-        first, pulls = count, np.zeros(n_nodes)
+        first = count
+        pulls = np.zeros(n_nodes)
         for place, row in enumerate(rows):
             split, side = split_of[leaves[place] - root], side_of[leaves[place] - root]
             weight = weights[row] * _draws(bags, tree, row)

@@ -54,7 +54,8 @@ def path_contributions(
     width, size = value.shape[1], rows_together(nodes, matrix)
     for batch in range(0, len(matrix), size):
         for tree in range(len(roots)):
-            path[0], first = roots[tree], first_output[tree]
+            path[0] = roots[tree]
+            first = first_output[tree]
             for start in range(batch, min(batch + size, len(matrix)), LANES):
                 rows, out = matrix[start : start + LANES], credit[start : start + LANES]
                 if plain:  # Constants let the compiler drop what is not needed.
@@ -68,9 +69,9 @@ def path_contributions(
 
 
 @kernel
-def nodes_passed(nodes: Nodes, sets: Bytes, roots: Indices, row: Floats, most: int) -> Indices:
-    """Every node on one row's paths, tree after tree. There are no more than `most`."""
-    passed = np.empty(most, np.uint32)
+def nodes_passed(nodes: Nodes, sets: Bytes, roots: Indices, row: Floats, max_nodes: int) -> Indices:
+    """Every node on one row's paths, tree after tree. There are no more than `max_nodes`."""
+    passed = np.empty(max_nodes, np.uint32)
     count = 0
     for index in roots:
         while True:

@@ -10,7 +10,6 @@ of eight repeats, which fill one cache line. Spare repeats hold the row's own va
 from typing import Annotated, Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from forest_lens.arrays import (
@@ -27,6 +26,7 @@ from forest_lens.arrays import (
     Out,
 )
 from forest_lens.kernels.compiler import helper, inline, kernel
+from forest_lens.kernels.lanes import trailing_zeros
 from forest_lens.kernels.routing import LANES, child_for, each_goes_right, goes_right, pick_rows
 
 REPEATS_AT_ONCE = 8
@@ -44,7 +44,7 @@ def _depart(
     group_of: Indices,
     plain: bool,
     rows: Indices,
-    own_leaf: Out[Indices],
+    row_leaf: Out[Indices],
     departed: Out[Masks],
     queue: Out[Departures],
 ) -> int:
@@ -66,7 +66,7 @@ def _depart(
             entry.group, entry.repeat = group, leaving
             count += np.uint64(leaving != 0)
             index = np.uint32(node.left + right)
-        own_leaf[row] = index
+        row_leaf[row] = index
         for queued in range(first, count):
             departed[queue[queued].group] = 0
     # So far `repeat` is a mask. Each entry keeps its lowest bit, and passes the rest to a new one.
@@ -102,9 +102,9 @@ def _arrive(
             for position in range(count):
                 entry = queue[moving[position]]
                 node = nodes[entry.node]
-                own = np.uint64(node.feature)
-                permuted = width + own * _REPEATS + entry.repeat
-                column = permuted if group_of[own] == entry.group else own
+                feature = np.uint64(node.feature)
+                permuted = width + feature * _REPEATS + entry.repeat
+                column = permuted if group_of[feature] == entry.group else feature
                 entry.node = child_for(node, versions[entry.row, column], sets, plain)
         kept = np.uint64(0)
         for position in range(count):
@@ -123,7 +123,7 @@ def _reroute(
     group_of: Indices,
     plain: bool,
     rows: Indices,
-    own_leaf: Out[Indices],
+    row_leaf: Out[Indices],
     departed: Out[Masks],
     queue: Out[Departures],
     moving: Out[Indices],
@@ -131,12 +131,12 @@ def _reroute(
     """Fill `queue` with each row, group and repeat that ends in another leaf, and count them."""
     if plain:  # A constant lets the compiler drop the general rule.
         count = _depart(
-            nodes, sets, root, versions, group_of, True, rows, own_leaf, departed, queue
+            nodes, sets, root, versions, group_of, True, rows, row_leaf, departed, queue
         )
         _arrive(nodes, sets, versions, group_of, True, queue, count, moving)
     else:
         count = _depart(
-            nodes, sets, root, versions, group_of, False, rows, own_leaf, departed, queue
+            nodes, sets, root, versions, group_of, False, rows, row_leaf, departed, queue
         )
         _arrive(nodes, sets, versions, group_of, False, queue, count, moving)
     return count
@@ -161,21 +161,21 @@ def changes(
     """
     n_rows, n_repeats, n_groups = change.shape[:3]
     queue = np.empty(LANES * n_groups * n_repeats + 1, _DEPARTURE)
-    moving, own_leaf = np.empty(len(queue), np.uint32), np.empty(n_rows, np.uint32)
+    moving, row_leaf = np.empty(len(queue), np.uint32), np.empty(n_rows, np.uint32)
     departed, picked = np.zeros(n_groups, np.uint64), np.empty(n_rows, np.uint32)
     for tree in range(len(roots)):
         scored = pick_rows(bags, tree, False, 0, n_rows, picked)
         for start in range(0, len(scored), LANES):
             rows = scored[start : start + LANES]
             count = _reroute(
-                nodes, sets, roots[tree], versions, group_of, plain, rows, own_leaf, departed,
+                nodes, sets, roots[tree], versions, group_of, plain, rows, row_leaf, departed,
                 queue, moving,
             )  # fmt: skip
             for column in range(value.shape[1]):
                 output = np.uint32(first_output[tree] + column)
                 for position in range(count):
                     entry = queue[position]
-                    step = value[entry.node, column] - value[own_leaf[entry.row], column]
+                    step = value[entry.node, column] - value[row_leaf[entry.row], column]
                     change[entry.row, entry.repeat, entry.group, output] += step
 
 
@@ -189,11 +189,11 @@ def changed_leaves(
     n_groups: int,
     plain: bool,
     rows: Indices,
-    own_leaf: Out[Indices],
+    row_leaf: Out[Indices],
 ) -> Departures:
     """The `row`, `group`, `repeat` and leaf (`node`) of each permutation that moves one of `rows`.
 
-    Also fills those rows' entries of `own_leaf`.
+    Also fills those rows' entries of `row_leaf`.
     """
     queue = np.empty(len(rows) * n_groups * REPEATS_AT_ONCE + 1, _DEPARTURE)
     moving = np.empty(LANES * n_groups * REPEATS_AT_ONCE, np.uint32)
@@ -202,7 +202,7 @@ def changed_leaves(
     for start in range(0, len(rows), LANES):
         count += _reroute(
             nodes, sets, np.uint32(root), versions, group_of, plain, rows[start : start + LANES],
-            own_leaf, departed, queue[count:], moving,
+            row_leaf, departed, queue[count:], moving,
         )  # fmt: skip
     return queue[:count]
 

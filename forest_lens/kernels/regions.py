@@ -35,11 +35,11 @@ def narrow_levels(
     """Clear the levels that cannot reach each node from its set in `reaching`, laid end to end."""
     size = len(reaching) // len(which)
     for position in range(len(which)):
-        child, own = which[position], reaching[position * size : (position + 1) * size]
+        child, reached = which[position], reaching[position * size : (position + 1) * size]
         while parent[child] != child:
             node = nodes[parent[child]]
             if node.feature == feature:
                 flip, left = np.uint8(0 if node.left == child else 255), sets[node.level_set :]
                 for byte in range(size):
-                    own[byte] &= left[byte] ^ flip
+                    reached[byte] &= left[byte] ^ flip
             child = np.int64(parent[child])

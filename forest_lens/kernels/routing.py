@@ -112,14 +112,14 @@ def find_leaves(
     leaves = room[: len(rows)]
     leaves[:] = root
     for start in range(0, len(rows), LANES):
-        own, at = rows[start:], leaves[start:]
+        remaining, at = rows[start:], leaves[start:]
         # Constants let the compiler unroll the lanes, and drop the parts of the rule not needed.
-        if len(own) < LANES:
-            _advance(nodes, sets, matrix, False, len(own), own, at)
+        if len(remaining) < LANES:
+            _advance(nodes, sets, matrix, False, len(remaining), remaining, at)
         elif plain:
-            _advance(nodes, sets, matrix, True, LANES, own, at)
+            _advance(nodes, sets, matrix, True, LANES, remaining, at)
         elif len(sets) == 1:
-            _advance(nodes, sets[:1], matrix, False, LANES, own, at)
+            _advance(nodes, sets[:1], matrix, False, LANES, remaining, at)
         else:
-            _advance(nodes, sets, matrix, False, LANES, own, at)
+            _advance(nodes, sets, matrix, False, LANES, remaining, at)
     return leaves

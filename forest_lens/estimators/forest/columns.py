@@ -76,13 +76,13 @@ class Columns:
 def _rank_columns(columns: list[tuple[Feature, NDArray[Any]]]) -> NDArray[Any]:
     n_rows = len(columns[0][1])
     ranks = np.empty((len(columns), n_rows), np.uint16 if n_rows < _SHORT_RANKS else np.int32)
-    for own, (feature, given) in zip(ranks, columns, strict=True):
+    for ranked, (feature, given) in zip(ranks, columns, strict=True):
         values = np.array(given, np.float64)
         refuse_infinite(feature, values)
         # NumPy's fast sort steps aside when it meets a NaN.
         values[np.isnan(values)] = np.inf
         if feature.levels is None:
-            own[:] = np.unique(values, return_inverse=True)[1]
+            ranked[:] = np.unique(values, return_inverse=True)[1]
         else:
-            own[:] = np.minimum(values, len(feature.levels))
+            ranked[:] = np.minimum(values, len(feature.levels))
     return ranks

@@ -18,7 +18,8 @@ _MAX_ROWS_TRIED = 200_000
 
 def choose(grown: Grown, rows: Rows, overall: float, n_jobs: int | None) -> float:
     """The k in n / (n + k) that gives the least out-of-bag Poisson deviance."""
-    ks, step = _TRIED_CLAIMS / overall, -(-len(rows) // _MAX_ROWS_TRIED)
+    ks = _TRIED_CLAIMS / overall
+    step = -(-len(rows) // _MAX_ROWS_TRIED)
     rows, grown = rows[::step], grown | {"bags": grown["bags"][:, ::step]}
     blocks = spans(len(grown["bags"]), _STEPS_A_TREE * len(rows))
     shared = (grown, rows, overall, ks)
@@ -37,7 +38,8 @@ def _sum_credible(grown: Grown, rows: Rows, overall: float, ks: Floats, trees: s
     """(rows, `ks`) the blended rates of the trees that did not draw each row, summed."""
     total = np.zeros((len(rows), len(ks)))
     for tree in range(trees.start, trees.stop):
-        unseen, root = np.flatnonzero(grown["bags"][tree] == 0), grown["starts"][tree : tree + 1]
+        unseen = np.flatnonzero(grown["bags"][tree] == 0)
+        root = grown["starts"][tree : tree + 1]
         matrix = rows.matrix.take(unseen, axis=0)
         leaves = predict.reached_leaves(grown["nodes"], grown["sets"], root, matrix, False)[0]
         credibility.add_rows(total, unseen, _credible(grown, tree, overall, ks), leaves - root)
@@ -50,13 +52,14 @@ def apply(grown: Grown, overall: float, k: float) -> float:
     Blending pulls small leaves furthest, and those are mostly the dear ones. The factor restores
     the total that the leaves predict for their bags.
     """
-    starts, rate, observed, predicted = grown["starts"], grown["value"], 0.0, 0.0
+    starts, rate = grown["starts"], grown["value"]
+    observed = predicted = 0.0
     for tree in range(len(starts) - 1):
-        own = slice(starts[tree], starts[tree + 1])
-        leaf_cover = grown["cover"][own] * (grown["nodes"]["left"][own] == np.r_[own])
-        observed += leaf_cover @ rate[own, 0]
-        rate[own] = _credible(grown, tree, overall, np.array([k]))
-        predicted += leaf_cover @ rate[own, 0]
+        span = slice(starts[tree], starts[tree + 1])
+        leaf_cover = grown["cover"][span] * (grown["nodes"]["left"][span] == np.r_[span])
+        observed += leaf_cover @ rate[span, 0]
+        rate[span] = _credible(grown, tree, overall, np.array([k]))
+        predicted += leaf_cover @ rate[span, 0]
     balance = float(observed / predicted) if observed > 0 else 1.0
     rate *= balance
     return balance

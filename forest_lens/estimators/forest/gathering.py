@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forest_lens.core.limits import require_memory
+from forest_lens.kernels.layout import shift_nodes
 
 #: The arrays of some trees, under the names that `Trees` gives them, and `bags`. Values are the
 #: nodes' own, and not yet divided by the number of trees.
@@ -30,15 +31,13 @@ class Gathering:
             for name, array in part.items():
                 self._filled[name] = int(name in _LEADING_ZERO)
                 self._room[name] = np.zeros((self._filled[name], *array.shape[1:]), array.dtype)
-        n_nodes, n_bytes, n_before = self._filled["nodes"], self._filled["sets"], self.n_trees
-        self.n_trees += len(part["starts"]) - 1
+        n_nodes, n_bytes = self._filled["nodes"], self._filled["sets"]
+        n_added = len(part["starts"]) - 1
+        self.n_trees += n_added
         for name in self._room:
             self._append(name, part[name][name in _LEADING_ZERO :], n_expected / self.n_trees)
-        nodes = self._room["nodes"][n_nodes : self._filled["nodes"]]
-        nodes["left"] += np.uint32(n_nodes)
-        if len(part["sets"]) > 1:
-            nodes["level_set"] += np.uint32(n_bytes - 1) * (nodes["level_set"] > 0)
-        self._room["starts"][n_before + 1 : self.n_trees + 1] += np.uint32(n_nodes)
+        shift_nodes(self._room["nodes"][n_nodes : self._filled["nodes"]], n_nodes, n_bytes - 1)
+        self.arrays()["starts"][-n_added:] += np.uint32(n_nodes)
 
     def arrays(self) -> Grown:
         """The trees so far, as views."""

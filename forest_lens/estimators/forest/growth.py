@@ -12,6 +12,7 @@ from forest_lens.core.parallel import map_blocks, n_workers, spans
 from forest_lens.estimators.forest.columns import Columns
 from forest_lens.estimators.forest.gathering import Gathering, Grown
 from forest_lens.kernels.growing import cart, choosing, ordering, pruning, screening, splitting
+from forest_lens.kernels.layout import take_nodes
 
 _STEPS_A_VISIT = 3
 
@@ -85,33 +86,29 @@ def grow(
 def _grow_block(plan: Plan, trees: range) -> Grown:
     rules = plan.rules.copy()
     rules["min_gain"] /= plan.gain_factor
-    nodes, facts, value, sets, *scratch = _room(plan, len(trees))
-    short, long = (
-        plan.ranks if plan.ranks.dtype == kind else np.empty((0, 0), kind)
-        for kind in (np.uint16, np.int32)
-    )
-    starts, n_bytes, bags = [0], 1, []
+    growth, search, lists = _room(plan, len(trees))
+    starts, bags = [0], []
+    n_bytes = 1  # The empty set of levels comes first.
     for tree in trees:
         rng = np.random.default_rng([plan.seed, tree])
         bags.append(plan.bootstrap.draw(rng) if plan.bootstrap else np.ones(len(plan.target)))
         weights = plan.weights * bags[-1]
         if plan.balance_bags:
             weights *= balancing(plan.target, bags[-1])
+        search.random_state[0] = rng.bit_generator.random_raw()
         end, n_bytes = cart.grow_tree(
-            short, long, plan.features, plan.target, weights, rules,
-            rng.bit_generator.random_raw(1), starts[-1], n_bytes, nodes, facts, value, sets,
-            *scratch,
-        )  # fmt: skip
+            plan.target, weights, rules, starts[-1], n_bytes, growth, search, lists
+        )
         starts.append(end)
-    facts, value = facts[:end], value[:end]
+    facts, value = growth.facts[:end], growth.value[:end]
     if plan.n_classes and value.shape[1] == 1:
         value = np.hstack([1 - value, value][: plan.n_classes])
     scale = np.repeat(plan.gain_factor / facts["cover"][starts[:-1]], np.diff(starts))
-    grown = {"nodes": nodes[:end], "value": value, "gain": facts["gain"] * scale}
+    grown = {"nodes": growth.nodes[:end], "value": value, "gain": facts["gain"] * scale}
     grown |= {name: facts[name] for name in ("cover", "size", "below", "above")}
     if plan.ccp_alpha > 0:
         grown, starts = _prune(grown, starts, plan.ccp_alpha)
-    grown |= {"sets": sets[:n_bytes], "starts": np.array(starts, np.uint32)}
+    grown |= {"sets": growth.sets[:n_bytes], "starts": np.array(starts, np.uint32)}
     return grown | {"bags": np.array(bags)} if plan.bootstrap else grown
 
 
@@ -124,8 +121,8 @@ def balancing(target: Floats, weights: NDArray[Any]) -> Floats:
     return factors[labels]
 
 
-def _room(plan: Plan, n_trees: int) -> tuple[NDArray[Any], ...]:
-    """The last arguments of `cart.grow_tree`, for the largest trees that are possible.
+def _room(plan: Plan, n_trees: int) -> tuple[cart.Growth, choosing.Search, ordering.Lists]:
+    """The arrays that `cart.grow_tree` works in, for the largest trees that are possible.
 
     Pages that stay untouched take no memory.
     """
@@ -136,28 +133,44 @@ def _room(plan: Plan, n_trees: int) -> tuple[NDArray[Any], ...]:
     remedy = "Drop columns that name single rows, or raise `min_samples_leaf`"
     require_memory(n_leaves * set_bytes, "One tree's sets of levels", remedy)
     require_memory(16 * n_leaves * n_labels, "One tree's class shares", "Merge rare classes")
-    n_nodes, room = 2 * n_leaves * n_trees, n_rows + ordering.PADDING
-    return (
-        np.empty(n_nodes, NODE),
-        np.empty(n_nodes, cart.FACTS),
-        np.empty((n_nodes, n_labels)),
-        np.zeros(1 + n_trees * n_leaves * set_bytes, np.uint8),
-        np.empty(room, np.uint32),
-        np.empty(n_leaves, np.int64),
-        np.empty(len(plan.features), np.int64),
-        _entries(2 * room),
-        np.zeros(2 * room, np.int32),
-        np.empty(room, np.int32),
-        np.arange(room, dtype=np.int32),
-        np.empty(room, np.int32),
-        *np.empty((2, room), np.int64),
-        np.zeros(ordering.N_COUNTERS, np.int32),
-        np.empty(n_labels, splitting.CLASS),
-        np.empty(8 * set_bytes, splitting.LEVEL),
-        np.empty(8 * set_bytes + 1, np.int64),
-        _entries(n_drawn * screening.N_SLOTS),
-        np.empty(n_drawn, screening.SCREEN),
+    n_nodes = 2 * n_leaves * n_trees
+    room = n_rows + ordering.PADDING
+    growth = cart.Growth(
+        nodes=np.empty(n_nodes, NODE),
+        facts=np.empty(n_nodes, cart.FACTS),
+        value=np.empty((n_nodes, n_labels)),
+        sets=np.zeros(1 + n_trees * n_leaves * set_bytes, np.uint8),
+        rows=np.empty(room, np.uint32),
+        frontier=np.empty(n_leaves, np.int64),
     )
+    short = plan.ranks.dtype == np.uint16
+    search = choosing.Search(
+        short_ranks=_read_only(plan.ranks if short else np.empty((0, 0), np.uint16)),
+        long_ranks=_read_only(np.empty((0, 0), np.int32) if short else plan.ranks),
+        features=_read_only(plan.features),
+        random_state=np.empty(1, np.uint64),
+        shuffled=np.empty(len(plan.features), np.int64),
+        classes=np.empty(n_labels, splitting.CLASS),
+        levels=np.empty(8 * set_bytes, splitting.LEVEL),
+        level_keys=np.empty(8 * set_bytes + 1, np.int64),
+        buckets=_entries(n_drawn * screening.N_SLOTS),
+        screened=np.empty(n_drawn, screening.SCREEN),
+    )
+    lists = ordering.Lists(
+        entries=_entries(2 * room),
+        labels=np.zeros(2 * room, np.int32),
+        ranks=np.empty(room, np.int32),
+        every=np.arange(room, dtype=np.int32),
+        picked=np.empty(room, np.int32),
+        keys=np.empty(room, np.int64),
+        spare=np.empty(room, np.int64),
+        counters=np.zeros(ordering.N_COUNTERS, np.int32),
+    )
+    return growth, search, lists
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    return np.broadcast_to(array, array.shape)
 
 
 def _entries(length: int) -> NDArray[Any]:
@@ -172,9 +185,7 @@ def _prune(grown: Grown, starts: list[int], ccp_alpha: float) -> tuple[Grown, li
     is_split = pruning.splits_worth_keeping(grown["nodes"], grown["gain"], ccp_alpha)
     children = grown["nodes"]["left"][is_split]
     kept = np.sort(np.concatenate([starts[:-1], children, children + 1]))
-    pruned, is_split = {name: array[kept] for name, array in grown.items()}, is_split[kept]
-    nodes = pruned["nodes"]
-    nodes[~is_split] = (np.inf, 0, 0, 0, True)
-    nodes["left"] = np.where(is_split, np.searchsorted(kept, nodes["left"]), np.arange(len(kept)))
-    pruned["gain"] *= is_split
+    pruned = {name: array[kept] for name, array in grown.items()}
+    pruned["nodes"] = take_nodes(grown["nodes"], kept)
+    pruned["gain"] *= is_split[kept]
     return pruned, np.searchsorted(kept, starts).tolist()

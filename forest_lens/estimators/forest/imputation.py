@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from forest_lens.core.labels import check_levels
 from forest_lens.core.limits import require_count, require_memory
 from forest_lens.core.parallel import progress
-from forest_lens.core.rows import Aligned
 from forest_lens.core.tables import as_numbers, as_table, listed
 from forest_lens.estimators.forest.random_forest import ForestClassifier, ForestRegressor
+from forest_lens.estimators.given import aligned_with, as_data, as_rates
 
 #: By the position of a column: the rows of its holes, and the floats or labels found for them.
 _Fills = dict[int, tuple[NDArray[Any], pd.Series]]
@@ -39,7 +39,8 @@ def impute(
     Args:
         X: An array, or a pandas, polars or Arrow table; the result is of the same kind. Text,
             categorical and boolean columns are labels. Integer columns get whole numbers, and
-            decimal columns keep their places.
+            decimal columns keep their places. Of an `fl.Data`, its table is returned, and its
+            `y`, weights and exposure are used.
         y: Targets, to help find close rows. They then leak into `X`, so that scores on these rows
             flatter any model; leave them out for rows that you will score on.
         sample_weight: A non-negative weight for each row, as a source of values.
@@ -56,9 +57,13 @@ def impute(
     """
     require_count("max_iter", max_iter)
     require_count("n_estimators", n_estimators)
+    data = as_data(X, y=y, weights=sample_weight)
+    if data.y is not None:
+        data = as_rates(ForestRegressor(), data)
+    X, y = data.X, data.y
     frame = pd.DataFrame(as_table(X))
-    aligned = Aligned(len(frame), frame.index if isinstance(X, pd.DataFrame) else None)
-    volume = aligned.volumes(sample_weight, None)[0]
+    aligned = aligned_with(frame, X)
+    volume = aligned.volumes(data.weights, data.exposure)[0]
     # Taking the columns by name makes the result the same in whatever order they come.
     order = np.argsort(frame.columns.map(str), kind="stable")
     columns = [frame.iloc[:, position] for position in order]
@@ -169,11 +174,8 @@ def _with_fills(given: list[Any], holes: NDArray[Any], found: pd.Series) -> list
 def _like_known(found: pd.Series, known: list[Any]) -> list[Any]:
     """The values that were found, as whole numbers or decimals if the known ones are."""
     kind, values = pd.api.types.infer_dtype(known), found.tolist()
-    if isinstance(found.dtype, pd.CategoricalDtype) or kind not in (
-        "integer",
-        "decimal",
-        "boolean",
-    ):
+    rounded = kind in ("integer", "decimal", "boolean")
+    if isinstance(found.dtype, pd.CategoricalDtype) or not rounded:
         return list(values)
     if kind == "decimal":
         places = max(0, *(-number.as_tuple().exponent for number in known))
@@ -181,5 +183,5 @@ def _like_known(found: pd.Series, known: list[Any]) -> list[Any]:
     else:
         values = [round(value) for value in values]
     # A float may lie just beyond the greatest value that the column's type can hold.
-    least, most = min(known), max(known)
-    return [min(max(value, least), most) for value in values]
+    lowest, highest = min(known), max(known)
+    return [min(max(value, lowest), highest) for value in values]

@@ -15,12 +15,13 @@ from forest_lens.core.limits import require_choice
 from forest_lens.core.objective import ClassWeights
 from forest_lens.core.tables import listed
 from forest_lens.core.trees import Trees
-from forest_lens.estimators.fitted import HoldsForest
+from forest_lens.estimators.fitted import HoldsForest, Scored
 from forest_lens.estimators.forest import credibility, settings
 from forest_lens.estimators.forest.gathering import Grown
 from forest_lens.estimators.forest.growth import Plan, balancing, grow
 from forest_lens.estimators.forest.settling import grow_until_settled
-from forest_lens.estimators.forest.training import Training, as_rates
+from forest_lens.estimators.forest.training import Training
+from forest_lens.estimators.given import as_rates, with_target
 
 _PILOT_TREES = 25
 
@@ -36,13 +37,20 @@ class _RandomForest(HoldsForest):
     random_state: Any
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, exposure: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        exposure: Any = None,
     ) -> Self:
         """Grow the forest.
 
         Args:
             X: An array, or a pandas, polars or Arrow table. Text, categorical and boolean columns
-                are split by sets of levels. Values may be missing, but not infinite.
+                are split by sets of levels. Values may be missing, but not infinite. An `fl.Data`
+                may stand for this and the other arguments.
             y: One target or class for each row.
             sample_weight: Multiplies the number of times that a bag holds each row.
             groups: A label for each row. Bags then draw whole groups, so that out-of-bag error
@@ -50,20 +58,20 @@ class _RandomForest(HoldsForest):
             exposure: For a regressor, a positive exposure for each row. `y` is then a total, such
                 as a claim count, and the forest predicts a rate.
         """
-        settings.check_sampling(self, groups)
-        y, sample_weight = as_rates(self, X, y, sample_weight, exposure)
-        training = Training.read(X, y, sample_weight, classify=is_classifier(self))
-        plan = self._plan(training, groups)
+        data = as_rates(self, with_target(X, y, sample_weight, exposure, groups))
+        settings.check_sampling(self, data.groups)
+        training = Training.read(data, classify=is_classifier(self))
+        plan = self._plan(training, data.groups)
         if self.n_estimators == "auto":
             grown = grow_until_settled(plan, training.columns, training.rows, self.n_jobs)
         else:
             grown = grow(plan, training.columns, int(self.n_estimators), self.n_jobs)
         fitted, means = self._set_values(grown, plan, training)
         del plan
-        forest = self._as_forest(grown, training, means, grouped=groups is not None)
+        forest = self._as_forest(grown, training, means, grouped=data.groups is not None)
         if self.oob_score:
             response = forest.predict(replace(training.rows, bags=grown["bags"]), self.n_jobs)
-            fitted |= self._out_of_bag(response, training, weighted=sample_weight is not None)
+            fitted |= self._out_of_bag(response, training, weighted=data.weights is not None)
         self._replace_fit(forest.schema, forest_=forest, n_estimators_=len(forest.trees), **fitted)
         return self
 
@@ -105,14 +113,22 @@ class _RandomForest(HoldsForest):
             notes={"bags": "drawn by group"} if grouped else {},
         )
 
-    def _score_unseen(
-        self, metric: Any, observed: NDArray[Any], predicted: NDArray[Any], weights: Floats | None
-    ) -> float:
-        if len(observed) == 0 or (weights is not None and not weights.any()):
-            return np.nan
-        score = self.oob_score if callable(self.oob_score) else metric
-        weighting = {} if weights is None else {"sample_weight": weights}
-        return float(score(observed, predicted, **weighting))
+    def _out_of_bag(self, response: Floats2, training: Training, weighted: bool) -> dict[str, Any]:
+        """The fitted attributes that `oob_score` asks for."""
+        scored = ~np.isnan(response[:, 0])
+        if training.classes is None:
+            fitted = {"oob_prediction_": response[:, 0]}
+            observed, predicted = training.y[scored], response[scored, 0]
+        else:
+            fitted = {"oob_decision_function_": np.minimum(response, 1.0)}
+            observed = training.classes[training.y[scored].astype(np.intp)]
+            predicted = training.classes[response[scored].argmax(axis=1)]
+        if not training.weights[scored].any():
+            return fitted | {"oob_score_": np.nan}
+        default = accuracy_score if is_classifier(self) else r2_score
+        metric = self.oob_score if callable(self.oob_score) else default
+        weighting = {"sample_weight": training.weights[scored]} if weighted else {}
+        return fitted | {"oob_score_": float(metric(observed, predicted, **weighting))}
 
     def _row_weights(self, training: Training) -> Floats:
         """Check what only this kind of forest needs, and give each row's weight in the fit."""
@@ -124,12 +140,8 @@ class _RandomForest(HoldsForest):
         """Adjust the nodes' values. Returns fitted attributes, and whether values are means."""
         raise NotImplementedError
 
-    def _out_of_bag(self, response: Floats2, training: Training, weighted: bool) -> dict[str, Any]:
-        """The fitted attributes that `oob_score` asks for."""
-        raise NotImplementedError
 
-
-class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
+class ForestRegressor(Scored, RegressorMixin, _RandomForest):  # type: ignore[misc]
     """Breiman's random forest for a numeric target, with exact splits.
 
     Bagging is `max_features=1.0`; one CART tree adds `n_estimators=1, bootstrap=False`.
@@ -216,7 +228,8 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
     ) -> tuple[dict[str, Any], bool]:
         if self.criterion != "poisson":
             return {}, True
-        overall, k = float(np.average(training.y, weights=training.weights)), self.credibility
+        overall = float(np.average(training.y, weights=training.weights))
+        k = self.credibility
         if isinstance(k, str):
             judged = grown
             if plan.bootstrap is None:
@@ -229,20 +242,13 @@ class ForestRegressor(RegressorMixin, _RandomForest):  # type: ignore[misc]
         balance = credibility.apply(grown, overall, float(k)) if k > 0 else 1.0
         return {"credibility_": float(k), "balance_": balance}, bool(k == 0)
 
-    def _out_of_bag(self, response: Floats2, training: Training, weighted: bool) -> dict[str, Any]:
-        prediction = response[:, 0]
-        scored = ~np.isnan(prediction)
-        weights = training.weights[scored] if weighted else None
-        score = self._score_unseen(r2_score, training.y[scored], prediction[scored], weights)
-        return {"oob_prediction_": prediction, "oob_score_": score}
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = self.criterion == "poisson"
         return tags
 
 
-class ForestClassifier(ClassifierMixin, _RandomForest):  # type: ignore[misc]
+class ForestClassifier(Scored, ClassifierMixin, _RandomForest):  # type: ignore[misc]
     """Breiman's random forest for classes, with exact splits.
 
     Parameters that are not listed here are those of `ForestRegressor`.
@@ -337,12 +343,3 @@ class ForestClassifier(ClassifierMixin, _RandomForest):  # type: ignore[misc]
                 leading = shares >= shares.max(axis=1, keepdims=True) - 1e-12
                 shares[:] = leading / leading.sum(axis=1, keepdims=True)
         return {"classes_": training.classes, "n_classes_": plan.n_classes}, self.voting == "soft"
-
-    def _out_of_bag(self, response: Floats2, training: Training, weighted: bool) -> dict[str, Any]:
-        assert training.classes is not None
-        scored = ~np.isnan(response[:, 0])
-        observed = training.classes[training.y[scored].astype(np.intp)]
-        predicted = training.classes[response[scored].argmax(axis=1)]
-        weights = training.weights[scored] if weighted else None
-        score = self._score_unseen(accuracy_score, observed, predicted, weights)
-        return {"oob_decision_function_": np.minimum(response, 1.0), "oob_score_": score}

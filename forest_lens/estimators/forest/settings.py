@@ -118,12 +118,12 @@ def draw_seed(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31))
 
 
-def amount(name: str, value: Any, most: float = math.inf) -> float:
-    """`value` as a finite number from 0 to `most`."""
+def amount(name: str, value: Any, maximum: float = math.inf) -> float:
+    """`value` as a finite number from 0 to `maximum`."""
     is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if is_number and 0 <= value <= most:
+    if is_number and 0 <= value <= maximum:
         return float(value)
-    bounds = "of at least 0" if most == math.inf else f"from 0 to {most}"
+    bounds = "of at least 0" if maximum == math.inf else f"from 0 to {maximum}"
     raise ValueError(f"`{name}` must be a finite number {bounds}, not {value!r}.")
 
 
@@ -131,19 +131,23 @@ def _is_share(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, Integral) and 0 < float(value) <= 1
 
 
-def _count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+def _count(name: str, value: Any, minimum: int) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum:
         return min(int(value), _ENDLESS)
     raise ValueError(
-        f"`{name}` must be a whole number of at least {least}, or a share above 0 and up to 1.0, "
+        f"`{name}` must be a whole number of at least {minimum}, or a share above 0 and up to 1.0, "
         f"not {value!r}."
     )
 
 
-def _rows_or_share(name: str, value: Any, least: int, n_rows: int) -> int:
-    return max(math.ceil(value * n_rows), least) if _is_share(value) else _count(name, value, least)
+def _rows_or_share(name: str, value: Any, minimum: int, n_rows: int) -> int:
+    return (
+        max(math.ceil(value * n_rows), minimum)
+        if _is_share(value)
+        else _count(name, value, minimum)
+    )
 
 
-def _limit(name: str, value: Any, least: int) -> int:
+def _limit(name: str, value: Any, minimum: int) -> int:
     """0 stands for no limit."""
-    return 0 if value is None else min(require_count(name, value, least), _ENDLESS)
+    return 0 if value is None else min(require_count(name, value, minimum), _ENDLESS)

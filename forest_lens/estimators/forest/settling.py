@@ -26,7 +26,8 @@ def grow_until_settled(plan: Plan, columns: Columns, rows: Rows, n_jobs: int | N
     movement of the predictions between two stages measures v, with far less noise than the error.
     """
     forest = Gathering()
-    sums, votes, n_trees = np.zeros(rows.observed.shape), np.zeros(len(rows)), 0
+    sums, votes = np.zeros(rows.observed.shape), np.zeros(len(rows))
+    n_trees = 0
     for stage in _STAGES:
         grown = grow(plan, columns, stage, n_jobs, onto=forest)
         more = grown | {name: grown[name][n_trees:] for name in ("starts", "bags")}

@@ -5,20 +5,20 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
 from forest_lens.arrays import Floats, Ints
 from forest_lens.core.forest import Forest
-from forest_lens.estimators.fitted import HoldsForest
+from forest_lens.estimators.fitted import HoldsForest, Scored
+from forest_lens.kernels.layout import take_nodes
 
 
 def _classifies(model: "ThinnedForest") -> bool:
     return hasattr(model, "forest_") and model.forest_.is_classifier
 
 
-class ThinnedForest(HoldsForest):
+class ThinnedForest(Scored, HoldsForest):
     """A weighted average of a few of a forest's trees, as made by `thin`.
 
     Attributes:
@@ -33,7 +33,7 @@ class ThinnedForest(HoldsForest):
     def __init__(self, *, n_jobs: int | None = -1) -> None:
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any) -> NoReturn:
+    def fit(self, X: Any, y: Any = None) -> NoReturn:
         """Refuse: the trees come from another model."""
         raise TypeError("A ThinnedForest cannot be refitted. Fit a forest and pass it to fl.thin.")
 
@@ -59,11 +59,6 @@ class ThinnedForest(HoldsForest):
         """(rows, classes) the weighted mean of the trees' probabilities."""
         return self._probabilities(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy for a classifier, and otherwise R²."""
-        metric = accuracy_score if _classifies(self) else r2_score
-        return float(metric(y, self.predict(X), sample_weight=sample_weight))
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         if _classifies(self):
@@ -74,18 +69,15 @@ class ThinnedForest(HoldsForest):
 def keep_trees(forest: Forest, kept: Ints, weights: Floats, n_jobs: int | None) -> ThinnedForest:
     """The `kept` trees of an averaged forest, under new `weights`."""
     trees = forest.trees
-    sizes = (trees.starts[kept + 1] - trees.starts[kept]).astype(np.int64)
-    starts = np.cumsum([0, *sizes])
-    moved = np.repeat(trees.roots[kept] - starts[:-1], sizes)
-    old = np.arange(starts[-1]) + moved
-    nodes = trees.nodes[old]
-    nodes["left"] = nodes["left"] - moved
+    sizes = np.diff(trees.starts)[kept].astype(np.int64)
+    old = np.concatenate([np.arange(*trees.starts[tree : tree + 2], dtype=int) for tree in kept])
+    nodes = take_nodes(trees.nodes, old)
     factors = np.repeat(weights / forest.tree_weights[kept], sizes)
     fewer = replace(
         trees,
-        starts=starts.astype(np.uint32),
+        starts=np.cumsum([0, *sizes]).astype(np.uint32),
         nodes=nodes,
-        sets=_own_sets(forest, nodes),
+        sets=_sets_used(forest, nodes),
         value=trees.value[old] * factors[:, None],
         cover=trees.cover[old],
         gain=trees.gain[old],
@@ -110,7 +102,7 @@ def keep_trees(forest: Forest, kept: Ints, weights: Floats, n_jobs: int | None) 
     return model
 
 
-def _own_sets(forest: Forest, nodes: NDArray[Any]) -> NDArray[np.uint8]:
+def _sets_used(forest: Forest, nodes: NDArray[Any]) -> NDArray[np.uint8]:
     """Copy out the sets of levels that `nodes` use, and point them at the copies."""
     splits = np.flatnonzero(nodes["level_set"])
     set_bytes = np.array([-(-feature.n_codes // 8) for feature in forest.schema.features])

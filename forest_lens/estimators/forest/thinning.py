@@ -15,8 +15,9 @@ from forest_lens.core.limits import (
     require_memory,
 )
 from forest_lens.core.links import IDENTITY
-from forest_lens.core.rows import Data, Rows
+from forest_lens.core.rows import Rows
 from forest_lens.estimators.forest.thinned import ThinnedForest, keep_trees
+from forest_lens.estimators.given import with_target
 from forest_lens.study.evidence import class_weighted, unseen_rows
 from forest_lens.study.opening import open_model
 from forest_lens.study.study import Study
@@ -28,7 +29,7 @@ _RIDGE = 1e-6
 def thin(
     model: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     n_trees: int = 25,
     sample_weight: Any = None,
@@ -46,6 +47,7 @@ def thin(
     Args:
         model: A fitted forest, our own or another library's, alone or in a pipeline.
         X: The training rows, in their original order; or with `on="test"`, rows it has not seen.
+            An `fl.Data` may also hold `y`, the weights and the exposure.
         y: Their targets or classes.
         n_trees: The most trees to keep.
         sample_weight: The rows' weights.
@@ -59,12 +61,14 @@ def thin(
         (10, 1.0)
         >>> lens = fl.Lens(small, train=(X, y))
     """
-    n_trees, data = require_count("n_trees", n_trees), Data(X, y, sample_weight, exposure)
+    n_trees = require_count("n_trees", n_trees)
+    data = with_target(X, y, sample_weight, exposure)
     out_of_bag = require_choice("on", on, ("oob", "test")) == "oob"
     study = Study(*open_model(model, *((data, None) if out_of_bag else (None, data))), n_jobs)
     forest = study.forest
     _check_model(forest, out_of_bag)
-    rows, total = class_weighted(study, unseen_rows(study, on)), len(forest.trees)
+    rows = class_weighted(study, unseen_rows(study, on))
+    total = len(forest.trees)
     require_memory(8.0 * total**2, "The products of every two trees", "Thin a smaller forest")
     centre = np.average(rows.observed, axis=0, weights=rows.weights)
     unseen = [rows.weights @ (bag == 0) / rows.weights.sum() for bag in rows.bags]
@@ -97,12 +101,13 @@ def _products(forest: Forest, centre: Floats, unseen: Floats, rows: Rows) -> Flo
     On a row of its own bag, a tree is replaced by the mean of the trees that did not draw the row.
     Its departures from that mean on the `unseen` share of rows are scaled up to stand for all.
     """
-    own = forest.round_predictions(rows)
+    by_tree = forest.round_predictions(rows)
     if len(rows.bags):
         left_out = rows.bags == 0
-        mean = np.einsum("tr,trk->rk", left_out, own) / left_out.sum(axis=0)[:, None]
-        own = mean + (own - mean) * (left_out / np.where(unseen > 0, unseen, 1)[:, None])[..., None]
-    columns = np.concatenate([own, rows.observed[None]]) - centre
+        mean = np.einsum("tr,trk->rk", left_out, by_tree) / left_out.sum(axis=0)[:, None]
+        scale = left_out / np.where(unseen > 0, unseen, 1)[:, None]
+        by_tree = mean + (by_tree - mean) * scale[..., None]
+    columns = np.concatenate([by_tree, rows.observed[None]]) - centre
     flat = (columns * np.sqrt(rows.weights)[:, None]).reshape(len(columns), -1)
     products: Floats2 = flat @ flat.T
     return products

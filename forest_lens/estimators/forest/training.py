@@ -8,14 +8,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import is_classifier
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.multiclass import check_classification_targets
 
 from forest_lens.arrays import Floats
-from forest_lens.core.rows import Aligned, Rows, Target
-from forest_lens.estimators.fitted import checked_table
+from forest_lens.core.rows import Aligned, Data, Rows, Target
 from forest_lens.estimators.forest.columns import Columns
+from forest_lens.estimators.given import aligned_with, checked_table
 
 # Gains hold the square of a sum of weights times targets.
 _LARGEST = 1e50
@@ -39,17 +38,15 @@ class Training:
     weights: Floats
 
     @classmethod
-    def read(cls, X: Any, y: Any, sample_weight: Any, classify: bool) -> Self:
-        if y is None:
-            raise ValueError("This model requires y to be passed, but the target y is None.")
-        table = checked_table(X)
-        aligned = _aligned_with(table, X)
-        column = _one_column(aligned.frame(y, "y"), flat=np.asarray(y).ndim == 1)
+    def read(cls, data: Data, classify: bool) -> Self:
+        table = checked_table(data.X)
+        aligned = aligned_with(table, data.X)
+        column = _one_column(aligned.frame(data.y, "y"), flat=np.asarray(data.y).ndim == 1)
         name = column.name if isinstance(column.name, str) else "y"
         classes, numbers = (
             _classes(column) if classify else (None, Aligned(len(table)).numbers(column, "y"))
         )
-        weights = aligned.volumes(sample_weight, None)[0]
+        weights = aligned.volumes(data.weights, None)[0]
         for what, size in (("y", np.abs(numbers).max()), ("sample_weight", weights.max())):
             if size and not 1 / _LARGEST <= size <= _LARGEST:
                 raise ValueError(
@@ -75,22 +72,6 @@ class Training:
         return Rows(
             name="training", matrix=matrix, index=index, weights=self.weights, target=target
         )
-
-
-def as_rates(model: Any, X: Any, y: Any, sample_weight: Any, exposure: Any) -> tuple[Any, Any]:
-    """The target and the weights that teach `model` a rate, if there is an exposure."""
-    if exposure is None:
-        return y, sample_weight
-    if is_classifier(model):
-        raise ValueError("A classifier predicts no rate. Pass `sample_weight`, not `exposure`.")
-    aligned = _aligned_with(checked_table(X), X)
-    weights, exposure, _ = aligned.volumes(sample_weight, exposure)
-    rates = aligned.column(y, "y") / exposure
-    return pd.Series(rates, aligned.index, name=aligned.frame(y, "y").columns[0]), weights
-
-
-def _aligned_with(table: Any, X: Any) -> Aligned:
-    return Aligned(len(table), X.index if isinstance(X, pd.DataFrame) else None)
 
 
 def _one_column(frame: pd.DataFrame, flat: bool) -> pd.Series:

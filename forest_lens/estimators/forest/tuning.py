@@ -12,9 +12,8 @@ from sklearn.base import clone
 from forest_lens.core.parallel import progress
 from forest_lens.core.result import About, Drawn, Result
 from forest_lens.core.rows import Data
-from forest_lens.estimators.fitted import checked_table
 from forest_lens.estimators.forest.settings import draw_seed, features_per_split
-from forest_lens.estimators.forest.training import as_rates
+from forest_lens.estimators.given import as_rates, checked_table, with_target
 from forest_lens.study.evidence import class_weighted, predictions, rows_and_loss
 from forest_lens.study.opening import open_model
 from forest_lens.study.study import Study
@@ -55,7 +54,7 @@ class Tuning(Result):
 def tune(
     model: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     sample_weight: Any = None,
     exposure: Any = None,
@@ -73,7 +72,7 @@ def tune(
     Args:
         model: A `ForestRegressor`, a `ForestClassifier` or a bootstrapped scikit-learn forest. It
             supplies all other settings, and is left as it is.
-        X: The training rows.
+        X: The training rows, or an `fl.Data` that also holds the next four arguments.
         y: Their targets or classes.
         sample_weight: Their weights, which apply to the fit and to the loss.
         exposure: A positive exposure for each row. `y` is then a total, such as a claim count.
@@ -91,18 +90,20 @@ def tune(
         4
         >>> lens = fl.Lens(tuned.best_model, train=(X, y))
     """
-    model = _seeded_copy(model, groups)
+    data = with_target(X, y, sample_weight, exposure, groups)
+    model = _seeded_copy(model, data.groups)
     given = dict(zip(_SETTINGS, (max_features, min_samples_leaf, max_depth), strict=True))
-    defaults = _default_grid(model, *checked_table(X).shape)
+    defaults = _default_grid(model, *checked_table(data.X).shape)
     grid = [defaults[name] if given[name] is None else _values(name, given[name]) for name in given]
     trials = [dict(zip(_SETTINGS, values, strict=True)) for values in itertools.product(*grid)]
-    target, weights = as_rates(model, X, y, sample_weight, exposure)
-    passed = {"sample_weight": weights} | ({} if groups is None else {"groups": groups})
+    rates = as_rates(model, data)
+    passed = {"sample_weight": rates.weights} | (
+        {} if data.groups is None else {"groups": data.groups}
+    )
 
     def fit(settings: dict[str, Any]) -> Any:
-        return clone(model).set_params(**settings).fit(X, target, **passed)
+        return clone(model).set_params(**settings).fit(data.X, rates.y, **passed)
 
-    data = Data(X, y, sample_weight, exposure)
     scores = [_score(fit(trial), data, loss) for trial in progress(trials, len(trials), "Tuning")]
     table = pd.DataFrame(trials, dtype=object).assign(loss=[score for score, _ in scores])
     table = table.sort_values("loss", kind="stable")
@@ -139,12 +140,12 @@ def _seeded_copy(model: Any, groups: Any) -> Any:
 def _default_grid(model: Any, n_rows: int, n_features: int) -> dict[str, list[Any]]:
     rules = ("sqrt", 1 / 3, 2 / 3, None, model.max_features)
     leaves = [size for size in _LEAF_SIZES if size == 1 or size * _MIN_LEAVES <= n_rows]
-    own_leaf = model.min_samples_leaf
-    if isinstance(own_leaf, float):
-        own_leaf = math.ceil(own_leaf * n_rows)
+    model_leaf = model.min_samples_leaf
+    if isinstance(model_leaf, float):
+        model_leaf = math.ceil(model_leaf * n_rows)
     return {
         "max_features": sorted({features_per_split(rule, n_features) for rule in rules}),
-        "min_samples_leaf": list(dict.fromkeys([*leaves, own_leaf])),
+        "min_samples_leaf": list(dict.fromkeys([*leaves, model_leaf])),
         "max_depth": list(dict.fromkeys([*_DEPTHS, model.max_depth])),
     }
 

@@ -8,17 +8,17 @@ from forest_lens.arrays import Floats, Floats2, Ints
 _ALIASED = 1e-9
 
 
-def independent(left: Floats2, own: Floats, preferred: Ints) -> Ints:
+def independent(after: Floats2, before: Floats, preferred: Ints) -> Ints:
     """The columns to keep, given their information before and after the model takes its share.
 
     Where there is a choice, the `preferred` ones are kept.
     """
-    scale = np.where(own > 0, own, 1.0) ** -0.5
-    shares = left * np.outer(scale, scale)
+    scale = np.where(before > 0, before, 1.0) ** -0.5
+    shares = after * np.outer(scale, scale)
     first = preferred[_pivots(shares[np.ix_(preferred, preferred)])]
     if len(first):
         shares -= shares[:, first] @ np.linalg.solve(shares[np.ix_(first, first)], shares[first])
-    others = np.setdiff1d(np.arange(len(own)), preferred)
+    others = np.setdiff1d(np.arange(len(before)), preferred)
     return np.union1d(first, others[_pivots(shares[np.ix_(others, others)])])
 
 

@@ -49,8 +49,9 @@ class Combination(RatingModel):
         self, portfolio: Portfolio, target: Floats, weights: Floats, groups: Any
     ) -> tuple[Any, Floats]:
         """The ensemble fitted to every row, and for each row a prediction made without it."""
-        require_count("cv", self.cv, least=2)
-        frame, model = portfolio.frame, self._new_ensemble(portfolio, target)
+        require_count("cv", self.cv, 2)
+        frame = portfolio.frame
+        model = self._new_ensemble(portfolio, target)
         groups = None if groups is None else read_groups(groups, portfolio.aligned)
         y = pd.Series(target, frame.index, name=portfolio.name)
         fitted = clone(model)

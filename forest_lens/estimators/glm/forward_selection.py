@@ -28,7 +28,7 @@ _DIVERGED = 1e100
 _NO_DEVIANCE = 1e-12
 _FINAL_TOLERANCE = 1e-10
 _OVERDISPERSED = 1.5
-_MIN_FREEDOM_TO_TELL = 30
+_MIN_DF_TO_TELL = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,16 +83,17 @@ class Model:
         return max(self.problem.family.deviance(self.problem.y, self.mean, self.problem.weights), 0)
 
     @property
-    def residual_freedom(self) -> float:
+    def residual_df(self) -> float:
         return self.problem.n_observations - len(self.coefficients)
 
     @cached_property
     def dispersion_is_known(self) -> bool:
-        problem, freedom = self.problem, self.residual_freedom
+        problem = self.problem
         if problem.dispersion is None:
             return False
-        testable = problem.may_be_overdispersed and freedom >= _MIN_FREEDOM_TO_TELL
-        return not (testable and self.deviance > _OVERDISPERSED * problem.dispersion * freedom)
+        testable = problem.may_be_overdispersed and self.residual_df >= _MIN_DF_TO_TELL
+        limit = _OVERDISPERSED * problem.dispersion * self.residual_df
+        return not (testable and self.deviance > limit)
 
     @cached_property
     def dispersion(self) -> float:
@@ -100,7 +101,7 @@ class Model:
             return self.problem.dispersion or 1.0
         residual, information = self.working
         pearson = max(float(information @ residual**2), np.finfo(float).tiny ** 0.5)
-        return pearson / self.residual_freedom if self.residual_freedom > 0 else np.nan
+        return pearson / self.residual_df if self.residual_df > 0 else np.nan
 
     @cached_property
     def working(self) -> tuple[Floats, Floats]:
@@ -207,7 +208,7 @@ def polish(model: Model) -> Model:
 
 def implied_levels(model: Model, term: Term) -> dict[int, list[int]]:
     """The levels of a candidate that have no coefficient, each with the fields that imply it."""
-    kept = [level for own in model.terms if own.field == term.field for level in own.free]
+    kept = [level for fitted in model.terms if fitted.field == term.field for level in fitted.free]
     if not len(implied := np.setdiff1d(term.free, kept)):
         return {}
     parts = model.real_covariance @ model.shared_with(replace(term, free=implied))
@@ -245,20 +246,22 @@ def _best_step(model: Model, offers: list[_Offer], threshold: float) -> Step | N
 def _offers(model: Model, terms: Sequence[Term]) -> list[_Offer]:
     """The score test of each term, without any level that the model's own terms already imply."""
     residual, information = model.working
-    family, gradient, offers = model.problem.family, residual * information, []
+    family = model.problem.family
+    gradient = residual * information
+    offers = []
     for term in terms:
-        own = _cross(term, term, information).diagonal()
-        if not own.any():
+        diagonal = _cross(term, term, information).diagonal()
+        if not diagonal.any():
             continue
         shared, prior = model.shared_with(term), term.prior[term.free]
-        unexplained = np.diag(own) - shared.T @ model.real_covariance @ shared
+        unexplained = np.diag(diagonal) - shared.T @ model.real_covariance @ shared
         # A level without claims keeps its coefficient, so that the prior falls on it alone.
-        kept = aliasing.independent(unexplained, own, np.flatnonzero(prior))
+        kept = aliasing.independent(unexplained, diagonal, np.flatnonzero(prior))
         if len(kept):
-            own = own + prior * family.slope(family.mean(np.zeros(1)))
+            diagonal = diagonal + prior * family.slope(family.mean(np.zeros(1)))
             explained = model.covariance @ shared[:, kept]
             score = term.coded.sums(gradient)[term.free[kept]]
-            move = np.linalg.solve(np.diag(own[kept]) - shared[:, kept].T @ explained, score)
+            move = np.linalg.solve(np.diag(diagonal[kept]) - shared[:, kept].T @ explained, score)
             newton = np.r_[-explained @ move, move]
             start = np.r_[model.coefficients, 0 * move] + newton / max(np.abs(newton).max(), 1)
             offers.append(_Offer(replace(term, free=term.free[kept]), float(score @ move), start))
@@ -281,11 +284,11 @@ def _try(model: Model, offer: _Offer) -> Step:
         cells = pd.factorize(cells * len(cells) + pd.factorize(coded.values)[0])[0]
     tolerance = min(0.1 / len(cells), 1e-7)
     fitted = _fit(model.problem, (*model.terms, offer.term), cells, offer.start, tolerance)
-    freedom = len(offer.term.free)
+    df = len(offer.term.free)
     statistic = max(model.deviance - fitted.deviance, 0) / fitted.dispersion
     if fitted.dispersion_is_known:
-        return Step(fitted, float(special.chdtrc(freedom, statistic)))
-    return Step(fitted, float(special.fdtrc(freedom, fitted.residual_freedom, statistic / freedom)))
+        return Step(fitted, float(special.chdtrc(df, statistic)))
+    return Step(fitted, float(special.fdtrc(df, fitted.residual_df, statistic / df)))
 
 
 def _fit(

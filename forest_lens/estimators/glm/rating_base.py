@@ -1,6 +1,6 @@
 """What the three pricing estimators share: their rows, their columns and their family."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from forest_lens.arrays import Floats, Floats2
 from forest_lens.core.columns import refuse_infinite
-from forest_lens.core.rows import Aligned
+from forest_lens.core.rows import Aligned, Data
 from forest_lens.core.schema import Feature, FeatureKeys, Schema
 from forest_lens.core.tables import as_columns, listed, select_columns
-from forest_lens.estimators.fitted import Stored, table_for
+from forest_lens.estimators.fitted import Scored, Stored, table_for
 from forest_lens.estimators.forest.training import Training
+from forest_lens.estimators.given import with_target
 from forest_lens.estimators.glm.families import Family, family_of
 
 
@@ -29,7 +30,7 @@ class Portfolio:
         frame: The user's columns, under the schema's names.
         values: Each feature's numbers or level codes.
         classes: The outcomes that a binomial `y` of 0 and 1 stands for.
-        given: The arguments of `fit` that follow X, as they line up with `frame`.
+        given: `frame` with its totals, weights and exposure, to fit another GLM to.
         y: (rows) a rate, where there is an exposure.
         weights: (rows) the sample weights times the exposure.
         n_observations: A row counts as one, or as its sample weight if that is more. So whole
@@ -43,13 +44,13 @@ class Portfolio:
     values: list[Any]
     name: str
     classes: NDArray[Any]
-    given: dict[str, Any]
+    given: Data
     y: Floats
     weights: Floats
     n_observations: float
 
 
-class RatingModel(RegressorMixin, Stored):  # type: ignore[misc]
+class RatingModel(Scored, RegressorMixin, Stored):  # type: ignore[misc]
     """An estimator of the mean of a GLM family."""
 
     family: str
@@ -64,29 +65,31 @@ class RatingModel(RegressorMixin, Stored):  # type: ignore[misc]
     n_jobs: int | None
     classes_: NDArray[Any]
 
-    def predict(self, X: Any) -> Floats:
-        raise NotImplementedError
-
     @available_if(lambda self: self.family == "binomial")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats2:
         """(rows, 2) for the binomial family, the probabilities of `classes_`."""
         probability = self.predict(X)
         return np.column_stack([1 - probability, probability])
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the prediction, which for labels is the probability of the second."""
-        if self._fitted_family().name == "binomial" and _holds_labels(y):
-            labels = as_columns(y, "y").iloc[:, 0]
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, exposure: Any = None
+    ) -> float:
+        """R² of the prediction, which for labels is the probability of the second.
+
+        With `exposure`, `y` is a total, and its rate is scored with the exposure as a weight.
+        """
+        data = with_target(X, y, sample_weight, exposure)
+        if _is_labelled(self._fitted_family(), data):
+            labels = as_columns(data.y, "y").iloc[:, 0]
             if not labels.isin(self.classes_).all():
                 known = listed(self.classes_.tolist())
                 raise ValueError(f"`y` must hold the labels of the fit, {known}.")
-            y = labels == self.classes_[1]
-        return float(super().score(X, y, sample_weight))
+            data = replace(data, y=labels == self.classes_[1])
+        return super().score(data)
 
-    def _portfolio(self, X: Any, y: Any, sample_weight: Any, exposure: Any) -> Portfolio:
+    def _portfolio(self, data: Data) -> Portfolio:
         family = family_of(self.family, self.power)
-        labelled = family.name == "binomial" and _holds_labels(y)
-        training = Training.read(X, y, sample_weight, classify=labelled)
+        training = Training.read(data, classify=_is_labelled(family, data))
         classes = np.arange(2) if training.classes is None else training.classes
         if len(classes) != 2:
             raise ValueError(
@@ -94,10 +97,9 @@ class RatingModel(RegressorMixin, Stored):  # type: ignore[misc]
                 "Pass y == label, to model one against the rest."
             )
         schema, counts = training.columns.schema, training.weights
-        if exposure is not None and family.name == "binomial":
-            raise ValueError("A probability is no rate. Pass `sample_weight`, not `exposure`.")
-        volume, exposure, _ = training.aligned.volumes(None, exposure)
-        rate, frame = training.y / volume, _as_frame(training.table, schema)
+        volume, exposure, _ = training.aligned.volumes(None, data.exposure)
+        rate = training.y / volume
+        frame = _as_frame(training.table, schema)
         totals = pd.Series(training.y, frame.index)
         family.check(rate[counts > 0])
         for feature, values in zip(schema.features, training.columns.values, strict=True):
@@ -110,7 +112,7 @@ class RatingModel(RegressorMixin, Stored):  # type: ignore[misc]
             values=training.columns.values,
             name=str(training.target.name),
             classes=classes,
-            given={"y": totals, "sample_weight": counts, "exposure": exposure},
+            given=Data(frame, totals, counts, exposure),
             y=rate,
             weights=counts * volume,
             n_observations=float(np.maximum(counts[counts > 0], 1).sum()),
@@ -150,5 +152,10 @@ def _as_frame(table: Any, schema: Schema) -> pd.DataFrame:
     return pd.DataFrame(table, copy=False).set_axis(schema.names, axis=1).infer_objects()
 
 
-def _holds_labels(y: Any) -> bool:
-    return y is not None and infer_dtype(as_columns(y, "y").iloc[:, 0]) in ("string", "categorical")
+def _is_labelled(family: Family, data: Data) -> bool:
+    """Whether a binomial `y` holds labels. Refuses an exposure, which that family cannot take."""
+    if family.name != "binomial":
+        return False
+    if data.exposure is not None:
+        raise ValueError("A probability is no rate. Pass `sample_weight`, not `exposure`.")
+    return infer_dtype(as_columns(data.y, "y").iloc[:, 0]) in ("string", "categorical")

@@ -89,15 +89,17 @@ def make_field(
             if len(slots) > 1:
                 names[slots[0]] = ", ".join(str(names[slot]) for slot in slots)
     volume = np.bincount(leader[grouping.band_codes(values, edges)], weights, len(leader))
-    own = np.flatnonzero(volume)
-    if feature.levels is not None and len(own) > max_levels:
-        own = np.sort(np.argsort(-volume.round(9), kind="stable")[: max_levels - 1])
-    level_of = np.where(volume > 0, len(own), -1)
-    level_of[own] = np.arange(len(own))
-    pooled = [OTHER] if level_of.max() == len(own) else []
+    kept_apart = np.flatnonzero(volume)
+    if feature.levels is not None and len(kept_apart) > max_levels:
+        kept_apart = np.sort(np.argsort(-volume.round(9), kind="stable")[: max_levels - 1])
+    level_of = np.where(volume > 0, len(kept_apart), -1)
+    level_of[kept_apart] = np.arange(len(kept_apart))
+    pooled = [OTHER] if level_of.max() == len(kept_apart) else []
     if pooled:
-        level_of[:-1][level_of[:-1] < 0] = len(own)
-    labels = pd.Index([names[slot] for slot in own] + pooled, dtype=object, tupleize_cols=False)
+        level_of[:-1][level_of[:-1] < 0] = len(kept_apart)
+    labels = pd.Index(
+        [names[slot] for slot in kept_apart] + pooled, dtype=object, tupleize_cols=False
+    )
     if labels.has_duplicates:
         raise ValueError(
             f"{feature.name!r} has a level called {listed(labels[labels.duplicated()])}, which is "
@@ -106,7 +108,7 @@ def make_field(
     bounds = np.full((2, len(volume) + 1), np.nan)
     if feature.levels is None and line is None:
         bounds[:, :-2] = np.r_[-np.inf, edges], np.r_[edges, np.inf]
-    starts, ends = bounds[:, [*own, *[-1] * len(pooled)]]
+    starts, ends = bounds[:, [*kept_apart, *[-1] * len(pooled)]]
     return Field(
         name=feature.name,
         position=position,

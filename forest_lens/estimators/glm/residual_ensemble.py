@@ -1,6 +1,7 @@
 """A rating plan, and a tree ensemble that adjusts it for what it missed."""
 
 import math
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from scipy import optimize
 from forest_lens.arrays import Floats
 from forest_lens.core.rows import Data
 from forest_lens.core.schema import FeatureKeys
+from forest_lens.estimators.given import with_target
 from forest_lens.estimators.glm.combination import Combination, mean_of
 from forest_lens.estimators.glm.families import DEFAULT_POWER, Family
 from forest_lens.estimators.glm.rating_base import Portfolio
@@ -79,24 +81,33 @@ class ResidualEnsemble(Combination):
         self._set_parameters(locals())
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        exposure: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Fit the GLM, then the ensemble. See `StepwiseGLM.fit`.
 
         `groups` labels rows that belong together, such as the years of one policy, so that none
         is judged by an ensemble that has seen another.
         """
-        portfolio = self._portfolio(X, y, sample_weight, exposure)
-        family, limits = portfolio.family, _limits(self.cap, portfolio.family)
-        glm = self._new_glm().fit(portfolio.frame, **portfolio.given)
+        data = with_target(X, y, sample_weight, exposure, groups)
+        portfolio = self._portfolio(data)
+        family = portfolio.family
+        limits = _limits(self.cap, family)
+        glm = self._new_glm().fit(portfolio.given)
         mean, target, information = _left_over(glm, portfolio)
-        ensemble, unseen = self._fit_ensemble(portfolio, target, information, groups)
+        ensemble, unseen = self._fit_ensemble(portfolio, target, information, data.groups)
 
         def adjusted(credibility: float, centre: float) -> Floats:
             step = credibility * (unseen - centre)
             return family.adjust(mean, family.adjustment(mean, step).clip(*limits))
 
-        centre, weights = float(np.average(unseen, weights=information)), portfolio.weights
+        centre = float(np.average(unseen, weights=information))
+        weights = portfolio.weights
         precision = weights / family.variance(mean)
 
         def deviance(credibility: float) -> float:
@@ -128,7 +139,7 @@ class ResidualEnsemble(Combination):
         return self._parts(X)[1]
 
     def residual_data(
-        self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, exposure: Any = None
     ) -> Data:
         """Rows with the target and weights that the ensemble learns from, for a `Lens`.
 
@@ -138,10 +149,14 @@ class ResidualEnsemble(Combination):
             >>> rows = priced.residual_data(policies, counts, exposure=exposure)
             >>> missed = fl.Lens(priced.ensemble_, train=rows).pair_dependence("age", "power")
         """
-        portfolio = self._portfolio(frame := self._frame(X), y, sample_weight, exposure)
+        data = with_target(X, y, sample_weight, exposure)
+        frame = self._frame(data)
+        portfolio = self._portfolio(replace(data, X=frame))
         _, target, information = _left_over(self.glm_, portfolio)
         name = "residual" if portfolio.family.name == "normal" else "adjustment"
-        return Data(frame, pd.Series(target, frame.index, name=name), information)
+        return Data(
+            frame, pd.Series(target, frame.index, name=name), information, groups=data.groups
+        )
 
     def _parts(self, X: Any) -> tuple[Floats, Floats]:
         frame = self._frame(X)

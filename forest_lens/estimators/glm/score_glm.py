@@ -1,6 +1,7 @@
 """A tree ensemble's prediction as a score, and a rating plan that may use it as a field."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from forest_lens.arrays import Floats, Ints
 from forest_lens.core.bands import MAX_BANDS, TOP_SCORE, bins_by_field, score_edges, to_score
 from forest_lens.core.limits import require_count
 from forest_lens.core.schema import FeatureKeys, Schema
+from forest_lens.estimators.given import with_target
 from forest_lens.estimators.glm.combination import Combination, mean_of
 from forest_lens.estimators.glm.families import DEFAULT_POWER
 from forest_lens.estimators.glm.stepwise import BANDS, StepwiseGLM, positions
@@ -75,24 +77,34 @@ class ScoreGLM(Combination):
         self._set_parameters(locals())
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        exposure: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Fit the ensemble and the GLM. See `StepwiseGLM.fit`.
 
         `groups` labels rows that belong together, such as the years of one policy, so that none
         is scored by an ensemble that has seen another.
         """
-        portfolio = self._portfolio(X, y, sample_weight, exposure)
+        data = with_target(X, y, sample_weight, exposure, groups)
+        portfolio = self._portfolio(data)
         _check_score_bins(self.score_bins)
         name = "score"
         while name in portfolio.schema.names:
             name = f"ensemble_{name}"
-        plain = self._new_glm().fit(portfolio.frame, **portfolio.given)
-        ensemble, unseen = self._fit_ensemble(portfolio, portfolio.y, portfolio.weights, groups)
+        plain = self._new_glm().fit(portfolio.given)
+        ensemble, unseen = self._fit_ensemble(
+            portfolio, portfolio.y, portfolio.weights, data.groups
+        )
         edges = score_edges(unseen, portfolio.weights)
         scores = to_score(unseen, edges).astype(np.int16)
         frame = portfolio.frame[plain.selected_].assign(**{name: scores})
-        glm = self._offer(name, plain.selected_, portfolio.schema).fit(frame, **portfolio.given)
+        glm = self._offer(name, plain.selected_, portfolio.schema)
+        glm.fit(replace(portfolio.given, X=frame))
         self._remember(
             portfolio, glm_=glm, ensemble_=ensemble, score_name_=name, training_scores_=scores,
             _edges=edges,

@@ -14,10 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 from forest_lens.arrays import Floats
 from forest_lens.core.bands import MAX_BANDS, bins_by_field
 from forest_lens.core.columns import refuse_infinite
-from forest_lens.core.limits import require_count
+from forest_lens.core.limits import NotApplicableError, require_count
 from forest_lens.core.parallel import progress
 from forest_lens.core.schema import Feature, FeatureKeys, Schema
 from forest_lens.core.tables import listed
+from forest_lens.estimators.given import with_target
 from forest_lens.estimators.glm import forward_selection as selection
 from forest_lens.estimators.glm.families import DEFAULT_POWER
 from forest_lens.estimators.glm.rating_base import Portfolio, RatingModel
@@ -97,11 +98,13 @@ class StepwiseGLM(RatingModel):
     ) -> None:
         self._set_parameters(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, exposure: Any = None
+    ) -> Self:
         """Choose the fields and estimate their relativities.
 
         Args:
-            X: An array, or a pandas, polars or Arrow table.
+            X: An array, or a pandas, polars or Arrow table; or an `fl.Data` without groups.
             y: The target: a total, such as a claim count, if there is an `exposure`. For the
                 binomial family: shares from 0 to 1, or two labels, of which the second in sorted
                 order is the event.
@@ -109,21 +112,30 @@ class StepwiseGLM(RatingModel):
                 observations, so pass exposure in days, or premium, as `exposure`.
             exposure: A positive exposure for each row. The model then predicts a rate.
         """
-        portfolio = self._portfolio(X, y, sample_weight, exposure)
+        data = with_target(X, y, sample_weight, exposure)
+        if data.groups is not None:
+            raise NotApplicableError(
+                "StepwiseGLM's tests and standard errors take rows as independent, and cannot "
+                "allow for `groups`. Leave them out, or add up each group's rows first."
+            )
+        portfolio = self._portfolio(data)
         problem, scale = _problem(portfolio, self.dispersion)
         steps = [selection.Step(selection.constant_model(problem), np.nan)]
         fields, terms = self._candidates(portfolio, steps[0].model)
         forced = [terms[j] for j in positions(portfolio.schema, self.include)]
         # Ties go to the first name, so that the order of the columns has no say.
         others = sorted(set(terms) - set(forced), key=lambda term: str(fields[term.field]["name"]))
-        most = len(terms)
+        max_steps = len(terms)
         if self.max_fields is not None:
-            most = min(require_count("max_fields", self.max_fields, least=len(forced)), most)
+            max_steps = min(require_count("max_fields", self.max_fields, len(forced)), max_steps)
         search = selection.select(
             steps[0].model, forced, others, self._threshold(others), self.n_jobs
         )
-        model, history = steps[0].model, [_step_row(0, CONSTANT, steps[0], np.nan, scale)]
-        for number, step in progress(zip(range(1, most + 1), search, strict=False), most, "Fields"):
+        model = steps[0].model
+        history = [_step_row(0, CONSTANT, steps[0], np.nan, scale)]
+        for number, step in progress(
+            zip(range(1, max_steps + 1), search, strict=False), max_steps, "Fields"
+        ):
             name = fields[step.model.terms[-1].field]["name"]
             history.append(_step_row(number, name, step, model.deviance, scale))
             model = step.model
@@ -195,7 +207,8 @@ class StepwiseGLM(RatingModel):
                     f"{schema.names[position]!r} is in both `bins` and `linear`. Choose one."
                 )
             bins[position] = None
-        fields, terms, weights = [], [], constant.problem.weights
+        fields, terms = [], []
+        weights = constant.problem.weights
         for position, feature in enumerate(progress(schema.features, len(schema), "Banding")):
             values = np.asarray(portfolio.values[position][kept], np.float64)
             fields.append(
@@ -293,10 +306,10 @@ def _fitted(
     errors = np.sqrt(model.covariance.diagonal() * model.dispersion)
     plan, start = [], 1
     for term in terms:
-        own, levels = slice(start, start + len(term.free)), term.coded.levels
+        span, levels = slice(start, start + len(term.free)), term.coded.levels
         weight = np.bincount(levels, weights)
         coefficient, std_error = np.zeros(len(weight)), np.full(len(weight), np.nan)
-        coefficient[term.free], std_error[term.free] = model.coefficients[own], errors[own]
+        coefficient[term.free], std_error[term.free] = model.coefficients[span], errors[span]
         plan.append(
             {
                 "field": fields[term.field],
@@ -307,7 +320,7 @@ def _fitted(
                 "std_error": std_error * scale.unit,
             }
         )
-        start = own.stop
+        start = span.stop
     sizes = [term.coded.n_levels for term in terms]
     has_line = any(term.coded.values is not None for term in terms)
     return {

@@ -4,35 +4,17 @@ The tree is grown on ranks: a numeric split holds the greatest rank that goes le
 whose values lie on either side of it. The caller allocates every array.
 """
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.arrays import (
-    Bytes,
-    Floats,
-    Floats2,
-    Indices,
-    Ints,
-    Layout,
-    Masks,
-    Nodes,
-    Out,
-)
-from forest_lens.kernels.compiler import Kernel, borrowing, pasted
+from forest_lens.arrays import Bytes, Floats, Floats2, Indices, Ints, Layout, Nodes, Out
+from forest_lens.kernels.compiler import borrowing, borrowing_kernel, pasted
 from forest_lens.kernels.growing import splitting
-from forest_lens.kernels.growing.choosing import Features, Search, choose_split
-from forest_lens.kernels.growing.ordering import (
-    Entries,
-    Lists,
-    Shorts2,
-    Words,
-    Words2,
-    gather_ranks,
-)
-from forest_lens.kernels.growing.screening import Screens
-from forest_lens.kernels.growing.splitting import Classes, Levels, Parent
+from forest_lens.kernels.growing.choosing import Search, choose_split
+from forest_lens.kernels.growing.ordering import Entries, Lists, Words, gather_ranks
+from forest_lens.kernels.growing.splitting import Classes, Parent
 from forest_lens.kernels.routing import each_goes_right
 
 #: What is asked of a tree. `min_weight` and `min_gain` are shares of the root's cover.
@@ -54,65 +36,60 @@ Rules = Annotated[NDArray[Any], Layout(RULES, 1)]
 Facts = Annotated[NDArray[Any], Layout(FACTS, 1)]
 
 
-def _grow_tree(
-    short_ranks: Shorts2,
-    long_ranks: Words2,
-    features: Features,
+class Growth(NamedTuple):
+    """Room for some trees, end to end, and for the one that is growing.
+
+    Attributes:
+        value: (nodes, labels).
+        rows: The tree's rows, with those of each node together.
+        frontier: (leaves) the splits that wait for their children.
+    """
+
+    nodes: Out[Nodes]
+    facts: Out[Facts]
+    value: Out[Floats2]
+    sets: Out[Bytes]
+    rows: Out[Indices]
+    frontier: Out[Ints]
+
+
+@borrowing_kernel
+def grow_tree(
     target: Floats,
     weights: Floats,
     settings: Rules,
-    random_state: Out[Masks],
     root: int,
     n_bytes: int,
-    nodes: Out[Nodes],
-    facts: Out[Facts],
-    value: Out[Floats2],
-    sets: Out[Bytes],
-    rows: Out[Indices],
-    frontier: Out[Ints],
-    shuffled: Out[Ints],
-    entries: Out[Entries],
-    labels: Out[Words],
-    node_ranks: Out[Words],
-    every: Out[Words],
-    picked: Out[Words],
-    keys: Out[Ints],
-    spare: Out[Ints],
-    counters: Out[Words],
-    classes: Out[Classes],
-    levels: Out[Levels],
-    level_keys: Out[Ints],
-    buckets: Out[Entries],
-    screened: Out[Screens],
+    growth: Growth,
+    search: Search,
+    lists: Lists,
 ) -> tuple[int, int]:
-    """Grow a tree from node `root` and byte `n_bytes` of `sets`, and return where each ends.
+    """Grow a tree from node `root` and byte `n_bytes` of the sets, and return where each ends.
 
-    `target` and `weights` are (all rows), and a class is a whole number. `value` is (nodes,
-    labels). `frontier` has room for every leaf. `Search` and `Lists` describe the rest.
+    `target` and `weights` are (all rows), and a class is a whole number.
     """
     rules = settings[0]
-    lists = Lists(entries, labels, node_ranks, every, picked, keys, spare, counters)
-    search = Search(
-        short_ranks, long_ranks, features, random_state, shuffled, classes, levels, level_keys,
-        buckets, screened,
-    )  # fmt: skip
+    nodes, facts, value, sets, rows, frontier = growth
     top = facts[root]
-    top.start, top.size, top.depth = 0, _start(weights, rows, shuffled), 0
-    n_examined, n_nodes, n_waiting = root, root + 1, 0
+    top.start, top.size, top.depth = 0, _start(weights, rows, search.shuffled), 0
+    n_examined, n_nodes = root, root + 1
+    n_waiting = 0
     while True:
         for index in range(n_examined, n_nodes):
             node, fact = nodes[index], facts[index]
-            own = rows[fact.start : fact.start + fact.size]
-            parent = _describe(own, target, weights, rules, fact, top, value[index], lists, classes)
+            node_rows = rows[fact.start : fact.start + fact.size]
+            parent = _describe(
+                node_rows, target, weights, rules, fact, top, value[index], lists, search.classes
+            )
             if _may_split(parent, fact, rules):
-                choose_split(
-                    own, parent, rules.max_features, search, lists, (node, fact, sets[n_bytes:])
-                )
+                split = node, fact, sets[n_bytes:]
+                choose_split(node_rows, parent, rules.max_features, search, lists, split)
             if fact.gain >= rules.min_gain * top.cover * (1 - 1e-12):
-                feature = features[node.feature]
+                feature = search.features[node.feature]
                 node.level_set = n_bytes if feature.set_bytes else 0
-                gather_ranks(short_ranks, long_ranks, np.int64(node.feature), own, node_ranks)
-                _partition(own, node_ranks, feature, node, fact, sets, spare)
+                short, long = search.short_ranks, search.long_ranks
+                gather_ranks(short, long, np.int64(node.feature), node_rows, lists.ranks)
+                _partition(node_rows, lists.ranks, feature, node, fact, sets, lists.spare)
                 n_bytes += feature.set_bytes
                 _enqueue(frontier, n_waiting, index, facts, rules.max_leaves > 0)
                 n_waiting += 1
@@ -126,9 +103,6 @@ def _grow_tree(
     for waiting in range(n_waiting):
         _make_leaf(nodes[frontier[waiting]], facts[frontier[waiting]], frontier[waiting])
     return n_nodes, n_bytes
-
-
-grow_tree = Kernel(_grow_tree, _nrt=False)
 
 
 @borrowing
@@ -188,14 +162,16 @@ def _list_rows(
     """Fill `entries`. Returns weight, mean, `Parent.noise` times weight, and sum of squares."""
     # Distances from one of the targets keep their digits under a large offset, and are exactly
     # zero in a pure node.
-    first, weight, total = target[rows[0]], 0.0, 0.0
+    first = target[rows[0]]
+    weight = total = 0.0
     for position in range(len(rows)):
         entry, row = entries[position], rows[position]
-        own_weight, distance = weights[row], target[row] - first
-        entry.weight, entry.amount = own_weight, distance
-        weight += own_weight
-        total += own_weight * distance
-    shift, noise, squares = total / weight, 0.0, 0.0
+        row_weight, distance = weights[row], target[row] - first
+        entry.weight, entry.amount = row_weight, distance
+        weight += row_weight
+        total += row_weight * distance
+    shift = total / weight
+    noise = squares = 0.0
     for position in range(len(rows)):
         entry = entries[position]
         distance = entry.amount - shift
@@ -219,14 +195,16 @@ def _share_out(
         shares[np.uint32(labels[position])] += entry.weight
         squared_weight += entry.weight * entry.weight
     for label in range(len(classes)):
-        own = classes[label]
-        own.share = shares[label] = shares[label] / weight
-        own.scale = 1 / own.share if rules.criterion == splitting.ENTROPY and own.share > 0 else 1.0
-        squares += own.scale * own.share * own.share
-        purity += own.share * own.share
+        tally = classes[label]
+        tally.share = shares[label] = shares[label] / weight
+        tally.scale = (
+            1 / tally.share if rules.criterion == splitting.ENTROPY and tally.share > 0 else 1.0
+        )
+        squares += tally.scale * tally.share * tally.share
+        purity += tally.share * tally.share
     for position in range(len(entries)):
-        own = classes[np.uint32(labels[position])]
-        entries[position].amount = 2 * own.scale * own.share * entries[position].weight
+        tally = classes[np.uint32(labels[position])]
+        entries[position].amount = 2 * tally.scale * tally.share * entries[position].weight
     return squares, squared_weight * (1 - purity)
 
 
@@ -244,8 +222,10 @@ def _partition(
 
     `fact.above` comes as a rank and leaves as a row.
     """
-    threshold, next_rank, below, above = node.threshold, fact.above, rows[0], rows[0]
-    plain, missing = node.level_set == 0 and feature.complete > 0, feature.missing
+    threshold, next_rank = node.threshold, fact.above
+    below = above = rows[0]
+    plain = node.level_set == 0 and feature.complete > 0
+    missing = feature.missing
     for position in range(len(rows)):
         row, rank = rows[position], ranks[position]
         if plain:

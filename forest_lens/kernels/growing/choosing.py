@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.arrays import Bytes, Indices, Ints, Layout, Masks
+from forest_lens.arrays import Bytes, Indices, Ints, Layout, Masks, Out
 from forest_lens.kernels.compiler import borrowing, inline, pasted
 from forest_lens.kernels.growing import ordering, screening, splitting
 from forest_lens.kernels.growing.ordering import Entries, Lists, Shorts2, Words2
@@ -31,13 +31,13 @@ class Search(NamedTuple):
     short_ranks: Shorts2
     long_ranks: Words2
     features: Features
-    random_state: Masks
-    shuffled: Ints
-    classes: Classes
-    levels: Levels
-    level_keys: Ints
-    buckets: Entries
-    screened: screening.Screens
+    random_state: Out[Masks]
+    shuffled: Out[Ints]
+    classes: Out[Classes]
+    levels: Out[Levels]
+    level_keys: Out[Ints]
+    buckets: Out[Entries]
+    screened: Out[screening.Screens]
 
 
 @pasted
@@ -53,7 +53,8 @@ def choose_split(
 
     The draw goes on past `max_features` until some feature varies and is better than chance.
     """
-    n_rows, short, long = len(rows), search.short_ranks, search.long_ranks
+    n_rows = len(rows)
+    short, long = search.short_ranks, search.long_ranks
     best, assured, offered, n_screened = -np.inf, 0.0, False, 0
     for n_drawn in range(len(search.shuffled)):
         if offered and (n_drawn >= max_features or best >= parent.enough):
@@ -61,19 +62,20 @@ def choose_split(
         position = _draw_feature(search.shuffled, n_drawn, search.random_state)
         feature = search.features[position]
         numeric = feature.set_bytes == 0
-        least, most = ordering.gather_ranks(short, long, position, rows, lists.ranks)
-        if least == most:
+        min_rank, max_rank = ordering.gather_ranks(short, long, position, rows, lists.ranks)
+        if min_rank == max_rank:
             continue
         offered |= numeric
-        if numeric and screening.is_worthwhile(parent, most - least):
+        if numeric and screening.is_worthwhile(parent, max_rank - min_rank):
             screen = search.screened[n_screened]
             buckets = search.buckets[screening.N_SLOTS * n_screened :]
-            screen.feature, screen.has_missing = position, most == feature.missing
-            screening.fill_buckets(lists, n_rows, least, most, screen, buckets)
+            screen.feature, screen.has_missing = position, max_rank == feature.missing
+            screening.fill_buckets(lists, n_rows, min_rank, max_rank, screen, buckets)
             cut = best_cut(lists.keys, buckets, lists.labels, parent, search.classes, assured)
-            assured, n_screened = cut[0], n_screened + 1
+            assured = cut[0]
+            n_screened += 1
             continue
-        keys = lists.keys[: ordering.order_rows(lists, n_rows, least, most, parent.n_labels)]
+        keys = lists.keys[: ordering.order_rows(lists, n_rows, min_rank, max_rank, parent.n_labels)]
         if numeric:
             best = _try_cuts(keys, position, parent, search, lists, best, split)
         else:
@@ -109,7 +111,8 @@ def _try_cuts(
     split: tuple[Any, Any, Bytes],
 ) -> float:
     """Keep a number's best threshold if it beats `best`, with missing values on either side."""
-    node, fact, missing = split[0], split[1], search.features[position].missing
+    node, fact, _ = split
+    missing = search.features[position].missing
     has_missing = keys[len(keys) - 1] >> 32 == missing
     for missing_left in range(1 + has_missing):
         if missing_left:

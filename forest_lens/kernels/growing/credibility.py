@@ -17,12 +17,12 @@ def credible_rates(
     blended = np.empty((stop - root, len(ks)))
     blended[0] = overall
     for index in range(root, stop):
-        own, left = blended[index - root], nodes[index].left
+        rates, left = blended[index - root], nodes[index].left
         for trial in range(len(ks)):
-            total = cover[index] * rate[index, 0] + ks[trial] * own[trial]
-            own[trial] = total / (cover[index] + ks[trial])
+            total = cover[index] * rate[index, 0] + ks[trial] * rates[trial]
+            rates[trial] = total / (cover[index] + ks[trial])
             if left != index:
-                blended[left - root, trial] = blended[left + 1 - root, trial] = own[trial]
+                blended[left - root, trial] = blended[left + 1 - root, trial] = rates[trial]
     return blended
 
 

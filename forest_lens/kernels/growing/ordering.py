@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forest_lens.arrays import Indices, Ints, Layout
+from forest_lens.arrays import Indices, Ints, Layout, Out
 from forest_lens.kernels.compiler import borrowing, pasted
 from forest_lens.kernels.lanes import WORDS, add_record, count_smaller
 
@@ -49,14 +49,14 @@ class Lists(NamedTuple):
         counters: (`N_COUNTERS`).
     """
 
-    entries: Entries
-    labels: Words
-    ranks: Words
-    every: Words
-    picked: Words
-    keys: Ints
-    spare: Ints
-    counters: Words
+    entries: Out[Entries]
+    labels: Out[Words]
+    ranks: Out[Words]
+    every: Out[Words]
+    picked: Out[Words]
+    keys: Out[Ints]
+    spare: Out[Ints]
+    counters: Out[Words]
 
 
 @borrowing
@@ -71,13 +71,13 @@ def gather_ranks(short: Shorts2, long: Words2, feature: Any, rows: Indices, rank
     else:
         for position in range(len(rows)):
             ranks[position] = long[np.uint32(feature), rows[position]]
-    least = most = ranks[0]
+    min_rank = max_rank = ranks[0]
     # Whole vectors only: a scalar least or greatest compiles to branches that are hard to predict.
     for lane in range(WORDS):
-        ranks[len(rows) + lane] = least
+        ranks[len(rows) + lane] = min_rank
     for position in range(_padded(len(rows))):
-        least, most = min(least, ranks[position]), max(most, ranks[position])
-    return np.int64(least), np.int64(most)
+        min_rank, max_rank = min(min_rank, ranks[position]), max(max_rank, ranks[position])
+    return np.int64(min_rank), np.int64(max_rank)
 
 
 @pasted
@@ -86,20 +86,28 @@ def _padded(length: int) -> int:
 
 
 @pasted
-def order_rows(lists: Lists, n_rows: int, least: int, most: int, n_labels: int) -> int:
+def order_rows(lists: Lists, n_rows: int, min_rank: int, max_rank: int, n_labels: int) -> int:
     """Fill the keys from the gathered ranks, and return their number.
 
     Where there are fewer ranks and labels than rows, each pair of them becomes one entry.
     """
-    ranks, n_slots, first = lists.ranks, (most - least + 1) * n_labels, n_rows + 4
+    ranks = lists.ranks
+    n_slots = (max_rank - min_rank + 1) * n_labels
     if n_slots > n_rows:
-        sort_keys(ranks, lists.every, n_rows, least, most, lists.keys, lists.spare, lists.counters)
+        sort_keys(
+            ranks, lists.every, n_rows, min_rank, max_rank, lists.keys, lists.spare, lists.counters
+        )
         return n_rows
     if n_labels > 1:
         for position in range(n_rows):
-            ranks[position] = (ranks[position] - least) * n_labels + lists.labels[position] + least
-    add_up(lists.entries, ranks, n_rows, least, 0, lists.entries[first : first + n_slots + 1])
-    return _list_filled(lists.entries, lists.labels, first, least, most, n_labels, lists.keys)
+            ranks[position] = (
+                (ranks[position] - min_rank) * n_labels + lists.labels[position] + min_rank
+            )
+    first = n_rows + 4  # Past the rows, and the padding that `add_up` reads.
+    add_up(lists.entries, ranks, n_rows, min_rank, 0, lists.entries[first : first + n_slots + 1])
+    return _list_filled(
+        lists.entries, lists.labels, first, min_rank, max_rank, n_labels, lists.keys
+    )
 
 
 @borrowing
@@ -123,10 +131,16 @@ def add_up(
 
 @borrowing
 def _list_filled(
-    entries: Entries, labels: Words, slot: int, least: int, most: int, n_labels: int, keys: Ints
+    entries: Entries,
+    labels: Words,
+    slot: int,
+    min_rank: int,
+    max_rank: int,
+    n_labels: int,
+    keys: Ints,
 ) -> int:
     n_keys = 0
-    for rank in range(least, most + 1):
+    for rank in range(min_rank, max_rank + 1):
         for label in range(n_labels):
             labels[np.uint32(slot)] = label
             keys[np.uint32(n_keys)] = rank << 32 | slot
@@ -140,15 +154,15 @@ def sort_keys(
     ranks: Words,
     positions: Words,
     n_keys: int,
-    least: int,
-    most: int,
+    min_rank: int,
+    max_rank: int,
     keys: Ints,
     spare: Ints,
     counters: Words,
 ) -> None:
-    """Fill `keys` from `ranks`, which lie from `least` to `most`, and `positions`. It is stable."""
+    """Fill `keys` from `ranks`, from `min_rank` to `max_rank`, and `positions`. Stable."""
     if n_keys > 1 << _SHORT_BITS:
-        _radix_sort(ranks[:n_keys], positions, least, most, keys, spare, counters)
+        _radix_sort(ranks[:n_keys], positions, min_rank, max_rank, keys, spare, counters)
         return
     # A key's place is the number of smaller ones: quadratic, but vectorised and free of branches.
     unique, places = counters, counters[1 << _SHORT_BITS :]
@@ -162,25 +176,32 @@ def sort_keys(
     for pair in range((n_keys + 1) >> 1):
         at = 2 * pair & LOW_HALF
         first, second = np.uint32(places[at]), np.uint32(places[at + 1])
-        keys[first], keys[second] = _key(ranks, positions, at), _key(ranks, positions, at + 1)
+        one, other = make_key(ranks[at], positions[at]), make_key(ranks[at + 1], positions[at + 1])
+        keys[first], keys[second] = one, other
 
 
 @pasted
-def _key(ranks: Words, positions: Words, at: int) -> Any:
-    return np.int64(ranks[at]) << 32 | np.uint32(positions[at])
+def make_key(rank: Any, position: Any) -> Any:
+    return np.int64(rank) << 32 | np.uint32(position)
 
 
 @pasted
 def _radix_sort(
-    ranks: Words, positions: Words, least: int, most: int, keys: Ints, spare: Ints, counters: Words
+    ranks: Words,
+    positions: Words,
+    min_rank: int,
+    max_rank: int,
+    keys: Ints,
+    spare: Ints,
+    counters: Words,
 ) -> None:
-    n_keys, n_bits = len(ranks), bit_length(most - least + 1)
+    n_keys, n_bits = len(ranks), bit_length(max_rank - min_rank + 1)
     n_passes = -(-n_bits // min(bit_length(n_keys) + 1, _DIGIT_BITS))
     width = -(-n_bits // n_passes)
-    mask, floor = ((1 << width) - 1) & LOW_HALF, least << 32
+    mask, floor = ((1 << width) - 1) & LOW_HALF, min_rank << 32
     source, target = (spare, keys) if n_passes % 2 else (keys, spare)
     for position in range(n_keys):
-        source[position] = _key(ranks, positions, position)
+        source[position] = make_key(ranks[position], positions[position])
     # One more key, which stays last, lets the loops below take the keys in pairs.
     source[n_keys] = target[n_keys] = floor + (((1 << n_bits) - 1) << 32)
     for digit in range(n_passes):

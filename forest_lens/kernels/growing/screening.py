@@ -19,6 +19,7 @@ from forest_lens.kernels.growing.ordering import (
     Words,
     add_up,
     bit_length,
+    make_key,
     sort_keys,
 )
 from forest_lens.kernels.growing.splitting import ROUNDING, Parent
@@ -51,15 +52,16 @@ def is_worthwhile(parent: Parent, span: int) -> bool:
 
 @pasted
 def fill_buckets(
-    lists: Lists, n_rows: int, least: int, most: int, screen: Any, buckets: Entries
+    lists: Lists, n_rows: int, min_rank: int, max_rank: int, screen: Any, buckets: Entries
 ) -> None:
     """Add up the node's rows in `buckets`, and list those in `lists.keys`."""
-    shift = bit_length((most - least) // _max_buckets(n_rows))
-    n_buckets = -((least - most) >> shift)
-    screen.shift, screen.n_buckets, screen.base = shift, n_buckets, most - (n_buckets << shift)
+    shift = bit_length((max_rank - min_rank) // _max_buckets(n_rows))
+    n_buckets = (max_rank - min_rank + (1 << shift) - 1) >> shift  # Rounded up.
+    screen.shift, screen.n_buckets = shift, n_buckets
+    screen.base = max_rank - (n_buckets << shift)
     add_up(lists.entries, lists.ranks, n_rows, screen.base, shift, buckets[: n_buckets + 2])
     for bucket in range(n_buckets + 1):
-        lists.keys[bucket] = bucket << 32 | bucket
+        lists.keys[bucket] = make_key(bucket, bucket)
 
 
 @borrowing
@@ -72,25 +74,28 @@ def find_window(buckets: Entries, screen: Any, parent: Parent, gain: float) -> t
     """
     n_buckets = screen.n_buckets
     needed = max(gain, 0.0) * parent.bound * (1 - 1e-9)
-    min_balance, per_weight = ROUNDING * parent.weight * parent.weight, 1 / parent.weight
+    min_balance = ROUNDING * parent.weight * parent.weight
+    per_weight = 1 / parent.weight
     first, last = n_buckets, -1
     for missing_left in range(1 + screen.has_missing):
         weight = missing_left * buckets[n_buckets].weight
         amount = missing_left * buckets[n_buckets].amount
-        before = 1 / max(weight * (parent.weight - weight), min_balance)
-        at_start = amount * amount * before
+        start_scale = 1 / max(weight * (parent.weight - weight), min_balance)
+        at_start = amount * amount * start_scale
         for index in range(n_buckets):
             bucket = buckets[index]
             weight += bucket.weight
             amount += bucket.amount
-            after = 1 / max(weight * (parent.weight - weight), min_balance)
-            at_end = amount * amount * after
-            deviation = bucket.squares * min(per_weight, 0.25 * bucket.weight * max(before, after))
+            end_scale = 1 / max(weight * (parent.weight - weight), min_balance)
+            at_end = amount * amount * end_scale
+            widest = 0.25 * bucket.weight * max(start_scale, end_scale)
+            deviation = bucket.squares * min(per_weight, widest)
             line = max(at_start, at_end)
-            short = needed - line - deviation
-            if (short <= 0 or short * short <= 4 * line * deviation) and bucket.count > 0:
+            # Whether (sqrt(line) + sqrt(deviation))² reaches what is needed, without the roots.
+            shortfall = needed - line - deviation
+            if (shortfall <= 0 or shortfall**2 <= 4 * line * deviation) and bucket.count > 0:
                 first, last = min(first, index), max(last, index)
-            before, at_start = after, at_end
+            start_scale, at_start = end_scale, at_end
     return first, last
 
 
@@ -101,26 +106,34 @@ def order_window(
     """Fill the keys with the sorted rows of the window, between sums of the other buckets.
 
     Those sums take the rank of their neighbour, so that no cut falls beside them. The extra bucket
-    keeps its own if it is next to the window, or holds missing values. Returns the number of keys.
+    keeps its rank if it is next to the window, or holds missing values. Returns the number of keys.
     """
-    ranks, keys, n_buckets = lists.ranks, lists.keys, screen.n_buckets
-    low, stop = screen.base + (first << screen.shift), screen.base + (last + 1 << screen.shift)
+    ranks, keys = lists.ranks, lists.keys
+    low, stop = _first_rank(screen, first), _first_rank(screen, last + 1)
     n_inside = _pick_window(ranks, n_rows, low, stop, lists.picked)
     sort_keys(ranks, lists.picked, n_inside, low, stop, keys[1:], lists.spare, lists.counters)
-    _sum_outside(buckets[: n_buckets + 1], first, last, lists.entries[n_rows:])
-    keys[0] = keys[1] >> 32 << 32 | n_rows
-    keys[n_inside + 1] = keys[n_inside] >> 32 << 32 | n_rows + 1
-    top = screen.base + (n_buckets << screen.shift)
-    if lists.entries[n_rows + 1].count > 0 and not screen.has_missing:
-        top = keys[n_inside] >> 32
-    keys[n_inside + 2] = top << 32 | n_rows + 2
+    before, after, extra = n_rows, n_rows + 1, n_rows + 2  # The entries that take the sums.
+    _sum_outside(buckets[: screen.n_buckets + 1], first, last, lists.entries[before:])
+    min_rank, max_rank = keys[1] >> 32, keys[n_inside] >> 32
+    stands_apart = lists.entries[after].count == 0 or screen.has_missing > 0
+    extra_rank = _first_rank(screen, screen.n_buckets) if stands_apart else max_rank
+    keys[0] = make_key(min_rank, before)
+    keys[n_inside + 1] = make_key(max_rank, after)
+    keys[n_inside + 2] = make_key(extra_rank, extra)
     return n_inside + 3
+
+
+@pasted
+def _first_rank(screen: Any, bucket: int) -> Any:
+    return screen.base + (bucket << screen.shift)
 
 
 @borrowing
 def _pick_window(ranks: Words, n_rows: int, low: int, stop: int, picked: Words) -> int:
     """Move the ranks from `low` up to `stop` to the front, note where they were, and count them."""
-    n_picked, ranks[n_rows], width = 0, stop, np.uint64(stop - low)
+    ranks[n_rows] = stop  # Completes the last pair with a rank that is never picked.
+    width = np.uint64(stop - low)  # Unsigned, so that one comparison tests both ends.
+    n_picked = 0
     for pair in range((n_rows + 1) >> 1):
         at = 2 * pair & LOW_HALF
         one, other = ranks[at], ranks[at + 1]
@@ -139,4 +152,5 @@ def _sum_outside(buckets: Entries, first: int, last: int, sums: Entries) -> None
         total.count = total.weight = total.amount = total.squares = 0.0
     for index in range(len(buckets)):
         if not first <= index <= last:
-            add_record(sums, (index > last) + (index == len(buckets) - 1), buckets, index)
+            side = 2 if index == len(buckets) - 1 else int(index > last)
+            add_record(sums, side, buckets, index)

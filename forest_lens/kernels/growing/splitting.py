@@ -124,9 +124,9 @@ def _next_cut(
         weight += entry.weight
         amount += entry.amount
         if by_class:
-            own = classes[np.uint32(labels[key & LOW_HALF])]
-            squares += own.scale * entry.weight * (2 * own.left + entry.weight)
-            own.left += entry.weight
+            tally = classes[np.uint32(labels[key & LOW_HALF])]
+            squares += tally.scale * entry.weight * (2 * tally.left + entry.weight)
+            tally.left += entry.weight
             spread = squares - weight * (amount - weight * parent.squares)
         else:
             spread = amount * amount

@@ -1,6 +1,6 @@
 """The splits in depth-first order, each with what a visit to every leaf needs to know.
 
-A kernel that follows the tour keeps its state by slot. The edges below a split at depth `d` have
+A kernel that follows this order keeps its state by slot. The edges below a split at depth `d` have
 slots `2 * d + 1` (left) and `2 * d + 2` (right), and slot 0 leads to the root. A feature's rank is
 its place among the distinct features of the path.
 """

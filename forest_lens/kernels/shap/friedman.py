@@ -125,13 +125,13 @@ def _weigh_leaf(
 def _add_coefficients(path: _Path, n_ranks: int, value: float, place: Ints) -> None:
     """Add a leaf's coefficients to the edge in force for each of its features."""
     mass, features = path.mass, path.features
-    for own in range(1, n_ranks + 1):
-        edge, alone = path.latest[features[own - 1]], mass[0, 0] + mass[0, own]
+    for rank in range(1, n_ranks + 1):
+        edge, alone = path.latest[features[rank - 1]], mass[0, 0] + mass[0, rank]
         path.single[edge] -= value * alone
-        for other in range(1, n_ranks + 1 if place[features[own - 1]] >= 0 else 0):
+        for other in range(1, n_ranks + 1 if place[features[rank - 1]] >= 0 else 0):
             partner = place[features[other - 1]]
-            if other != own and partner >= 0:
-                further = mass[0, other] + mass[own, other] + mass[other, own]
+            if other != rank and partner >= 0:
+                further = mass[0, other] + mass[rank, other] + mass[other, rank]
                 path.joint[edge, partner, 0] -= value * further
                 path.joint[edge, partner, 1] += value * (alone + further)
 
@@ -222,6 +222,6 @@ def dependence_at_rows(
                     _add_coefficients(path, stop.n_ranks, leaf, place)
             for level in range(stop.depth, stop.depth - np.int64(stop.closes), -1):
                 done = stops[opened[level]]
-                own = place[done.feature]
-                pairs = pair_of[own] if own >= 0 else chosen[:0]
+                chosen_at = place[done.feature]
+                pairs = pair_of[chosen_at] if chosen_at >= 0 else chosen[:0]
                 _close_split(path, done, chosen, pairs, single, joint)

@@ -9,7 +9,6 @@ edge is open. The explained row's failures do the same with one total for the wh
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from forest_lens.arrays import (
@@ -24,6 +23,7 @@ from forest_lens.arrays import (
     Out,
 )
 from forest_lens.kernels.compiler import inline, kernel
+from forest_lens.kernels.lanes import trailing_zeros
 from forest_lens.kernels.routing import goes_right
 from forest_lens.kernels.shap.depth_first import WORD, Stops, going_right
 
@@ -35,8 +35,8 @@ class _Path(NamedTuple):
     failed: NDArray[np.uint64]  # (slots, words) those that fail its feature, here or above
     newly: NDArray[np.uint64]  # (slots, words) the living ones that first fail it here
     is_reached: Flags  # (slots)
-    own_failed: Flags  # (slots) whether the explained row fails its feature, here or above
-    own_size: Indices  # (slots) how many features the explained row has failed
+    row_failed: Flags  # (slots) whether the explained row fails its feature, here or above
+    row_size: Indices  # (slots) how many features the explained row has failed
     size: Indices  # (background rows) how many each has failed, over the open edges
     gain: Floats2  # (columns, background rows) the running totals
     loss: Floats  # (columns)
@@ -63,15 +63,15 @@ def _new_path(n_slots: int, n_words: int, n_others: int, width: int) -> _Path:
 
 @inline
 def _split(
-    path: _Path, stop: Any, node: Any, sets: Bytes, own: float, background: Floats3, plain: bool
+    path: _Path, stop: Any, node: Any, sets: Bytes, x: float, background: Floats3, plain: bool
 ) -> None:
     """Work out who fails at a split's two edges, and whose mixtures go on."""
     slot, earlier, first = stop.slot, stop.earlier, np.uint64(2 * stop.depth + 1)
-    own_right, failed_before = goes_right(node, own, sets, plain), path.own_failed[earlier]
-    followed, other = first + np.uint64(own_right), first + np.uint64(not own_right)
-    path.own_failed[followed], path.own_size[followed] = failed_before, path.own_size[slot]
-    path.own_failed[other], path.own_size[other] = True, path.own_size[slot] + (not failed_before)
-    excused, flip = np.uint64(failed_before) - _ONE, _NONE - np.uint64(own_right)
+    row_right, failed_before = goes_right(node, x, sets, plain), path.row_failed[earlier]
+    followed, other = first + np.uint64(row_right), first + np.uint64(not row_right)
+    path.row_failed[followed], path.row_size[followed] = failed_before, path.row_size[slot]
+    path.row_failed[other], path.row_size[other] = True, path.row_size[slot] + (not failed_before)
+    excused, flip = np.uint64(failed_before) - _ONE, _NONE - np.uint64(row_right)
     any_followed, any_other = _NONE, _NONE
     for word in range(path.alive.shape[1]):
         alive, before = path.alive[slot, word], path.failed[earlier, word]
@@ -97,9 +97,9 @@ def _restart_totals(path: _Path) -> None:
 @inline
 def _cross(path: _Path, stop: Any, slot: int, step: int, credit: Out[Floats2]) -> None:
     """Open (`step` 1) or close (-1) an edge below `stop`. `credit` is (features, columns)."""
-    own_is_new = path.own_size[slot] - path.own_size[stop.slot]
+    row_is_new = path.row_size[slot] - path.row_size[stop.slot]
     for column in range(len(path.loss)):
-        total = -path.loss[column] * own_is_new
+        total = -path.loss[column] * row_is_new
         for word in range(path.newly.shape[1]):
             newly = path.newly[slot, word]
             while newly:
@@ -121,7 +121,7 @@ def _visit_leaf(
 ) -> None:
     """Add a leaf below `stop` to the running totals, and credit the last edge at once."""
     slot = np.uint32(2 * stop.depth + 1 + side)
-    own_size = path.own_size[slot]
+    row_size = path.row_size[slot]
     for column in range(len(path.loss)):
         leaf, new_gain, loss = value[np.uint32(stop.left + side), column], 0.0, 0.0
         for word in range(path.alive.shape[1]):
@@ -130,13 +130,13 @@ def _visit_leaf(
                 bit = trailing_zeros(alive)
                 other, is_new = np.uint64(word) * _WORD + bit, (newly >> bit) & _ONE
                 size, weighted = path.size[other] + is_new, leaf * weights[other]
-                gain = weighted * beta[size, own_size]
+                gain = weighted * beta[size, row_size]
                 path.gain[column, other] += gain
                 new_gain += gain * np.int64(is_new)
-                loss += weighted * beta[own_size, size]
+                loss += weighted * beta[row_size, size]
                 alive &= alive - _ONE
         path.loss[column] += loss
-        credit[stop.feature, column] += new_gain - loss * (own_size - path.own_size[stop.slot])
+        credit[stop.feature, column] += new_gain - loss * (row_size - path.row_size[stop.slot])
 
 
 @kernel
@@ -160,23 +160,23 @@ def row_by_row(
     path = _new_path(2 * max_depth + 1, background.shape[1], len(weights), width)
     opened = np.zeros(max_depth, np.uint64)
     for tree in range(len(starts) - 1):
-        tour, first = stops[starts[tree] : starts[tree + 1]], first_output[tree]
+        order, first = stops[starts[tree] : starts[tree + 1]], first_output[tree]
         for row in range(explained.shape[1]):
-            own_credit = credit[:, first : first + width, row]
+            row_credit = credit[:, first : first + width, row]
             _restart_totals(path)
-            for position in range(len(tour)):
-                stop = tour[position]
+            for position in range(len(order)):
+                stop = order[position]
                 opened[stop.depth], left_slot = position, np.uint32(2 * stop.depth + 1)
                 path.is_reached[left_slot] = path.is_reached[left_slot + 1] = False
                 if path.is_reached[stop.slot]:
                     if stop.depth:
-                        _cross(path, tour[opened[stop.depth - 1]], stop.slot, 1, own_credit)
-                    node, own = nodes[stop.node], explained[stop.feature, row]
-                    _split(path, stop, node, sets, own, background, plain)
+                        _cross(path, order[opened[stop.depth - 1]], stop.slot, 1, row_credit)
+                    node, x = nodes[stop.node], explained[stop.feature, row]
+                    _split(path, stop, node, sets, x, background, plain)
                     for side in range(2):
                         if stop.right_is_leaf if side else stop.left_is_leaf:
-                            _visit_leaf(path, stop, side, value, weights, beta, own_credit)
+                            _visit_leaf(path, stop, side, value, weights, beta, row_credit)
                 for level in range(stop.depth, max(stop.depth - np.int64(stop.closes), 0), -1):
-                    slot = tour[opened[level]].slot
+                    slot = order[opened[level]].slot
                     if path.is_reached[slot]:
-                        _cross(path, tour[opened[level - 1]], slot, -1, own_credit)
+                        _cross(path, order[opened[level - 1]], slot, -1, row_credit)

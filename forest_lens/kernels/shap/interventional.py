@@ -12,7 +12,6 @@ rows, and not with their product, once patterns repeat.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from forest_lens.arrays import (
@@ -28,7 +27,7 @@ from forest_lens.arrays import (
     Out,
 )
 from forest_lens.kernels.compiler import inline, kernel
-from forest_lens.kernels.lanes import WIDTH, count_bits, spread, store, where
+from forest_lens.kernels.lanes import WIDTH, count_bits, spread, store, trailing_zeros, where
 from forest_lens.kernels.routing import each_goes_right
 from forest_lens.kernels.shap.depth_first import WORD, Stops
 
@@ -94,25 +93,25 @@ def _extend_word(
 @inline
 def _extend(side: _Side, stop: Any, node: Any, sets: Bytes, plain: bool, n_words: int) -> None:
     """Give both children of a split their members' patterns."""
-    own_word = stop.rank // WORD
+    split_word = stop.rank // WORD
     for child in range(2 * stop.depth + 1, 2 * stop.depth + 3):
         side.n_members[child] = side.n_members[stop.slot]
         side.list_of[child] = side.list_of[stop.slot]
         for word in range(n_words):
-            for place in range(side.n_members[child] * (word != own_word)):
+            for place in range(side.n_members[child] * (word != split_word)):
                 side.patterns[child, word, place] = side.patterns[stop.slot, word, place]
     if plain and side.list_of[stop.slot] == 0:  # Constants let the compiler use vectors.
-        _extend_word(side, stop, node, sets, True, True, own_word)
+        _extend_word(side, stop, node, sets, True, True, split_word)
     else:
-        _extend_word(side, stop, node, sets, plain, False, own_word)
+        _extend_word(side, stop, node, sets, plain, False, split_word)
 
 
 @inline
-def _drop(side: _Side, slot: int, own_word: int, barred: np.uint64, n_words: int) -> None:
+def _drop(side: _Side, slot: int, split_word: int, barred: np.uint64, n_words: int) -> None:
     """Drop the members that fail any of the `barred` features."""
     members, patterns, kept = side.members[side.list_of[slot]], side.patterns[slot], np.uint32(0)
     for place in range(side.n_members[slot]):
-        pattern = patterns[own_word, place]
+        pattern = patterns[split_word, place]
         side.members[slot, kept], patterns[0, kept] = members[place], patterns[0, place]
         for word in range(1, n_words):
             patterns[word, kept] = patterns[word, place]
@@ -162,34 +161,34 @@ def _disjoint(patterns: Masks, start: int, count: int, other: np.uint64) -> np.u
 
 @inline
 def _shares(
-    own: _Side, entry: int, others: _Side, mass: Floats, beta: Floats2, n_words: int, first: int
+    rows: _Side, entry: int, others: _Side, mass: Floats, beta: Floats2, n_words: int, first: int
 ) -> Any:
     """The shares of a leaf that an explained pattern gives to the ranks from `first` on."""
     word, shift = np.uint32(first // WORD), np.uint64(first % WORD)
-    own_size, gain, loss = _size(own, entry, n_words), spread(0.0), 0.0
+    row_size, gain, loss = _size(rows, entry, n_words), spread(0.0), 0.0
     for start in range(0, len(mass), WORD):
         count, hits = min(WORD, len(mass) - start), _ALL
         for part in range(n_words):
-            hits &= _disjoint(others.distinct[part], start, count, own.distinct[part, entry])
+            hits &= _disjoint(others.distinct[part], start, count, rows.distinct[part, entry])
         while hits:
             other = np.uint64(start) + trailing_zeros(hits)
             size, failed = _size(others, other, n_words), others.distinct[word, other] >> shift
-            gain = gain + where(failed, mass[other] * beta[size, own_size], 0.0)
-            loss += mass[other] * beta[own_size, size]
+            gain = gain + where(failed, mass[other] * beta[size, row_size], 0.0)
+            loss += mass[other] * beta[row_size, size]
             hits &= hits - _ONE
-    return where(own.distinct[word, entry] >> shift, -loss, gain)
+    return where(rows.distinct[word, entry] >> shift, -loss, gain)
 
 
 @inline
 def _pay(
-    own: _Side, slot: int, entries: Masks, shares: Floats, value: float, credit: Out[Floats]
+    side: _Side, slot: int, entries: Masks, shares: Floats, value: float, credit: Out[Floats]
 ) -> None:
-    if own.list_of[slot] == 0:
+    if side.list_of[slot] == 0:
         for row in range(len(credit)):
             credit[row] += value * shares[entries[row]]
     else:
-        members = own.members[own.list_of[slot]]
-        for place in range(own.n_members[slot]):
+        members = side.members[side.list_of[slot]]
+        for place in range(side.n_members[slot]):
             credit[members[place]] += value * shares[entries[place]]
 
 
@@ -216,26 +215,26 @@ def against_background(
     `weights` sum to one. `beta[a, b]` is B(a, b + 1) up to the most features on a path.
     """
     n_words = (len(beta) - 2) // WORD + 1
-    own = _new_side(explained, 2 * max_depth + 1, n_words)
+    rows = _new_side(explained, 2 * max_depth + 1, n_words)
     others = _new_side(background, 2 * max_depth + 1, n_words)
     features, masses = np.empty(len(beta), np.uint32), np.empty(len(weights))
     shares = np.empty((explained.shape[1], len(beta) // WIDTH * WIDTH + WIDTH))
     for tree in range(len(starts) - 1):
         for stop in stops[starts[tree] : starts[tree + 1]]:
-            left_slot, own_word = 2 * stop.depth + 1, stop.rank // WORD
-            if own.n_members[stop.slot] == 0 or others.n_members[stop.slot] == 0:
-                own.n_members[left_slot] = own.n_members[left_slot + 1] = 0
+            left_slot, split_word = 2 * stop.depth + 1, stop.rank // WORD
+            if rows.n_members[stop.slot] == 0 or others.n_members[stop.slot] == 0:
+                rows.n_members[left_slot] = rows.n_members[left_slot + 1] = 0
                 continue
             features[stop.rank] = stop.feature
-            _extend(own, stop, nodes[stop.node], sets, plain, n_words)
+            _extend(rows, stop, nodes[stop.node], sets, plain, n_words)
             _extend(others, stop, nodes[stop.node], sets, plain, n_words)
             for slot in range(left_slot, left_slot + 2):
-                if own.common[slot] & ~own.common[stop.slot] or n_words > 1:
-                    _drop(others, slot, own_word, own.common[slot], n_words)
+                if rows.common[slot] & ~rows.common[stop.slot] or n_words > 1:
+                    _drop(others, slot, split_word, rows.common[slot], n_words)
                 if others.common[slot] & ~others.common[stop.slot] or n_words > 1:
-                    _drop(own, slot, own_word, others.common[slot], n_words)
+                    _drop(rows, slot, split_word, others.common[slot], n_words)
                 is_leaf = stop.left_is_leaf if slot == left_slot else stop.right_is_leaf
-                if not is_leaf or own.n_members[slot] == 0 or others.n_members[slot] == 0:
+                if not is_leaf or rows.n_members[slot] == 0 or others.n_members[slot] == 0:
                     continue
                 n_entries, entries = _find_distinct(others, slot, stop.n_ranks, n_words)
                 mass, members = masses[:n_entries], others.members[others.list_of[slot]]
@@ -243,13 +242,13 @@ def against_background(
                     mass[entry] = 0.0
                 for place in range(others.n_members[slot]):
                     mass[entries[place]] += weights[members[place]]
-                n_entries, entries = _find_distinct(own, slot, stop.n_ranks, n_words)
+                n_entries, entries = _find_distinct(rows, slot, stop.n_ranks, n_words)
                 for entry in range(n_entries):
                     for first in range(0, stop.n_ranks, WIDTH):
-                        found = _shares(own, entry, others, mass, beta, n_words, first)
+                        found = _shares(rows, entry, others, mass, beta, n_words, first)
                         store(shares, (entry, first), found)
                 for column in range(width):
                     leaf_value = value[stop.left + slot - left_slot, column]
                     for rank in range(stop.n_ranks):
                         paid = credit[features[rank], first_output[tree] + column]
-                        _pay(own, slot, entries, shares[:, rank], leaf_value, paid)
+                        _pay(rows, slot, entries, shares[:, rank], leaf_value, paid)

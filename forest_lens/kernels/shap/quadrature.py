@@ -52,7 +52,7 @@ class _Path(NamedTuple):
     growth: Floats2  # (slots, points) the log-derivative of `arrival` for rows that are `met`
     in_force: Indices  # (ranks) the latest edge on each feature
     features: Indices  # (ranks)
-    opened: Indices  # (depths) positions in the tour
+    opened: Indices  # (depths) positions in depth-first order
 
 
 @inline
@@ -142,16 +142,16 @@ def _credit_pairs(
     failed, n_features = _weigh_part(path, 0, n_turns, alone), len(path.features)
     for rank in range(stop.n_ranks):
         if rank != stop.rank:
-            slot, own, other = path.in_force[rank], stop.feature, path.features[rank]
+            slot, feature, other = path.in_force[rank], stop.feature, path.features[rank]
             half = 0.5 * where(path.met[slot], _weigh_part(path, slot, n_turns, alone), failed)
-            for cell in (own * n_features + other, other * n_features + own):
+            for cell in (feature * n_features + other, other * n_features + feature):
                 _deposit(credit, (group, np.uint32(cell), output), half, alone)
 
 
 @inline
 def _walk(
     path: _Path,
-    tour: Stops,
+    order: Stops,
     routes: Masks,
     shift: np.uint64,
     value: Floats2,
@@ -165,15 +165,15 @@ def _walk(
 ) -> None:
     """Take one group of rows round one tree. Its lanes are the bits of `routes` from `shift` on."""
     diagonal = 1 + len(path.features) * pairs
-    for position in range(len(tour)):
-        stop = tour[position]
+    for position in range(len(order)):
+        stop = order[position]
         path.opened[stop.depth] = position
         right = routes[position] * _ALL if alone else routes[position] >> shift
         _descend(path, stop, right, n_turns, alone)
         if pairs and stop.depth:
-            _put_in_force(path, tour[path.opened[stop.depth - 1]], stop.slot, n_points)
+            _put_in_force(path, order[path.opened[stop.depth - 1]], stop.slot, n_points)
         for up in range(stop.closes):
-            done = tour[path.opened[np.uint32(stop.depth - up)]]
+            done = order[path.opened[np.uint32(stop.depth - up)]]
             for column in range(path.expected.shape[1]):
                 output, cell = np.uint32(first_output + column), np.uint32(done.feature * diagonal)
                 amount = _ascend(path, done, value, column, n_turns, alone)
@@ -238,7 +238,7 @@ def integrate(
     routes = np.empty(starts[-1] - starts[0], np.uint64)
     groups_in_batch = 1 if alone else WORD // WIDTH
     for tree in range(len(starts) - 1):
-        tour = stops[starts[tree] : starts[tree + 1]]
+        order = stops[starts[tree] : starts[tree + 1]]
         size, first = n_points[tree], first_output[tree]
         n_turns = -(-size // WIDTH) if alone else size
         for point in range(0, size, WIDTH):
@@ -248,15 +248,15 @@ def integrate(
         for group in range(len(credit)):
             shift = np.uint64(group % groups_in_batch * WIDTH)
             if shift == 0:
-                for position in range(len(tour)):
-                    node = nodes[tour[position].node]
+                for position in range(len(order)):
+                    node = nodes[order[position].node]
                     values = batches[group // groups_in_batch, node.feature]
                     routes[position] = going_right(node, values, sets, plain)
             # Constants let the compiler drop the other case, and most loops over the points.
             if alone and size <= WIDTH:
-                _walk(path, tour, routes, shift, value, first, size, 1, True, pairs, group, credit)
+                _walk(path, order, routes, shift, value, first, size, 1, True, pairs, group, credit)
             else:
                 _walk(
-                    path, tour, routes, shift, value, first, size, n_turns, alone, pairs, group,
+                    path, order, routes, shift, value, first, size, n_turns, alone, pairs, group,
                     credit,
                 )  # fmt: skip

@@ -181,7 +181,7 @@ def test_a_lone_class_is_certain(criterion):
     assert model.predict_proba([[0]]).tolist() == [[1.0]]
 
 
-def own_predictions(model, X):
+def tree_predictions(model, X):
     """(trees, rows, columns), from the leaves that `apply` names."""
     trees = model.forest_.trees
     return trees.value[(model.apply(X) + trees.roots).T] * len(trees)
@@ -194,7 +194,7 @@ def test_a_majority_vote_counts_each_trees_commonest_class():
         fl.ForestClassifier(9, min_samples_leaf=9, voting=voting).fit(X, y, weights)
         for voting in ("soft", "hard")
     )
-    votes = np.eye(3)[own_predictions(soft, X).argmax(axis=2)]
+    votes = np.eye(3)[tree_predictions(soft, X).argmax(axis=2)]
     np.testing.assert_allclose(hard.predict_proba(X), votes.mean(axis=0))
 
 
@@ -202,8 +202,8 @@ def test_out_of_bag_predictions_use_only_the_trees_that_left_a_row_out():
     X, y = mixed()
     weights = np.random.default_rng(0).uniform(0.1, 3, len(y))
     model = fl.ForestRegressor(3, oob_score=True).fit(X, y, weights)
-    own = np.ma.masked_array(own_predictions(model, X)[..., 0], model.forest_.bags > 0)
-    expected = own.mean(axis=0).filled(np.nan)
+    by_tree = np.ma.masked_array(tree_predictions(model, X)[..., 0], model.forest_.bags > 0)
+    expected = by_tree.mean(axis=0).filled(np.nan)
     scored = ~np.isnan(expected)
     assert 0.1 < 1 - scored.mean() < 0.4
     np.testing.assert_allclose(model.oob_prediction_, expected)

@@ -80,8 +80,8 @@ def test_a_thinned_forest_is_the_weighted_mean_of_its_kept_trees(name):
     assert 1 < len(small.trees_) <= 4
     assert small.weights_.min() > 0
     assert small.weights_.sum() == pytest.approx(1)
-    own = lens.forest.round_predictions(lens.forest.read(X_new))
-    expected = np.tensordot(small.weights_, own[small.trees_], 1)
+    by_tree = lens.forest.round_predictions(lens.forest.read(X_new))
+    expected = np.tensordot(small.weights_, by_tree[small.trees_], 1)
     np.testing.assert_allclose(response(pickle.loads(pickle.dumps(small)), X_new), expected)
     assert is_classifier(small) == is_classifier(model)
     parts = fl.Lens(small, train=(X, y)).shap_values(X_new)

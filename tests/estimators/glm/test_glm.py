@@ -149,7 +149,7 @@ def test_separable_classes_get_finite_odds():
     assert 0.95 < probabilities[1, 1] < 0.999
 
 
-def test_a_nested_field_costs_only_the_freedom_that_it_adds():
+def test_a_nested_field_costs_only_the_degrees_of_freedom_that_it_adds():
     X, y, _ = rows("poisson")
     X = X.assign(coarse=X["a"].isin(["p", "q"]), copy=X["a"])[["coarse", "a", "copy"]]
     glm = fl.StepwiseGLM(include="coarse", significance=1).fit(X, y)

@@ -184,7 +184,9 @@ def test_a_classifier_may_give_a_score_but_not_a_residual():
 def test_exposure_equals_rates_with_weights_on_any_number_of_threads(combination):
     X, counts, exposure = fl.datasets.claims(4000)
     rated = combination(n_jobs=1).fit(X, counts / exposure, exposure)
-    assert_array_equal(rated.predict(X), _fit(combination(), X, counts, exposure).predict(X))
+    assert_array_equal(
+        rated.predict(X), _fit(combination(n_jobs=3), X, counts, exposure).predict(X)
+    )
 
 
 @pytest.mark.parametrize("cap", [-1, (1.1, 1.2), "wide", np.nan])
