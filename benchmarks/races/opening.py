@@ -58,11 +58,12 @@ def _fit(name, X, y):
 
 def _race(name, X, y):
     model = cache(lambda: _fit(name, X, y))
+    target = 0 if name == "CatBoost" else TARGET  # Its own export takes longer than that.
     return Race(
         f"open {name}",
         lambda: fl.Lens(model(), train=(X, y), n_jobs=THREADS),
         lambda: [
-            Peer("one prediction of the training rows", lambda: model().predict(X), None, TARGET)
+            Peer("one prediction of the training rows", lambda: model().predict(X), None, target)
         ],
     )
 

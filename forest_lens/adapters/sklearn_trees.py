@@ -14,6 +14,7 @@ from forest_lens.adapters.source import before_float32, require_known
 from forest_lens.arrays import Flags2, Floats2
 from forest_lens.core.schema import Schema
 from forest_lens.core.trees import LevelSets, Trees
+from forest_lens.kernels.layout import shift_nodes
 
 _FIELDS = {
     "left_child", "right_child", "feature", "threshold", "impurity", "n_node_samples",
@@ -48,8 +49,7 @@ def read_trees(
         batch = finish(_read_batch(members[first:end], value, schema, seen))
         # A batch numbers its nodes and level sets from 0, and 0 stays the empty set.
         nodes = batch.nodes.copy()
-        nodes["left"] += np.uint32(starts[first])
-        nodes["level_set"][nodes["level_set"] > 0] += len(sets) - 1
+        shift_nodes(nodes, starts[first], len(sets) - 1)
         sets = np.append(sets, batch.sets[1:])
         batches.append({name: getattr(batch, name) for name in _PER_NODE} | {"nodes": nodes})
     kept = [name for name in _PER_NODE if batches[0][name] is not None]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from forest_lens.arrays import Counts, Floats, Floats2, Indices
-from forest_lens.kernels.compiler import inline, kernel
+from forest_lens.kernels.compiler import kernel
 
 _FEW_EDGES = 32
 
@@ -22,25 +22,6 @@ def band_codes(values: Floats, edges: Floats) -> Indices:
         for place in range(np.uint64(first), np.uint64(end)):
             reached += edges[place] <= value
         codes[row] = len(edges) + 1 if np.isnan(value) else reached
-    return codes
-
-
-@inline
-def _key(value: float) -> np.uint64:
-    """Unsigned integers in the order of the floats."""
-    bits = np.float64(value + 0.0).view(np.int64)
-    return np.uint64(bits ^ (bits >> 63 | -(2**63)))
-
-
-@kernel
-def bucket_codes(values: Floats, least: float, most: float, n_bits: int) -> Indices:
-    """(rows) one of 2**`n_bits` buckets, in the order of `values`, which hold no NaN."""
-    floor, shift = _key(least), np.uint64(0)
-    while (_key(most) - floor) >> shift >> np.uint64(n_bits):
-        shift += np.uint64(1)
-    codes = np.empty(len(values), np.uint32)
-    for row in range(len(values)):
-        codes[row] = (_key(values[row]) - floor) >> shift
     return codes
 
 

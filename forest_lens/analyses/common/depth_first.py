@@ -12,7 +12,7 @@ from forest_lens.arrays import Floats, Ints
 from forest_lens.core.forest import Forest
 from forest_lens.core.parallel import map_blocks, spans
 from forest_lens.core.rows import Rows
-from forest_lens.kernels.shap.depth_first import STOP, Stops, plan_tour
+from forest_lens.kernels.shap.depth_first import STOP, Stops, list_depth_first
 from forest_lens.study.study import Study, cached
 
 
@@ -56,7 +56,7 @@ def _plan(forest: Forest) -> DepthFirstOrder:
     sizes = np.diff(trees.starts).astype(np.int64)
     starts = np.r_[0, np.cumsum(sizes // 2)]
     stops, max_ranks = np.empty(starts[-1], STOP), np.zeros(len(trees), np.int64)
-    plan_tour(
+    list_depth_first(
         trees.nodes, trees.cover, trees.roots, len(forest.schema), trees.max_depth, stops,
         max_ranks,
     )  # fmt: skip

@@ -62,7 +62,7 @@ class SplitMap(Result):
         """Draw a panel for each feature, on a shared gain axis, with the most important first.
 
         Args:
-            features: The features to draw, by name or position; by default the `top` most important.
+            features: Those to draw, by name or position; by default the `top` most important.
             by_class: Colour the gain by the class whose impurity fell.
             top: How many features to draw by default.
             ax: The axes to draw on, for one feature.

@@ -123,7 +123,7 @@ def prediction_intervals(
         answer = partial(quantile_bounds, study, level)
     else:
         calibrating = conformal.calibrating_rows(study, on, level)
-        fit = partial(calibrate, model, calibrating, method == "scaled", study.n_jobs)
+        fit = partial(calibrate, study.forest, calibrating, method == "scaled", study.n_jobs)
         calibration = cached(study, ("calibration", method, calibrating.on), fit)
         answer = partial(calibration.bounds, study, level)
         cross_answer = partial(calibration.cross_bounds, level)

@@ -53,7 +53,7 @@ def going_right(node: Any, values: Floats, sets: Bytes, plain: bool) -> np.uint6
 
 
 @kernel
-def plan_tour(
+def list_depth_first(
     nodes: Nodes,
     cover: Floats,
     roots: Indices,
