@@ -11,6 +11,7 @@ from forest_lens.stored import _blank as _blank
 if TYPE_CHECKING:
     from forest_lens import datasets as datasets
     from forest_lens import results as results
+    from forest_lens.analyses.performance.comparison import compare as compare
     from forest_lens.analyses.pricing.double_lift import double_lift as double_lift
     from forest_lens.analyses.pricing.lift import lift as lift
     from forest_lens.analyses.pricing.observed_vs_modelled import (
@@ -21,9 +22,12 @@ if TYPE_CHECKING:
     from forest_lens.estimators.forest.imputation import impute as impute
     from forest_lens.estimators.forest.random_forest import ForestClassifier as ForestClassifier
     from forest_lens.estimators.forest.random_forest import ForestRegressor as ForestRegressor
+    from forest_lens.estimators.forest.selection import ForestSelector as ForestSelector
+    from forest_lens.estimators.forest.selection import select as select
     from forest_lens.estimators.forest.thinned import ThinnedForest as ThinnedForest
     from forest_lens.estimators.forest.thinning import thin as thin
     from forest_lens.estimators.forest.tuning import tune as tune
+    from forest_lens.estimators.glm.frequency_severity import FrequencySeverity as FrequencySeverity
     from forest_lens.estimators.glm.residual_ensemble import ResidualEnsemble as ResidualEnsemble
     from forest_lens.estimators.glm.score_glm import ScoreGLM as ScoreGLM
     from forest_lens.estimators.glm.stepwise import StepwiseGLM as StepwiseGLM
@@ -32,6 +36,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "FrequencySeverity": "estimators.glm.frequency_severity",
+    "ForestSelector": "estimators.forest.selection",
+    "compare": "analyses.performance.comparison",
+    "select": "estimators.forest.selection",
     "Data": "core.rows",
     "Lens": "lens",
     "NotApplicableError": "core.limits",

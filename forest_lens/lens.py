@@ -3,14 +3,34 @@
 from collections.abc import Hashable
 from typing import Any
 
+from forest_lens.analyses.audit import drift, novelty
 from forest_lens.analyses.audit.run import audit
-from forest_lens.analyses.effects import accumulated, dependence, interactions
-from forest_lens.analyses.explanations import contributions, explain, shap_interactions, shapley
+from forest_lens.analyses.effects import accumulated, dependence, interactions, monotonicity
+from forest_lens.analyses.explanations import (
+    contributions,
+    counterfactuals,
+    explain,
+    shap_interactions,
+    shapley,
+)
 from forest_lens.analyses.importance import impurity, permutation
-from forest_lens.analyses.performance import error_curve, performance, prediction
-from forest_lens.analyses.pricing import lens_charts, stability
+from forest_lens.analyses.performance import (
+    error_curve,
+    operating_points,
+    performance,
+    prediction,
+    weak_segments,
+)
+from forest_lens.analyses.pricing import lens_charts, rating_plan, stability
 from forest_lens.analyses.proximity import neighbours, proximities
-from forest_lens.analyses.splits import pair_map, split_map, splits, tree_view
+from forest_lens.analyses.splits import (
+    level_groups,
+    pair_map,
+    split_map,
+    splits,
+    thresholds,
+    tree_view,
+)
 from forest_lens.analyses.uncertainty import confidence, intervals, prediction_sets, spread
 from forest_lens.report.review import report
 from forest_lens.study.declared import Declared
@@ -102,3 +122,12 @@ class Lens(Study):
     observed_vs_modelled = lens_charts.observed_vs_modelled
     lift = lens_charts.lift
     stability = stability.stability
+    thresholds = thresholds.thresholds
+    level_groups = level_groups.level_groups
+    drift = drift.drift
+    novelty = novelty.novelty
+    operating_points = operating_points.operating_points
+    weak_segments = weak_segments.weak_segments
+    monotonicity = monotonicity.monotonicity
+    counterfactuals = counterfactuals.counterfactuals
+    rating_plan = rating_plan.rating_plan

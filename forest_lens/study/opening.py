@@ -5,6 +5,7 @@ from typing import Any
 
 from forest_lens.adapters import read_model
 from forest_lens.adapters.check import check_import, decides_as_read
+from forest_lens.adapters.files import loaded
 from forest_lens.core.forest import Forest
 from forest_lens.core.quiet import quietly
 from forest_lens.core.rows import Rows, as_data, name_targets
@@ -15,6 +16,7 @@ def open_model(
     model: Any, train: Any, test: Any, declared: Declared | None = None
 ) -> tuple[Forest, Rows | None, Rows | None]:
     """The model's forest under the user's own names, the training rows and the test rows."""
+    model = loaded(model)
     pairs = {"training": train, "test": test}.items()
     given = {name: as_data(rows) for name, rows in pairs if rows is not None}
     X = next((data.X for data in given.values()), None)

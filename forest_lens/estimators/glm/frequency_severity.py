@@ -1,0 +1,5 @@
+"""Frequency times severity."""
+
+
+class FrequencySeverity:
+    pass
