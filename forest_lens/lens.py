@@ -35,6 +35,7 @@ from forest_lens.analyses.uncertainty import confidence, intervals, prediction_s
 from forest_lens.report.review import report
 from forest_lens.study.declared import Declared
 from forest_lens.study.opening import open_model
+from forest_lens.study.originals import Originals
 from forest_lens.study.study import Study
 
 
@@ -78,7 +79,8 @@ class Lens(Study):
         n_jobs: int | None = -1,
     ) -> None:
         declared = Declared(positive, decision_threshold, link, loss)
-        super().__init__(*open_model(model, train, test, declared), n_jobs)
+        opened = open_model(model, train, test, declared)
+        super().__init__(*opened, n_jobs, Originals.of(model, opened[0], train, test))
 
     def __repr__(self) -> str:
         forest = self.forest

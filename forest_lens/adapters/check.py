@@ -39,7 +39,7 @@ def check_import(imported: Imported, given: Sequence[tuple[Any, Rows]] = ()) -> 
     for X, rows in given:
         step = -(-len(rows) // N_USER_ROWS)
         sample = replace(rows[::step], offset=None)
-        _compare(imported, sample, _models_response(imported, _take(X, rows, step), sample))
+        _compare(imported, sample, models_response(imported, _take(X, rows, step), sample))
         if imported.forgets_missing_code:
             require_no_missing_code(forest, rows)
 
@@ -77,7 +77,7 @@ def _take(X: Any, rows: Rows, step: int) -> Any:
     return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, list(range(0, len(rows), step)))
 
 
-def _models_response(imported: Imported, X: Any, rows: Rows) -> Floats2:
+def models_response(imported: Imported, X: Any, rows: Rows) -> Floats2:
     """The model's answer for the user's rows as they came, with the columns in its order."""
     schema = imported.forest.schema
     if schema.prepare is not None:

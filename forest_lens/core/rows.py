@@ -89,6 +89,7 @@ class Rows:
         weights: (rows) the user's weights times the exposure.
         offset: (rows, raw outputs) what is added to the model's own start.
         groups: (rows) the label of each row's cluster.
+        positions: (rows) where each stood in the table that was passed.
         given: The user's own table, where a pipeline's step makes other features of it.
         groups_are_named: Whether those are the user's labels, which other rows can share.
         class_weighted: Whether `weights` include the model's class weights.
@@ -107,6 +108,7 @@ class Rows:
     offset: Floats2 | None = None
     groups: NDArray[Any] | None = None
     given: Any = None
+    positions: Ints | None = None
     groups_are_named: bool = True
     class_weighted: bool = False
     on: str | None = None
@@ -118,7 +120,7 @@ class Rows:
     def __getitem__(self, key: slice | NDArray[Any]) -> Self:
         if isinstance(key, slice) and key == slice(0, len(self)):
             return self
-        per_row = ("matrix", "weights", "target", "exposure", "offset", "groups")
+        per_row = ("matrix", "weights", "target", "exposure", "offset", "groups", "positions")
         chosen: dict[str, Any] = {
             name: np.ascontiguousarray(array[key])
             for name in per_row
@@ -207,6 +209,7 @@ def read_rows(
         target=target,
         exposure=exposure,
         offset=offset,
+        positions=np.arange(len(matrix)),
         given=None if schema.prepare is None else _copy_of_table(schema.prepare.table(data.X)),
         groups=None if data.groups is None else aligned.labels(data.groups, "groups"),
     )

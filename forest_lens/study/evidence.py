@@ -61,7 +61,7 @@ def why_no_evidence(study: Study, on: str | None = None) -> str | None:
 def sampled(study: Study, max_rows: int, random_state: int | None, on: str | None = None) -> Study:
     """A study whose evidence is a sample of this one's, which has been judged as a whole."""
     rows = unseen_rows(study, on).sample(max_rows, random_state)
-    smaller = Study(study.model, study.train, None, study.n_jobs)
+    smaller = Study(study.model, study.train, study.test, study.n_jobs, study.originals)
     for name in _UNSEEN:
         verdict = rows if name == rows.on else "They were left out of this sample."
         cached(smaller, ("evidence", name), lambda verdict=verdict: verdict)  # type: ignore[misc]

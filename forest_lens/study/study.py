@@ -4,12 +4,16 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import pandas as pd
+
+from forest_lens.arrays import Floats2
 from forest_lens.core.forest import Forest
 from forest_lens.core.limits import NotApplicableError, require_threads
 from forest_lens.core.links import RATE, Scale
 from forest_lens.core.model import Model
 from forest_lens.core.result import About
 from forest_lens.core.rows import Rows
+from forest_lens.study.originals import Originals, aligned
 from forest_lens.study.replay import InBag, replay_training, with_drawn_groups
 
 _Value = TypeVar("_Value")
@@ -19,13 +23,19 @@ class Study:
     """What every analysis takes first. `Lens` is a study with the analyses as its methods."""
 
     def __init__(
-        self, model: Model, train: Rows | None, test: Rows | None, n_jobs: int | None
+        self,
+        model: Model,
+        train: Rows | None,
+        test: Rows | None,
+        n_jobs: int | None,
+        originals: Originals | None = None,
     ) -> None:
         require_threads(n_jobs)
         self.model = model
         self.train = with_drawn_groups(model, train) if isinstance(model, Forest) else train
         self.test = test
         self.n_jobs = n_jobs
+        self.originals = originals or Originals()
         self._cache: dict[Hashable, Any] = {}
 
     @property
@@ -37,6 +47,23 @@ class Study:
                 "Whatever needs only predictions, such as permutation_importance, still applies."
             )
         return self.model
+
+    def other_columns(self, rows: Rows) -> pd.DataFrame | None:
+        """The columns of the user's frame that the model does not read, for rows of evidence."""
+        return self.originals.other_columns(rows)
+
+    def aligned(self, rows: Rows, values: Any, what: str = "by") -> pd.DataFrame:
+        """`values`, given for the test or the training rows, for those that are evidence."""
+        given = self.test if rows.on == "test" and self.test is not None else training_rows(self)
+        return aligned(given, rows, values, what)
+
+    def own_table(self, rows: Rows) -> Any:
+        """Rows as a table that `own_response` takes."""
+        return self.model.schema.decode(rows.matrix) if rows.given is None else rows.given
+
+    def own_response(self, table: Any) -> Floats2:
+        """(rows, response columns) from the user's own model, without any offset."""
+        return self.originals.response(self.model, table)
 
 
 def cached(study: Study, key: Hashable, compute: Callable[[], _Value]) -> _Value:
@@ -57,7 +84,7 @@ def facing(study: Study, positive: int) -> Study:
         rows if rows is None or rows.offset is None else replace(rows, offset=sign * rows.offset)
         for rows in (study.train, study.test)
     )
-    return Study(forest.facing(positive), train, test, study.n_jobs)
+    return Study(forest.facing(positive), train, test, study.n_jobs, study.originals)
 
 
 def in_bag(study: Study) -> InBag:
