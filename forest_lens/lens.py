@@ -32,6 +32,7 @@ from forest_lens.analyses.splits import (
     tree_view,
 )
 from forest_lens.analyses.uncertainty import confidence, intervals, prediction_sets, spread
+from forest_lens.core.forest import Forest
 from forest_lens.report.review import report
 from forest_lens.study.declared import Declared
 from forest_lens.study.opening import open_model
@@ -40,13 +41,14 @@ from forest_lens.study.study import Study
 
 
 class Lens(Study):
-    """Read a fitted tree ensemble once, and ask it questions.
+    """Read a fitted model once, and ask it questions.
 
     The model is checked against its own predictions as it is read. It and the rows are copied,
     so later changes to either do not reach the lens.
 
     Args:
-        model: A fitted tree, forest or booster, alone or in a pipeline.
+        model: A fitted tree, forest or booster, alone or in a pipeline. Any other model that
+            predicts gets the analyses that need no trees.
         train: The rows that the model was fitted on, in the same order: `X`, `(X, y)` or `Data`.
         test: Rows that the model has not seen, in any of the same forms.
         positive: The one of two classes that every figure follows. By default it is the second, or
@@ -83,10 +85,11 @@ class Lens(Study):
         super().__init__(*opened, n_jobs, Originals.of(model, opened[0], train, test))
 
     def __repr__(self) -> str:
-        forest = self.forest
-        parts = [f"{len(forest.trees):,} trees", f"{len(forest.schema):,} features"]
+        model = self.model
+        parts = [f"{len(model.trees):,} trees"] if isinstance(model, Forest) else []
+        parts += [f"{len(model.schema):,} features"]
         parts += [f"{len(r):,} {r.name} rows" for r in (self.train, self.test) if r is not None]
-        return f"Lens({forest.source}: {', '.join(parts)})"
+        return f"Lens({model.source}: {', '.join(parts)})"
 
     # Each analysis takes the study first, so its signature and docstring are written once.
     predict = prediction.predict

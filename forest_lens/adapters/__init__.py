@@ -24,6 +24,10 @@ _LIBRARIES = {
 }
 
 
+class NoTreesError(TypeError):
+    """No adapter is meant for this kind of model."""
+
+
 def read_model(model: Any, X: Any = None, *, with_bags: bool = False) -> Imported:
     """Read any supported model. `X` is some of the user's rows, if there are any.
 
@@ -49,12 +53,8 @@ def _read_core(model: Any, given: Given, with_bags: bool) -> Imported:
             return read(model, given)
     require_fitted(model, type(model).__name__ not in ("ForestRegressor", "ForestClassifier"))
     if hasattr(model, "ensemble_"):
-        raise TypeError(
+        raise NoTreesError(
             f"A {type(model).__name__} is more than its trees. Open those with "
             "Lens(model.ensemble_)."
         )
-    raise TypeError(
-        f"forest_lens cannot read a {type(model).__name__}. Pass a fitted decision tree, forest or "
-        "booster from scikit-learn, XGBoost, LightGBM or CatBoost, alone or in a Pipeline. To "
-        "judge any other model, pass its predictions to fl.lift or fl.observed_vs_modelled."
-    )
+    raise NoTreesError(f"A {type(model).__name__} holds no trees that forest_lens can read.")

@@ -11,3 +11,9 @@ def resizes_classes(sampler: Any) -> bool:
         return False
     kind = private("imbalanced-learn", "_sampling_type", sampler)
     return kind in ("over-sampling", "under-sampling")
+
+
+def balances_classes(sampler: Any) -> bool:
+    """Whether it leaves every class about equally common."""
+    balancing = ("auto", "all", "not majority", "not minority", 1)
+    return resizes_classes(sampler) and sampler.sampling_strategy in balancing

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from sklearn.compose import TransformedTargetRegressor
@@ -15,7 +15,10 @@ from forest_lens.adapters.source import require_fitted
 from forest_lens.core.forest import Forest
 from forest_lens.core.links import IDENTITY, Columns, Link
 from forest_lens.core.losses import of_transformed
+from forest_lens.core.model import Model
 from forest_lens.core.objective import Decision
+
+_Model = TypeVar("_Model", bound=Model)
 
 #: Searches have no public base class, so they are known by the settings that they all take.
 _SEARCH_SETTINGS = ("estimator", "refit", "return_train_score")
@@ -83,7 +86,22 @@ def wrapped(forest: Forest, wrapper: Any) -> Forest:
     return _with_threshold(forest, wrapper)
 
 
-def _with_threshold(forest: Forest, wrapper: Any) -> Forest:
+def around_predictions(model: _Model, wrapper: Any) -> _Model:
+    """As `wrapped`, for a model whose predictions already come through the wrapper."""
+    objective = model.objective
+    if not isinstance(wrapper, TransformedTargetRegressor):
+        on_margins = wrapper.response_method == "decision_function"
+        if not objective.link_is_known or (on_margins and model.n_outputs > 1):
+            return replace(model, objective=replace(objective, decision=None))
+        return _with_threshold(model, wrapper)
+    loss = objective.loss
+    if loss is not None and not (wrapper.transformer is None and wrapper.func is None):
+        name, forward, _ = _target_transform(wrapper)
+        loss = of_transformed(loss, _OnTargets(forward), name)
+    return replace(model, objective=replace(objective, link=IDENTITY, loss=loss))
+
+
+def _with_threshold(forest: _Model, wrapper: Any) -> _Model:
     """These wrappers move the cut between two classes, and leave the probabilities alone."""
     if isinstance(wrapper, TunedThresholdClassifierCV):
         require_fitted(wrapper, hasattr(wrapper, "best_threshold_"))
@@ -109,14 +127,8 @@ def _with_target_link(forest: Forest, wrapper: Any) -> Forest:
             "A custom objective inside a TransformedTargetRegressor has no link that can be "
             "declared. Open its `regressor_`, with the transformed targets."
         )
-    transformer = copy.deepcopy(wrapper.transformer_)
     inner = forest.link
-    forward = getattr(transformer, "func", None) or transformer.transform
-    backward = getattr(transformer, "inverse_func", None) or transformer.inverse_transform
-    if getattr(transformer, "kw_args", None) or getattr(transformer, "inv_kw_args", None):
-        forward, backward = transformer.transform, transformer.inverse_transform
-    function = getattr(getattr(transformer, "func", None), "__name__", "<lambda>")
-    name = "transformed target" if function == "<lambda>" else f"{function} of the target"
+    name, forward, backward = _target_transform(wrapper)
     link = Link(
         name if inner == IDENTITY else f"{inner.name} of the {name}",
         _OnTargets(backward, inner),
@@ -127,3 +139,15 @@ def _with_target_link(forest: Forest, wrapper: Any) -> Forest:
         loss = of_transformed(loss, _OnTargets(forward), name)
         loss = loss if link.transform else replace(loss, newton=None)
     return replace(forest, objective=replace(forest.objective, link=link, loss=loss))
+
+
+def _target_transform(wrapper: Any) -> tuple[str, Any, Any]:
+    """What the transformed target is called, the function that gives it, and its inverse."""
+    transformer = copy.deepcopy(wrapper.transformer_)
+    forward = getattr(transformer, "func", None) or transformer.transform
+    backward = getattr(transformer, "inverse_func", None) or transformer.inverse_transform
+    if getattr(transformer, "kw_args", None) or getattr(transformer, "inv_kw_args", None):
+        forward, backward = transformer.transform, transformer.inverse_transform
+    function = getattr(getattr(transformer, "func", None), "__name__", "<lambda>")
+    name = "transformed target" if function == "<lambda>" else f"{function} of the target"
+    return name, forward, backward

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from forest_lens.arrays import Counts2, Floats, Floats2, Floats3, Indices, Indices2
-from forest_lens.core.links import IDENTITY, mirrored
+from forest_lens.core.links import IDENTITY
 from forest_lens.core.losses import CRITERION_LOSSES
 from forest_lens.core.model import Model
 from forest_lens.core.objective import ClassWeights, Objective
@@ -86,15 +86,8 @@ class Forest(Model):
     def steps(self) -> float:
         return self.trees.steps
 
-    def facing(self, positive: int) -> Self:
-        """This forest with another of two classes as the positive one, in its raw output too."""
-        objective = replace(self.objective, positive=positive)
-        if positive == self.objective.positive or self.n_outputs > 1:
-            return replace(self, objective=objective)
-        objective.require_target_scale()
-        objective = replace(objective, link=mirrored(self.link))
-        trees = replace(self.trees, value=-self.trees.value)
-        return replace(self, objective=objective, trees=trees, base=-self.base)
+    def _negated(self) -> Self:
+        return replace(self, trees=replace(self.trees, value=-self.trees.value), base=-self.base)
 
     def _raw_offset(self, rows: Rows) -> Floats2:
         offset = super()._raw_offset(rows)

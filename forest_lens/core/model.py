@@ -3,14 +3,23 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from forest_lens.arrays import Floats2
 from forest_lens.core.limits import NotApplicableError
-from forest_lens.core.links import IDENTITY, LOG, PROBABILITY, RESPONSE, Columns, Link, Scale
+from forest_lens.core.links import (
+    IDENTITY,
+    LOG,
+    PROBABILITY,
+    RESPONSE,
+    Columns,
+    Link,
+    Scale,
+    mirrored,
+)
 from forest_lens.core.losses import Loss
 from forest_lens.core.objective import Objective
 from forest_lens.core.parallel import PIECES, join_blocks, map_blocks, n_workers, spans
@@ -31,6 +40,7 @@ class Model:
     Attributes:
         source: The kind of model that this was read from.
         notes: What every result's `.about` should say about how the model was read.
+        why_no_trees: What to tell whoever asks about trees, unless this is a `Forest`.
     """
 
     source: str
@@ -38,6 +48,7 @@ class Model:
     targets: tuple[Target, ...]
     objective: Objective
     notes: Mapping[str, str] = field(default_factory=dict)
+    why_no_trees: str = ""
 
     @property
     def n_outputs(self) -> int:
@@ -110,6 +121,18 @@ class Model:
         return Scale(self.link.name).having(
             of_classes=self.is_classifier, positive=self.objective.positive, is_log=self.link == LOG
         )
+
+    def facing(self, positive: int) -> Self:
+        """This model with another of two classes as the positive one, in its raw output too."""
+        objective = replace(self.objective, positive=positive)
+        if positive == self.objective.positive or self.n_outputs > 1:
+            return replace(self, objective=objective)
+        objective.require_target_scale()
+        return replace(self._negated(), objective=replace(objective, link=mirrored(self.link)))
+
+    def _negated(self) -> Self:
+        """This model with the opposite raw output."""
+        raise NotImplementedError
 
     def read(self, given: Any, name: str = "given") -> Rows:
         """Check rows that the user passed as `X`, `(X, y)` or `Data`; pass on our own."""

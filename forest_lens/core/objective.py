@@ -75,6 +75,7 @@ class Objective:
         decision: How `predict` picks a class, or None if it follows no rule that we know.
         positive: The position of the one of two classes that figures follow.
         offset_replaces_base: Whether an offset stands in for the intercept, as in XGBoost.
+        gives_margins: Whether a classifier gives a distance from its boundary, and no probability.
     """
 
     link: Link
@@ -85,6 +86,7 @@ class Objective:
     decision: Decision | None = Decision()
     positive: int = 1
     offset_replaces_base: bool = False
+    gives_margins: bool = False
 
     @property
     def link_is_known(self) -> bool:
@@ -97,6 +99,11 @@ class Objective:
 
     def require_target_scale(self) -> None:
         """Decline whatever sets predictions against observed targets, if that has no meaning."""
+        if not self.link_is_known and self.gives_margins:
+            raise NotApplicableError(
+                f"This needs probabilities, and the {self.name} gives only margins. Calibrate it, "
+                "as CalibratedClassifierCV(FrozenEstimator(model)).fit(X, y) on unseen rows."
+            )
         if not self.link_is_known:
             raise NotApplicableError(
                 f"The model's objective ({self.name}) does not say how its raw output becomes a "
@@ -113,8 +120,9 @@ class Objective:
         if self.loss is None:
             self.require_target_scale()
             raise NotApplicableError(
-                f"The loss that the model minimised ({self.name}) is not known. Declare it with "
-                "Lens(model, loss=), by name or as a function that gives each row's loss."
+                f"The loss that the model minimised ({self.name}) is not known. Name one here with "
+                "`loss=`, or declare it with Lens(model, loss=), by name or as a function that "
+                "gives each row's loss."
             )
         return self.loss
 

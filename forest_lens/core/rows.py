@@ -189,8 +189,7 @@ def read_rows(
 ) -> Rows:
     """Check the user's rows against a model's schema, targets and number of raw outputs."""
     data = as_data(given)
-    if _is_one_row(data.X, schema):
-        data = replace(data, X=as_one_row(data.X))
+    data = replace(data, X=as_rows(data.X, schema))
     matrix, index = schema.encode(data.X)
     aligned = Aligned(len(matrix), index if isinstance(data.X, pd.DataFrame) else None)
     weights, exposure, weighting = aligned.volumes(data.weights, data.exposure)
@@ -218,6 +217,11 @@ def read_rows(
 def _copy_of_table(table: Any) -> Any:
     """None for what has no columns to change, such as a list of texts."""
     return table.copy() if getattr(table, "ndim", 1) == 2 else None
+
+
+def as_rows(X: Any, schema: Schema) -> Any:
+    """`X`, as a frame if it is a dictionary or a Series of one row's values."""
+    return as_one_row(X) if _is_one_row(X, schema) else X
 
 
 def _is_one_row(X: Any, schema: Schema) -> bool:

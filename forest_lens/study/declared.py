@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from forest_lens.core.forest import Forest
 from forest_lens.core.limits import require_choice, require_fraction
@@ -12,6 +12,8 @@ from forest_lens.core.model import Model
 from forest_lens.core.objective import Decision
 from forest_lens.core.rows import Target
 from forest_lens.core.tables import listed
+
+_Model = TypeVar("_Model", bound=Model)
 
 _LINKS = ("identity", "log", "logit", "softmax")
 _LOSSES_WITH_A_NUMBER: dict[str, Callable[[float], Loss]] = {
@@ -29,20 +31,20 @@ class Declared:
     link: str | None = None
     loss: Any = None
 
-    def applied_to(self, forest: Forest) -> Forest:
+    def applied_to(self, model: _Model) -> _Model:
         if self.link is not None:
-            forest = _with_link(forest, require_choice("link", self.link, _LINKS), self.loss)
+            model = _with_link(model, require_choice("link", self.link, _LINKS), self.loss)
         if self.loss is not None:
-            loss = named_loss(forest, self.loss)
-            forest = replace(forest, objective=replace(forest.objective, loss=loss))
+            loss = named_loss(model, self.loss)
+            model = replace(model, objective=replace(model.objective, loss=loss))
         if self.positive is not None:
-            forest = forest.facing(_position(forest, self.positive))
+            model = model.facing(_position(model, self.positive))
         if self.decision_threshold is not None:
-            _require_two_classes(forest, "decision_threshold")
+            _require_two_classes(model, "decision_threshold")
             threshold = require_fraction("decision_threshold", self.decision_threshold)
-            decision = Decision(threshold, forest.objective.positive)
-            forest = replace(forest, objective=replace(forest.objective, decision=decision))
-        return forest
+            decision = Decision(threshold, model.objective.positive)
+            model = replace(model, objective=replace(model.objective, decision=decision))
+        return model
 
 
 def named_loss(model: Model, loss: Any) -> Loss:
@@ -59,32 +61,31 @@ def named_loss(model: Model, loss: Any) -> Loss:
     return LOSSES[require_choice("loss", loss, fitting)]
 
 
-def _with_link(forest: Forest, name: str, loss: Any) -> Forest:
+def _with_link(model: _Model, name: str, loss: Any) -> _Model:
     numeric_loss = isinstance(loss, str) and loss in LOSSES and not LOSSES[loss].for_classes
     of_classes = name in ("logit", "softmax") and not numeric_loss
     link = _link(name, of_classes)
-    if forest.objective.link_is_known and link.name == forest.link.name:
-        return forest
+    if model.objective.link_is_known and link.name == model.link.name:
+        return model
     # A custom objective that left no trace reads as a boosted sum of plain numbers.
-    if forest.objective.link_is_known and (forest.link != IDENTITY or forest.averaged):
+    boosted = isinstance(model, Forest) and not model.averaged
+    if model.objective.link_is_known and (model.link != IDENTITY or not boosted):
         raise ValueError(
-            f"This {forest.source} has a link of its own ({forest.link.name}). `link` is for a "
+            f"This {model.source} has a link of its own ({model.link.name}). `link` is for a "
             "custom objective; leave it out."
         )
-    fits = (forest.n_outputs > 1) == (name == "softmax") if of_classes else name != "softmax"
-    if not fits or (forest.is_classifier and not of_classes):
+    fits = (model.n_outputs > 1) == (name == "softmax") if of_classes else name != "softmax"
+    if not fits or (model.is_classifier and not of_classes):
         raise ValueError(
-            f"link={name!r} does not suit this {forest.source}, which has {forest.n_outputs} raw "
+            f"link={name!r} does not suit this {model.source}, which has {model.n_outputs} raw "
             "output(s). Two classes take 'logit', more take 'softmax', and numbers 'identity' or "
             "'log'."
         )
-    targets = forest.targets
-    if of_classes and not forest.is_classifier:
-        targets = (Target(classes=tuple(range(max(forest.n_outputs, 2)))),)
-    objective = replace(
-        forest.objective, link=link, loss=None, name="custom", estimates_target=True
-    )
-    return replace(forest, objective=objective, targets=targets)
+    targets = model.targets
+    if of_classes and not model.is_classifier:
+        targets = (Target(classes=tuple(range(max(model.n_outputs, 2)))),)
+    objective = replace(model.objective, link=link, loss=None, name="custom", estimates_target=True)
+    return replace(model, objective=objective, targets=targets)
 
 
 def _link(name: str, of_classes: bool) -> Link:

@@ -1,37 +1,87 @@
 """A user's model and rows, read together and checked against each other."""
 
+import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
-from forest_lens.adapters import read_model
+from forest_lens.adapters import NoTreesError, other_models, read_model
 from forest_lens.adapters.check import check_import, decides_as_read
 from forest_lens.adapters.files import loaded
-from forest_lens.core.forest import Forest
+from forest_lens.core.model import Model
 from forest_lens.core.quiet import quietly
-from forest_lens.core.rows import Rows, as_data, name_targets
+from forest_lens.core.rows import Data, Rows, as_data, name_targets
 from forest_lens.study.declared import Declared
+
+_Model = TypeVar("_Model", bound=Model)
+_Opened = tuple[Model, dict[str, Rows]]
+
+
+class _MisreadError(TypeError):
+    """The trees were read, but do not give the model's own predictions."""
 
 
 def open_model(
     model: Any, train: Any, test: Any, declared: Declared | None = None
-) -> tuple[Forest, Rows | None, Rows | None]:
-    """The model's forest under the user's own names, the training rows and the test rows."""
-    model = loaded(model)
+) -> tuple[Model, Rows | None, Rows | None]:
+    """The model under the user's own names, the training rows and the test rows.
+
+    It is a `Forest` if its trees can be read, and otherwise runs the model's own `predict`.
+    """
+    model, declared = loaded(model), declared or Declared()
     pairs = {"training": train, "test": test}.items()
     given = {name: as_data(rows) for name, rows in pairs if rows is not None}
-    X = next((data.X for data in given.values()), None)
-    y = next((data.y for data in given.values() if data.y is not None), None)
-    with quietly():  # Models warn of the unseen levels that the check's rows hold on purpose.
-        imported = read_model(model, X, with_bags=train is not None)
-        forest = (declared or Declared()).applied_to(imported.forest)
-        forest = replace(
-            forest,
-            schema=forest.schema if X is None else forest.schema.named_after(X),
-            targets=forest.targets if y is None else name_targets(forest.targets, y),
-        )
-        rows = {name: forest.read(data, name) for name, data in given.items()}
+    try:
+        with quietly():  # Models warn of the unseen levels that the check's rows hold on purpose.
+            opened, rows = _with_trees(model, given, declared)
+    except TypeError as refusal:
+        if not isinstance(refusal, NoTreesError) and not other_models.takes_tables(model):
+            raise
+        with quietly():
+            opened, rows = _without_trees(model, given, declared, refusal)
+        if isinstance(refusal, _MisreadError):
+            warnings.warn(f"{refusal} Only its own predictions are used.", stacklevel=3)
+    return opened, rows.get("training"), rows.get("test")
+
+
+def _with_trees(model: Any, given: dict[str, Data], declared: Declared) -> _Opened:
+    X = _first(given, "X")
+    imported = read_model(model, X, with_bags="training" in given)
+    forest = imported.forest
+    forest = replace(forest, schema=forest.schema if X is None else forest.schema.named_after(X))
+    forest, rows = _with_rows(forest, given, declared)
+    try:
         check_import(imported, [(data.X, rows[name]) for name, data in given.items()])
-        rule_was_read = declared is None or declared.decision_threshold is None
-        if rule_was_read and not decides_as_read(imported, list(rows.values())):
-            forest = replace(forest, objective=replace(forest.objective, decision=None))
-    return forest, rows.get("training"), rows.get("test")
+    except TypeError as error:
+        raise _MisreadError(str(error)) from error
+    if declared.decision_threshold is None and not decides_as_read(imported, list(rows.values())):
+        forest = _undecided(forest)
+    return forest, rows
+
+
+def _without_trees(
+    model: Any, given: dict[str, Data], declared: Declared, refusal: TypeError
+) -> _Opened:
+    read = other_models.read(model, _first(given, "X"), _first(given, "y"), str(refusal))
+    if not isinstance(refusal, NoTreesError):
+        read = replace(read, notes={**read.notes, "trees not read": str(refusal)})
+    predictor, rows = _with_rows(read, given, declared)
+    if declared.decision_threshold is None and not other_models.decides_as_read(read, rows):
+        predictor = _undecided(predictor)
+    return predictor, rows
+
+
+def _with_rows(
+    model: _Model, given: dict[str, Data], declared: Declared
+) -> tuple[_Model, dict[str, Rows]]:
+    model = declared.applied_to(model)
+    if (y := _first(given, "y")) is not None:
+        model = replace(model, targets=name_targets(model.targets, y))
+    return model, {name: model.read(data, name) for name, data in given.items()}
+
+
+def _first(given: dict[str, Data], field: str) -> Any:
+    return next((x for data in given.values() if (x := getattr(data, field)) is not None), None)
+
+
+def _undecided(model: _Model) -> _Model:
+    return replace(model, objective=replace(model.objective, decision=None))

@@ -43,8 +43,9 @@ class Study:
         """The model, for a question that is about its trees."""
         if not isinstance(self.model, Forest):
             raise NotApplicableError(
-                f"This is a question about trees, and a {self.model.source} is not a sum of trees. "
-                "Whatever needs only predictions, such as permutation_importance, still applies."
+                f"This is a question about trees, and this {self.model.source} is known only by "
+                f"its predictions. {self.model.why_no_trees} Whatever needs only predictions, such "
+                "as permutation_importance, still applies."
             )
         return self.model
 
@@ -76,15 +77,15 @@ def cached(study: Study, key: Hashable, compute: Callable[[], _Value]) -> _Value
 
 def facing(study: Study, positive: int) -> Study:
     """The study with the class at this position, of two, as the positive one."""
-    forest = study.forest
-    if positive == forest.objective.positive:
+    model = study.model
+    if positive == model.objective.positive:
         return study
-    sign = -1 if forest.n_outputs == 1 else 1
+    sign = -1 if model.n_outputs == 1 else 1
     train, test = (
         rows if rows is None or rows.offset is None else replace(rows, offset=sign * rows.offset)
         for rows in (study.train, study.test)
     )
-    return Study(forest.facing(positive), train, test, study.n_jobs, study.originals)
+    return Study(model.facing(positive), train, test, study.n_jobs, study.originals)
 
 
 def in_bag(study: Study) -> InBag:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from forest_lens.adapters.predictor import Predictor
 from forest_lens.arrays import Floats2
 from forest_lens.core.forest import Forest
 from forest_lens.core.given_columns import GivenColumns
@@ -51,6 +52,8 @@ def in_users_columns(study: Study, rows: Rows, features: FeatureKeys = None) -> 
     A step's output can be changed too, but only when it is asked for by its own name.
     """
     forest = study.model
+    if isinstance(forest, Predictor):
+        return forest.covering(rows)
     if rows.given is None or forest.schema.prepare is None or not isinstance(forest, Forest):
         return forest, rows
     columns, matrix = GivenColumns.of(rows.given)
