@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import ensemble
+from sklearn.cluster import KMeans
 from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor
 
@@ -68,24 +69,28 @@ def test_later_changes_to_the_model_or_the_rows_do_not_reach_the_lens():
     pd.testing.assert_frame_equal(lens.impurity_importance().table, expected)
 
 
-def test_a_model_that_predicts_otherwise_than_its_trees_is_refused():
+def test_a_model_that_predicts_otherwise_than_its_trees_opens_without_them_and_warns():
     class Capped(ensemble.RandomForestRegressor):
         def predict(self, X):
             return super().predict(X).clip(max=11)
 
-    with pytest.raises(TypeError, match="could not be read faithfully"):
-        fl.Lens(Capped(5).fit(*table()))
+    X, y = table()
+    with pytest.warns(UserWarning, match="could not be read faithfully"):
+        lens = fl.Lens(model := Capped(5).fit(X, y))
+    np.testing.assert_array_equal(lens.predict(X), model.predict(X))
+    with pytest.raises(fl.NotApplicableError, match="could not be read faithfully"):
+        lens.splits()
 
 
 def test_unfitted_and_unsupported_models_are_refused_by_name():
     X, y = table()
     with pytest.raises(ValueError, match="RandomForestRegressor is not fitted"):
         fl.Lens(ensemble.RandomForestRegressor())
-    for model in (LinearRegression(), ensemble.IsolationForest(n_estimators=2)):
-        with pytest.raises(TypeError, match=type(model).__name__):
-            fl.Lens(model.fit(X, y))
-    with pytest.raises(TypeError, match="LinearRegression"):
-        fl.Lens(ensemble.BaggingRegressor(LinearRegression()).fit(X, y))
+    with pytest.raises(ValueError, match="LinearRegression is not fitted"):
+        fl.Lens(LinearRegression())
+    for model in (KMeans(2).fit(X), X, ensemble.RandomForestRegressor):
+        with pytest.raises((TypeError, ValueError), match="fitted"):
+            fl.Lens(model, train=(X, y))
 
 
 @pytest.mark.parametrize(
