@@ -55,18 +55,19 @@ def list_steps(
     stack, count = np.empty((max_depth + 2, 5), np.int64), 0
     for tree in range(len(roots)):
         shift = first_output[tree]
-        kept = range(max(-shift, 0), min(first.shape[1] - shift, value.shape[1]))
-        top = _push(stack, 0, roots[tree], 0, len(order) if len(kept) else 0, 0, n_points)
+        begin, end = max(-shift, 0), min(first.shape[1] - shift, value.shape[1])
+        top = _push(stack, 0, roots[tree], 0, len(order) * (begin < end), 0, n_points)
         while top:
             top -= 1
             index, start, stop = stack[top, 0], stack[top, 1], stack[top, 2]
             low, high, node = stack[top, 3], stack[top, 4], nodes[index]
             if node.left == index:
                 for row in order[start:stop]:
-                    for column in kept:
+                    for column in range(begin, end):
+                        change = value[index, column] - value[last_leaf[row], column]
                         if low == 0:
                             first[row, shift + column] += value[index, column]
-                        elif change := value[index, column] - value[last_leaf[row], column]:
+                        elif change != 0:
                             if count < len(changes):
                                 places[count, 0], places[count, 1] = row, low
                                 places[count, 2], changes[count] = shift + column, change
@@ -132,7 +133,8 @@ def join_steps(
                 for output in range(n_outputs):
                     raw[at, output] = raw[at - 1, output] + summed[points[at], output]
                     summed[points[at], output] = 0.0
-        starts[row + 1] = at = at + 1
+        at += 1
+        starts[row + 1] = at
     return starts, points[:at], raw[:at]
 
 

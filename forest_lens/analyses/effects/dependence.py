@@ -29,6 +29,8 @@ from forest_lens.core.schema import FeatureKeys
 from forest_lens.study.study import Study, about
 
 _MAX_CELLS = 1_000_000
+#: What a line of a pair's table takes while it is being built.
+_BYTES_A_LINE = 80
 
 
 class PartialDependence(Result):
@@ -212,16 +214,24 @@ def pair_dependence(
     if isinstance(grid, list | tuple) and len(grid) == 2 and all(np.ndim(g) == 1 for g in grid):
         grid = {a: grid[0], b: grid[1]}
     grids = {j: grid_for(schema, j, rows, grid) for j in pair}
-    require_count("grid of a x grid of b", len(grids[pair[0]]) * len(grids[pair[1]]), 1, _MAX_CELLS)
+    n_cells = len(grids[pair[0]]) * len(grids[pair[1]])
+    require_count("grid of a x grid of b", n_cells, 1, _MAX_CELLS)
+    size = n_cells * (32.0 * len(model.responses) + _BYTES_A_LINE * len(model.responses[kept]))
+    what = f"{n_cells:,} pairs of values for {len(model.responses):,} output(s)"
+    require_memory(size, what, "Pass a smaller `grid`, or keep one `output`")
     surface = sweep_pair(model, rows, grids, study.n_jobs)[..., kept]
-    *places, column = np.indices(surface.shape).reshape(3, -1)
     sides = [
-        points_table(schema, {j: grids[j][place]}).drop(columns="feature").add_suffix(suffix)
-        for j, place, suffix in zip(pair, places, ("_a", "_b"), strict=True)
+        points_table(schema, {j: grids[j]}).drop(columns="feature").add_suffix(suffix)
+        for j, suffix in zip(pair, ("_a", "_b"), strict=True)
     ]
-    table = pd.concat(sides, axis=1)
+    sides.append(pd.DataFrame({"output": model.responses[kept]}))
+    columns = {
+        name: values.take(np.broadcast_to(place, surface.shape).ravel()).reset_index(drop=True)
+        for side, place in zip(sides, np.indices(surface.shape, sparse=True), strict=True)
+        for name, values in side.items()
+    }
     return PairDependence(
-        table=table.assign(output=model.responses[kept].take(column), prediction=surface.ravel()),
+        table=pd.DataFrame(columns | {"prediction": surface.ravel()}, copy=False),
         features=(schema.features[pair[0]].name, schema.features[pair[1]].name),
         distribution=distribution(schema, pair, rows),
         about=about(study, rows, model.response_scale, model),

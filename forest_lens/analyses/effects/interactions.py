@@ -22,7 +22,7 @@ from forest_lens.core.result import About, Drawn, Result, choose_output
 from forest_lens.core.rows import Rows
 from forest_lens.core.schema import FeatureKeys
 from forest_lens.kernels.lanes import WIDTH
-from forest_lens.kernels.shap.friedman import dependence_at_rows
+from forest_lens.kernels.shap.friedman import dependence_at_rows, new_path
 from forest_lens.study.study import Study, about
 
 _DEFAULT_ROWS = 2000
@@ -225,7 +225,7 @@ def _parts_from_trees(
     padding = -len(rows) % WIDTH
     columns = np.ascontiguousarray(np.pad(rows.matrix, ((0, padding), (0, 0)), "edge").T)
     weights = np.pad(rows.weights / rows.weights.sum(), (0, padding))
-    steps = len(order.stops) * len(weights) * (1 + min(len(chosen), 16) / 4) / len(forest.trees)
+    steps = len(order.stops) * _steps_a_split(len(weights), chosen) / len(forest.trees)
     for output in outputs:
         parts = map_blocks(
             _dependence,
@@ -235,6 +235,10 @@ def _parts_from_trees(
             label="Interactions",
         )
         yield reduce(np.add, parts)[:, : len(rows)]
+
+
+def _steps_a_split(n_rows: int, chosen: Ints) -> float:
+    return n_rows * (1 + min(len(chosen), 16) / 4)
 
 
 def _dependence(
@@ -258,11 +262,15 @@ def _dependence(
     pair_of[np.triu_indices(len(chosen), 1)] = np.arange(n_pairs)
     summed = np.zeros((2 * n_features + n_pairs, n_rows))
     single, rest, joint = np.split(summed, [n_features, 2 * n_features])
-    dependence_at_rows(
-        order.stops, order.starts_of(block), trees.nodes, trees.sets, trees.value, value_column,
-        trees.max_depth, columns, weights, plain, chosen, place, pair_of + pair_of.T, single, rest,
-        joint,
-    )  # fmt: skip
+    path = new_path(n_rows, n_features, len(chosen), trees.max_depth)
+    starts, pair_of = order.starts_of(block), pair_of + pair_of.T
+    # Ctrl-C is heard only between calls, so even one tree is taken in parts.
+    for part in spans(int(starts[-1] - starts[0]), _steps_a_split(n_rows, chosen), pieces=1):
+        within = starts.clip(starts[0] + part.start, starts[0] + part.stop)
+        dependence_at_rows(
+            path, order.stops, within, trees.nodes, trees.sets, trees.value, value_column, columns,
+            weights, plain, chosen, place, pair_of, single, rest, joint,
+        )  # fmt: skip
     return summed
 
 

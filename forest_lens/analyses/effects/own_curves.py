@@ -171,12 +171,12 @@ def _link_signs(forest: Forest, column: int) -> Floats | None:
     """(raw outputs) which way each moves a column of the response; None if it moves it both."""
     if forest.link == SORTED:
         return np.ones(forest.n_outputs)
-    sweep = np.array([-1.0, 0.0, 1.0])[:, None, None]
-    if forest.link.transform is not None:  # The user's own function, over all that it can be given.
-        trees = forest.trees
-        ends = (f.reduceat(trees.value, trees.roots).sum(axis=0) for f in (np.minimum, np.maximum))
-        sweep = (forest.base + np.linspace(*ends, 1001))[:, None]  # type: ignore[call-overload]
-    others = forest.base * (forest.link.transform is not None)
+    sweep, others = np.array([-1.0, 0.0, 1.0])[:, None, None], 0 * forest.base
+    if forest.n_outputs == 1 or forest.link.transform is not None:
+        # This may be the user's own function, so it is tried over all that the trees can give it.
+        value, roots = forest.trees.value, forest.trees.roots
+        low, high = (extreme.reduceat(value, roots).sum(axis=0) for extreme in (np.fmin, np.fmax))
+        sweep, others = (forest.base + np.linspace(low, high, 1001))[:, None], forest.base
     with np.errstate(all="ignore"):
         raw = np.where(np.eye(forest.n_outputs, dtype=bool), sweep, others)
         moves = np.diff(forest.link.inverse(raw)[..., column], axis=0)

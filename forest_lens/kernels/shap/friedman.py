@@ -39,24 +39,26 @@ _HALF = 16
 _LOW = 2**_HALF - 1
 
 
-class _Path(NamedTuple):
-    failed: Floats2  # (slots, rows) 1 where a row fails the edge's feature, here or above
-    newly: Floats2  # (2, rows) 1 where it first does so at the left or the right edge of a split
-    met_share: Floats  # (slots) the weight of the rows that do not fail it
-    n_members: Ints  # (slots) of the rows that miss at most two features
-    members: Indices2  # (slots, rows)
-    misses: Indices2  # (slots, members)
-    mass: Floats2  # (ranks + 1, ranks + 1) their weight at a leaf, by misses
-    single: Floats  # (slots) the coefficient of F_j in PD_j
-    joint: Floats3  # (slots, chosen, 2) the coefficients of F_j and F_j F_k in an interaction
-    features: Indices  # (ranks)
-    latest: Indices  # (features) the edge in force, or 0
+class Path(NamedTuple):
+    """The state of the walk, which one call of the kernel leaves for the next."""
+
+    failed: Out[Floats2]  # (slots, rows) 1 where a row fails the edge's feature, here or above
+    newly: Out[Floats2]  # (2, rows) 1 where it first does so at the left or the right edge of a split
+    met_share: Out[Floats]  # (slots) the weight of the rows that do not fail it
+    n_members: Out[Ints]  # (slots) of the rows that miss at most two features
+    members: Out[Indices2]  # (slots, rows)
+    misses: Out[Indices2]  # (slots, members)
+    mass: Out[Floats2]  # (ranks + 1, ranks + 1) their weight at a leaf, by misses
+    single: Out[Floats]  # (slots) the coefficient of F_j in PD_j
+    joint: Out[Floats3]  # (slots, chosen, 2) the coefficients of F_j and F_j F_k in an interaction
+    features: Out[Indices]  # (ranks)
+    latest: Out[Indices]  # (features) the edge in force, or 0
+    opened: Out[Ints]  # (depths) the stops on the way down
 
 
-@inline
-def _new_path(n_rows: int, n_features: int, n_chosen: int, max_depth: int) -> _Path:
+def new_path(n_rows: int, n_features: int, n_chosen: int, max_depth: int) -> Path:
     n_slots, n_ranks = 2 * max_depth + 1, min(max_depth, n_features)
-    path = _Path(
+    path = Path(
         np.zeros((n_slots, n_rows)),
         np.zeros((2, n_rows)),
         np.zeros(n_slots),
@@ -68,16 +70,16 @@ def _new_path(n_rows: int, n_features: int, n_chosen: int, max_depth: int) -> _P
         np.zeros((n_slots, n_chosen, 2)),
         np.zeros(n_features, np.uint32),
         np.zeros(n_features, np.uint32),
+        np.zeros(max_depth, np.int64),
     )
     path.n_members[0] = n_rows
-    for row in range(n_rows):
-        path.members[0, row] = row
+    path.members[0] = np.arange(n_rows)
     return path
 
 
 @inline
 def _mark_failures(
-    path: _Path, stop: Any, node: Any, sets: Bytes, values: Floats, plain: bool
+    path: Path, stop: Any, node: Any, sets: Bytes, values: Floats, plain: bool
 ) -> None:
     before, left = path.failed[stop.earlier], path.failed[2 * stop.depth + 1]
     right = path.failed[2 * stop.depth + 2]
@@ -87,7 +89,7 @@ def _mark_failures(
 
 
 @inline
-def _follow_edge(path: _Path, stop: Any, slot: int, weights: Floats) -> None:
+def _follow_edge(path: Path, stop: Any, slot: int, weights: Floats) -> None:
     """Weigh the rows that meet an edge, and keep those that still miss at most two features."""
     met = spread(0.0)
     for row in range(0, len(weights), WIDTH):
@@ -106,7 +108,7 @@ def _follow_edge(path: _Path, stop: Any, slot: int, weights: Floats) -> None:
 
 @inline
 def _weigh_leaf(
-    path: _Path, slot: int, n_ranks: int, value: float, weights: Floats, rest: Out[Floats2]
+    path: Path, slot: int, n_ranks: int, value: float, weights: Floats, rest: Out[Floats2]
 ) -> None:
     """Fill `mass`, and add to `rest` for the rows that miss at most one feature."""
     for first in range(n_ranks + 1):
@@ -122,7 +124,7 @@ def _weigh_leaf(
 
 
 @inline
-def _add_coefficients(path: _Path, n_ranks: int, value: float, place: Ints) -> None:
+def _add_coefficients(path: Path, n_ranks: int, value: float, place: Ints) -> None:
     """Add a leaf's coefficients to the edge in force for each of its features."""
     mass, features = path.mass, path.features
     for rank in range(1, n_ranks + 1):
@@ -138,7 +140,7 @@ def _add_coefficients(path: _Path, n_ranks: int, value: float, place: Ints) -> N
 
 @inline
 def _close_split(
-    path: _Path, stop: Any, chosen: Ints, pairs: Ints, single: Out[Floats2], joint: Out[Floats2]
+    path: Path, stop: Any, chosen: Ints, pairs: Ints, single: Out[Floats2], joint: Out[Floats2]
 ) -> None:
     """Apply the coefficients of a split's two edges to the rows, and pass them up the path."""
     left, right, feature = 2 * stop.depth + 1, 2 * stop.depth + 2, stop.feature
@@ -173,13 +175,13 @@ def _close_split(
 
 @kernel
 def dependence_at_rows(
+    path: Path,
     stops: Stops,
     starts: Ints,
     nodes: Nodes,
     sets: Bytes,
     value: Floats2,
     value_column: Ints,
-    max_depth: int,
     columns: Floats2,
     weights: Floats,
     plain: bool,
@@ -192,14 +194,14 @@ def dependence_at_rows(
 ) -> None:
     """Add one output's dependence functions at each row, each up to a constant.
 
+    `starts` (trees + 1) bounds each tree's stops; a tree may be continued in the next call.
     `value_column` (trees) is that output's column of `value`, or -1 to skip the tree. `columns` is
     (features, rows), padded to whole lanes, and `weights` sum to one. `place` (features) is a
     feature's position in `chosen` or -1, and `pair_of` (chosen, chosen) numbers their pairs.
     `single` (features, rows) gets PD_j, `rest` gets the prediction less the dependence on all but
     j, and `joint` (pairs, rows) gets PD_jk - PD_j - PD_k.
     """
-    path = _new_path(len(weights), len(columns), len(chosen), max_depth)
-    opened = np.zeros(max_depth, np.int64)
+    opened = path.opened
     for tree in range(len(starts) - 1):
         column = value_column[tree]
         for position in range(starts[tree], starts[tree + 1] if column >= 0 else 0):

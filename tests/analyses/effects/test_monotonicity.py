@@ -159,7 +159,7 @@ def test_levels_are_followed_in_the_order_given():
     with pytest.raises(fl.NotApplicableError, match="have no order"):
         lens.monotonicity({"grade": 1})
     with pytest.raises(ValueError, match="two or more of its levels"):
-        lens.monotonicity({"grade": ["low", "lo"]})
+        lens.monotonicity({"grade": ["low", "low"]})
 
 
 def test_a_column_behind_a_step_is_tried_on_a_grid_and_never_proved():
