@@ -85,7 +85,9 @@ def list_steps(
 
 
 @inline
-def _push(stack: Out[Ints2], top: int, node: Any, start: int, stop: int, low: int, high: int) -> int:
+def _push(
+    stack: Out[Ints2], top: int, node: Any, start: int, stop: int, low: Any, high: Any
+) -> int:
     """Put a node on the stack, unless it has no rows or no points."""
     stack[top, 0], stack[top, 1], stack[top, 2] = node, start, stop
     stack[top, 3], stack[top, 4] = low, high
@@ -202,7 +204,7 @@ def leaf_ranges(nodes: Nodes, value: Floats) -> Floats2:
 
 @inline
 def _turns_to(
-    nodes: Nodes, parent: Indices, child: int, feature: int, x: Floats, turns: Out[Ints2]
+    nodes: Nodes, parent: Indices, child: Any, feature: int, x: Floats, turns: Out[Ints2]
 ) -> int:
     """List the turns on other features above a node; -1 if either `x` cannot reach it."""
     count = 0
@@ -240,7 +242,10 @@ def least_steps(
     other features that one row could take.
     """
     found = np.zeros((len(tops), 2))
-    turns, stack = np.empty((2 * max_depth + 1, 2), np.int64), np.empty((2 * max_depth + 2, 5), np.int64)
+    turns, stack = (
+        np.empty((2 * max_depth + 1, 2), np.int64),
+        np.empty((2 * max_depth + 2, 5), np.int64),
+    )
     for job in range(len(tops)):
         n_above = _turns_to(nodes, parent, tops[job], feature, moves[job], turns)
         stack[0, 0], stack[0, 1], stack[0, 2], stack[0, 3] = tops[job], tops[job], n_above, -1
@@ -255,7 +260,9 @@ def least_steps(
                     continue
             floor = ranges[after, 0] - ranges[before, 1]
             # Parents come first, so this keeps the pair together until the feature parts it.
-            first_moves = nodes[before].left != before and (before <= after or nodes[after].left == after)
+            first_moves = nodes[before].left != before and (
+                before <= after or nodes[after].left == after
+            )
             index = before if first_moves else after
             node = nodes[index]
             if node.left == index or floor >= least or (floor >= 0 and n_above > 0):

@@ -227,7 +227,7 @@ def pair_dependence(
     sides.append(pd.DataFrame({"output": model.responses[kept]}))
     columns = {
         name: values.take(np.broadcast_to(place, surface.shape).ravel()).reset_index(drop=True)
-        for side, place in zip(sides, np.indices(surface.shape, sparse=True), strict=True)
+        for side, place in zip(sides, np.ix_(*map(np.arange, surface.shape)), strict=True)
         for name, values in side.items()
     }
     return PairDependence(

@@ -265,7 +265,7 @@ def _dependence(
     path = new_path(n_rows, n_features, len(chosen), trees.max_depth)
     starts, pair_of = order.starts_of(block), pair_of + pair_of.T
     # Ctrl-C is heard only between calls, so even one tree is taken in parts.
-    for part in spans(int(starts[-1] - starts[0]), _steps_a_split(n_rows, chosen), pieces=1):
+    for part in spans(int(starts[-1] - starts[0]), 4 * _steps_a_split(n_rows, chosen), pieces=1):
         within = starts.clip(starts[0] + part.start, starts[0] + part.stop)
         dependence_at_rows(
             path, order.stops, within, trees.nodes, trees.sets, trees.value, value_column, columns,

@@ -163,7 +163,8 @@ def is_proved(forest: Forest, path: Path, sign: int) -> bool:
     """
     signs = _link_signs(forest, path.column)
     return signs is not None and all(
-        _never_falls(forest, path, output, sign * signs[output]) for output in np.flatnonzero(signs)
+        _never_falls(forest, path, output, sign * signs[output])
+        for output in np.flatnonzero(signs).tolist()
     )
 
 

@@ -43,7 +43,9 @@ class Path(NamedTuple):
     """The state of the walk, which one call of the kernel leaves for the next."""
 
     failed: Out[Floats2]  # (slots, rows) 1 where a row fails the edge's feature, here or above
-    newly: Out[Floats2]  # (2, rows) 1 where it first does so at the left or the right edge of a split
+    newly: Out[
+        Floats2
+    ]  # (2, rows) 1 where it first does so at the left or the right edge of a split
     met_share: Out[Floats]  # (slots) the weight of the rows that do not fail it
     n_members: Out[Ints]  # (slots) of the rows that miss at most two features
     members: Out[Indices2]  # (slots, rows)

@@ -98,7 +98,9 @@ def _constrained(name):
     + [f"lightgbm {method}" for method in ("basic", "intermediate", "advanced")],
 )
 def test_a_monotone_constraint_is_proved_and_nothing_else_is(name):
-    X, y = rows(1000, missing=0.1 * (name in ("histogram", "xgboost", "catboost", "lightgbm basic")))
+    X, y = rows(
+        1000, missing=0.1 * (name in ("histogram", "xgboost", "catboost", "lightgbm basic"))
+    )
     lens = fl.Lens(_constrained(name).fit(X, y > 0 if name == "xgboost" else y), train=X)
     table = lens.monotonicity({"a": 1, "b": -1, "c": 1}).table
     assert table["proved"].tolist() == [True, True, False]
@@ -151,7 +153,9 @@ def test_levels_are_followed_in_the_order_given():
     X["grade"] = np.array(["low", "mid", "top"])[np.digitize(X.pop("a"), [-0.5, 0.5])]
     y = X["grade"].map({"low": 0, "mid": 10, "top": 20})
     steps = ColumnTransformer([("grade", OneHotEncoder(), ["grade"])], remainder="passthrough")
-    lens = fl.Lens(make_pipeline(steps, RandomForestRegressor(5, random_state=0)).fit(X, y), train=X)
+    lens = fl.Lens(
+        make_pipeline(steps, RandomForestRegressor(5, random_state=0)).fit(X, y), train=X
+    )
     assert lens.monotonicity({"grade": ["low", "mid", "top"]}).table["proved"].item()
     result = lens.monotonicity({"grade": ["low", "top", "mid"]})
     assert result.rows.iloc[0].tolist()[2:] == [pytest.approx(10), "top", "mid"]
@@ -176,7 +180,9 @@ def test_a_column_behind_a_step_is_tried_on_a_grid_and_never_proved():
 
 def test_a_model_without_trees_is_tried_on_a_grid_and_never_proved():
     X, y = rows()
-    table = fl.Lens(LogisticRegression().fit(X, y > 0), train=X).monotonicity({"a": 1, "b": 1}).table
+    table = (
+        fl.Lens(LogisticRegression().fit(X, y > 0), train=X).monotonicity({"a": 1, "b": 1}).table
+    )
     assert table[["share", "proved", "method"]].values.tolist() == [
         [0, False, "grid"],
         [1, False, "grid"],
@@ -189,7 +195,9 @@ def test_the_result_follows_no_thread_count_and_pickles_and_draws():
     one, two = (
         fl.Lens(model, train=X.assign(d=0), n_jobs=n).monotonicity({"a": 1, "d": 1}) for n in (1, 2)
     )
-    pd.testing.assert_frame_equal(one.places, pickle.loads(pickle.dumps(two)).places, rtol=0, atol=0)
+    pd.testing.assert_frame_equal(
+        one.places, pickle.loads(pickle.dumps(two)).places, rtol=0, atol=0
+    )
     assert one.table["proved"].tolist() == [False, True]
     assert len(one.plot()) == len(one.plot(kind="worst")) == 2
 
