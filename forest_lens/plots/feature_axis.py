@@ -90,6 +90,13 @@ class FeatureAxis:
         placed: NDArray[np.float64] = (points[2:] - points[0]) / (points[1] - points[0])
         return placed
 
+    def written(self, values: Sequence[float]) -> list[str]:
+        """Dates, or numbers with enough digits to tell these apart."""
+        if self._dated:
+            return [f"{date:%Y-%m-%d}" for date in dates.num2date(values)]
+        digits = 3 + int(np.log10(max(np.abs(values).max() / (np.ptp(values) or np.inf) / 3, 1)))
+        return [style.number(value, digits) for value in values]
+
     def place(self, table: pd.DataFrame) -> NDArray[np.float64]:
         """Where each row of a table lies, whether it holds a number or a level."""
         slots = dict(zip(self.levels, self.slots, strict=True))

@@ -1,13 +1,167 @@
-"""thresholds."""
+"""Which of the places where a model cuts are steps in the data."""
 
+from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
-from forest_lens.core.result import Result
+import numpy as np
+import pandas as pd
+
+from forest_lens.analyses.common.distribution import distribution, points_table
+from forest_lens.analyses.common.panels import chosen_features
+from forest_lens.analyses.splits.adjusted import adjusted_targets, followed, witnesses
+from forest_lens.analyses.splits.steps import Step, find_steps
+from forest_lens.analyses.splits.trend_fits import cells_of
+from forest_lens.arrays import Floats
+from forest_lens.core.arithmetic import group_means
+from forest_lens.core.limits import NotApplicableError, require_fraction
+from forest_lens.core.model import Model
+from forest_lens.core.result import About, Drawn, Result
+from forest_lens.core.rows import Rows
+from forest_lens.core.schema import FeatureKeys
+from forest_lens.study.study import Study, about
+
+_MAX_BANDS = 40
 
 
 class Thresholds(Result):
-    pass
+    """The steps and the trends along each numeric feature.
+
+    Attributes:
+        table: `feature, output, kind, value, lower, upper, step, std_error, p_value`, steps first.
+        bands: `feature, value, level, output, mean, std_error`: the target in narrow bands of each
+            feature, adjusted for the other features.
+        distribution: `feature, value, level, share`: where the rows lie.
+    """
+
+    table: pd.DataFrame
+    bands: pd.DataFrame
+    distribution: pd.DataFrame
+    about: About
+    _columns: tuple[Hashable, ...] = ()
+
+    title = "Thresholds"
+    guide = (
+        "The dots are the target on unseen rows, adjusted for the other features. A line marks a "
+        "step, a jump that no smooth trend explains, and its shading is the interval for its "
+        "place. Where there is no line, a peak in the split map is only where trees cut a slope."
+    )
+
+    def plot(self, features: FeatureKeys = None, *, top: int = 6, ax: Any = None) -> Drawn:
+        """Draw the adjusted target along each feature, with its steps.
+
+        Args:
+            features: Those to draw, by name or position; by default the first `top` of the table.
+            top: How many features to draw by default.
+            ax: The axes to draw on, for one feature.
+        """
+        from forest_lens.plots import thresholds
+
+        found = self.table if features is None and len(self.table) else self.distribution
+        names = chosen_features(found["feature"], features, top, self._columns)
+        return thresholds.steps(
+            self.table, self.bands, self.distribution, names, self.about["scale"], ax
+        )
 
 
-def thresholds(study: Any) -> Any:
-    raise NotImplementedError
+def thresholds(
+    study: Study,
+    features: FeatureKeys = None,
+    level: float = 0.95,
+    *,
+    output: Hashable = None,
+    on: str | None = None,
+) -> Thresholds:
+    """Where the target jumps along each numeric feature, judged on unseen rows.
+
+    A `"step"` is a jump beyond any smooth trend. It lies at `value`, between `lower` and `upper`,
+    and `step` is the change in the mean target as the feature rises past it. `p_value` allows for
+    the search over all places, features and classes.
+
+    A `"trend"` is a feature with an effect and no step. Its `value` is where a single cut gains
+    most, `lower` to `upper` is where one gains at least half as much, and `p_value` is that of its
+    likeliest step. A feature with no clear effect has no row. For categories, see `level_groups`.
+
+    Args:
+        features: One numeric feature or several, by name or position; by default all.
+        level: That of the intervals. A step needs a p-value below `1 - level`.
+        output: The class or target to judge; by default the positive class, or else each in turn.
+        on: The unseen rows to use; by default the largest set.
+
+    Examples:
+        >>> sorted(lens.thresholds(["A", "B"]).table["kind"])
+        ['trend', 'trend']
+    """
+    level = require_fraction("level", level)
+    model, rows = witnesses(study, on, features)
+    positions, outputs = _numeric(model, features), followed(model, output)
+    varied = sum(
+        np.nanmax(x, initial=-np.inf) > np.nanmin(x, initial=np.inf)
+        for x in rows.matrix.T[positions]
+    )
+    search_along = partial(find_steps, level=level, n_searches=max(int(varied), 1) * len(outputs))
+    found, bands = [], []
+    adjusted = adjusted_targets(model, rows, positions, study.n_jobs)
+    for j, targets in zip(positions, adjusted, strict=True):
+        for column in outputs:
+            search = search_along(
+                rows.matrix[:, j], targets[:, column], rows.weights, rows.clusters
+            )
+            found += [(j, column, "step", *step) for step in search.steps]
+            found += [(j, column, "trend", *search.trend)] if search.trend else []
+            bands.append(_bands(model, rows, j, column, targets[:, column]))
+    return Thresholds(
+        table=_table(model, found, pd.concat(bands)),
+        bands=pd.concat(bands, ignore_index=True),
+        distribution=distribution(model.schema, positions, rows),
+        about=about(study, rows, model.response_scale, model, level=level),
+        _columns=tuple(model.schema.names),
+    )
+
+
+def _numeric(model: Model, features: FeatureKeys) -> list[int]:
+    asked = {j: model.schema.features[j] for j in model.schema.positions(features)}
+    categories = [feature.name for feature in asked.values() if feature.levels is not None]
+    positions = [
+        j for j, feature in asked.items() if feature.levels is None and not feature.ignored
+    ]
+    if not positions or (categories and features is not None):
+        name = repr(categories[0]) if categories else "feature"
+        raise NotApplicableError(
+            f"Thresholds need numeric features. For a category, use level_groups({name})."
+        )
+    return positions
+
+
+def _bands(model: Model, rows: Rows, position: int, column: int, target: Floats) -> pd.DataFrame:
+    present = np.isfinite(rows.matrix[:, position])
+    values, weights = rows.matrix[present, position], rows.weights[present]
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    band = cells_of(counts, int(np.clip(len(values) // 6, 2, _MAX_BANDS)))[codes]
+    clusters = None if rows.clusters is None or not present.any() else rows.clusters[present]
+    means = group_means(band, target[present], weights, clusters)
+    return points_table(
+        model.schema,
+        {position: group_means(band, values, weights).mean},
+        output=model.responses.take(np.full(len(means.mean), column)),
+        mean=means.mean,
+        std_error=means.std_error,
+    )
+
+
+def _table(model: Model, found: list[tuple[Any, ...]], bands: pd.DataFrame) -> pd.DataFrame:
+    """Steps by their p-value, then trends by how far the target varies along them."""
+    types = {"feature": int, "output": int, "kind": str} | dict.fromkeys(Step._fields, float)
+    table = pd.DataFrame(found, columns=list(types)).astype(types).rename(columns={"size": "step"})
+    features = [model.schema.features[j] for j in table["feature"]]
+    if any(feature.date_type is not None for feature in features):
+        pairs = zip(features, table["value"], strict=True)
+        table["date"] = [
+            each.dates(np.array([x])).iloc[0] if each.date_type else pd.NaT for each, x in pairs
+        ]
+    table["feature"] = model.schema.names.take(table["feature"])
+    table["output"] = model.responses.take(table["output"])
+    spread = table["feature"].map(bands.groupby("feature", sort=False)["mean"].var()).astype(float)
+    is_step = table["kind"] == "step"
+    order = np.lexsort([np.where(is_step, table["p_value"], -spread), ~is_step])
+    return table.iloc[order].reset_index(drop=True)
