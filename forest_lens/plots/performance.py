@@ -1,6 +1,6 @@
 """Calibration, residuals, confusion, and error against the number of trees."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,22 @@ from matplotlib.ticker import MaxNLocator
 from forest_lens.core.links import PROBABILITY
 from forest_lens.plots import labels, layout, marks, style
 
-_ROWS = {"test": "Test rows", "oob": "Out-of-bag rows", "train": "Training rows"}
+_ROWS = {
+    "test": "Test rows",
+    "oob": "Out-of-bag rows",
+    "cv": "Cross-validated rows",
+    "train": "Training rows",
+}
+_METRICS = {
+    "rmse": "Root mean square error",
+    "mae": "Mean absolute error",
+    "r2": "R²",
+    "auc": "AUC",
+    "ks": "KS",
+    "brier": "Brier score",
+    "selected": "Share selected",
+    "bias": "Predicted less observed",
+}
 
 
 def panels(
@@ -23,12 +38,35 @@ def panels(
     name = style.text(target) + " per unit of exposure" * has_exposure
     for panel, (kind, table) in zip(axes, tables.items(), strict=True):
         if kind == "calibration":
-            _calibration(panel, table, name)
+            _calibration(panel, table, name, "by" in about)
+        elif kind == "observed":
+            _observed(panel, table, name)
         elif kind == "residuals":
             _residuals(panel, table, name, has_exposure)
         else:
             _confusion(panel, table, style.text(target))
-    labels.legend(axes)
+    labels.legend(axes, style.text(about["by"]) if "by" in about else None)
+    return layout.unwrap(axes)
+
+
+def groups(
+    table: pd.DataFrame, metrics: Sequence[str], about: Mapping[str, Any], ax: Axes | None
+) -> Any:
+    """A panel for each metric, with a line for each group."""
+    height = layout.ranked_height(min(table["group"].nunique(), 30), 0.22)
+    axes = layout.panels(len(metrics), ax, size=(3.1, height))
+    for panel, metric in zip(axes, metrics, strict=True):
+        lines = table[table["metric"] == metric]
+        places = np.arange(len(lines))
+        panel.hlines(places, lines["lower"], lines["upper"], color=style.colour(0))
+        panel.plot(lines["value"], places, "o", markersize=4, color=style.colour(0))
+        labels.levels(panel, places.tolist(), lines["group"], "y")
+        panel.set_ylim(len(lines) - 0.5, -0.5)
+        panel.locator_params(axis="x", nbins=4)
+        if metric == "bias":
+            layout.zero_line(panel, "x")
+        labels.axis_titles(panel, _METRICS.get(metric, metric.replace("_", " ").capitalize()))
+    labels.shared_y_title(axes, style.text(about["by"]))
     return layout.unwrap(axes)
 
 
@@ -49,17 +87,20 @@ def error_curve(table: pd.DataFrame, loss: str, ax: Axes | None) -> Axes:
     return ax
 
 
-def _calibration(ax: Axes, table: pd.DataFrame, target: str) -> None:
+def _calibration(ax: Axes, table: pd.DataFrame, target: str, by_group: bool) -> None:
     classes = table["class"].dropna().unique()
-    several = len(classes) > 1
+    if by_group and len(classes) > 1:
+        raise ValueError("With groups of several classes, read the `.calibration` table instead.")
+    several = len(classes) > 1 or by_group
+    curves = "group" if by_group else "class" if several else "on"
     table = _first_rows(ax, table, "Calibration") if several else table
-    for series, (key, curve) in enumerate(table.groupby("class" if several else "on", sort=False)):
+    for series, (key, curve) in enumerate(table.groupby(curves, sort=False)):
         x, y, reach = curve["predicted"], curve["observed"], 2 * curve["std_error"]
         ends = np.clip([y - reach, y + reach], *((0, 1) if len(classes) else (-np.inf, np.inf)))
         look = {"color": style.colour(series), "linewidth": 1.2}
         ax.vlines(x, *ends, alpha=0.25 if several else 0.8, **look)
         # Beyond this, colours and markers repeat, and a legend could not tell the classes apart.
-        named = len(classes) <= len(style.MARKERS)
+        named = table[curves].nunique() <= len(style.MARKERS)
         label = _ROWS[key] if not several else style.text(key, 24) if named else None
         ax.plot(x, y, marker=style.marker(series), markersize=4, label=label, **look)
     middle = table["predicted"].mean()
@@ -71,7 +112,7 @@ def _calibration(ax: Axes, table: pd.DataFrame, target: str) -> None:
     if len(classes) == 0:
         labels.axis_titles(ax, f"Mean predicted {target}", f"Mean observed {target}")
     else:
-        what = "probability" if several else style.quantity(classes[0], PROBABILITY)
+        what = "probability" if len(classes) > 1 else style.quantity(classes[0], PROBABILITY)
         labels.axis_titles(ax, f"Mean predicted {what}", "Observed share")
 
 
@@ -80,14 +121,26 @@ def _residuals(ax: Axes, table: pd.DataFrame, target: str, has_exposure: bool) -
     x, y, label = table["prediction"], table["residual"], "Observed less predicted"
     if has_exposure:  # As a rate, one claim in a day of cover would flatten all the others.
         y, label = y * table["weight"], f"{label}, times exposure"
-    if len(table) <= marks.MAX_DOTS:
+    _cloud(ax, x, y)
+    layout.zero_line(ax, "y")
+    labels.axis_titles(ax, f"Predicted {target}", label)
+
+
+def _observed(ax: Axes, table: pd.DataFrame, target: str) -> None:
+    table = _first_rows(ax, table[table["weight"] > 0], "Observed against predicted")
+    _cloud(ax, table["prediction"], table["observed"])
+    middle = table["prediction"].mean()
+    ax.axline((middle, middle), slope=1, linewidth=1, color=style.GREY, linestyle=":")
+    labels.axis_titles(ax, f"Predicted {target}", f"Observed {target}")
+
+
+def _cloud(ax: Axes, x: pd.Series, y: pd.Series) -> None:
+    if len(x) <= marks.MAX_DOTS:
         ax.scatter(x, y, s=9, color=style.colour(0), alpha=0.5, linewidth=0)
     else:
         cells = ax.hexbin(x, y, gridsize=50, bins="log", cmap=style.SEQUENTIAL, linewidths=0.2)
         labels.colour_bar(ax, cells, "Rows", format="%d")
-    layout.zero_line(ax, "y")
     ax.locator_params(axis="x", nbins=5)
-    labels.axis_titles(ax, f"Predicted {target}", label)
 
 
 def _confusion(ax: Axes, table: pd.DataFrame, target: str) -> None:

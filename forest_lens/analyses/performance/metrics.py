@@ -1,20 +1,32 @@
 """Weighted scores, calibration and confusion for one target on one set of rows."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.performance.estimates import (
+    Estimate,
+    averaged,
+    mean_of,
+    ratio_of,
+    share_among,
+)
+from forest_lens.analyses.performance.ranking import Ranking
 from forest_lens.arrays import Floats, Floats2, Ints
 from forest_lens.core.arithmetic import divide, group_means
 from forest_lens.core.bands import equal_groups
-from forest_lens.core.losses import LOSSES, Loss
+from forest_lens.core.losses import LOSSES, Loss, pinball
 from forest_lens.core.objective import Objective
 from forest_lens.core.result import long_table
+from forest_lens.core.rows import Target
 
 _GROUPS = 10
 _MIN_ROWS_IN_GROUP = 10
+
+
+#: The scores that depend only on the order of the predictions.
+RANKING_METRICS = ("auc", "gini", "ks", "average_precision")
 
 
 class Scored(NamedTuple):
@@ -25,80 +37,130 @@ class Scored(NamedTuple):
     weights: Floats
     clusters: Ints | None
 
-    def mean(self, loss: Loss) -> float:
-        counted = self.weights > 0
-        losses = loss.per_row(self.observed, self.predicted)
-        return float(np.average(np.where(counted, losses, 0.0), weights=self.weights))
+    def mean(self, loss: Loss) -> Estimate:
+        with np.errstate(divide="ignore", invalid="ignore"):  # Targets outside its range give NaN.
+            return mean_of(loss.per_row(self.observed, self.predicted), self.weights, least=0.0)
+
+    def take(self, chosen: Ints) -> "Scored":
+        return Scored(*(part if part is None else part[chosen] for part in self))  # type: ignore[arg-type]
 
 
-def for_numbers(scored: Scored, own_loss: Loss | None, index: pd.Index) -> dict[str, pd.DataFrame]:
-    """The scores, calibration and residuals of a numeric target."""
+def scores(scored: Scored, target: Target, objective: Objective) -> dict[str, Estimate]:
+    """Each metric of `performance`, by name, with every row's influence on it."""
+    return assess(scored, target, objective)[0]
+
+
+def assess(
+    scored: Scored, target: Target, objective: Objective
+) -> tuple[dict[str, Estimate], pd.DataFrame | None]:
+    """`scores`, and for classes the table of each one's own."""
+    if target.classes is None:
+        loss = objective.loss if target.quantile is None else pinball(target.quantile)
+        return _of_numbers(scored, loss), None
+    return _of_classes(scored, pd.Index(target.classes, tupleize_cols=False), objective)
+
+
+def _of_numbers(scored: Scored, own_loss: Loss | None) -> dict[str, Estimate]:
     observed, predicted, weights = scored.observed[:, 0], scored.predicted[:, 0], scored.weights
-    squared_error = scored.mean(LOSSES["squared_error"])
-    variance = np.average((observed - np.average(observed, weights=weights)) ** 2, weights=weights)
+    squared = scored.mean(LOSSES["squared_error"])
+    rmse = np.sqrt(squared.value)
     varies = np.ptp(observed[weights > 0]) > 0
-    scores = {
-        "rmse": np.sqrt(squared_error),
+    scatter = varies * (observed - np.average(observed, weights=weights)) ** 2
+    unexplained = ratio_of((observed - predicted) ** 2, scatter, weights)
+    found = {
+        "rmse": Estimate(rmse, squared.influence / (2 * rmse or 1), squared.bounds),
         "mae": scored.mean(LOSSES["absolute_error"]),
-        "r2": 1 - squared_error / variance if varies else np.nan,
+        "r2": Estimate(1 - unexplained.value, -unexplained.influence, (-np.inf, 1.0)),
     }
     if own_loss is not None:
-        with np.errstate(divide="ignore", invalid="ignore"):  # Targets outside its range give NaN.
-            scores["deviance"] = scored.mean(own_loss)
+        found["deviance"] = scored.mean(own_loss)
         if own_loss.quantiles:
-            scores["below"] = np.average(observed <= predicted, weights=weights)
-    residuals = {"prediction": predicted, "observed": observed, "residual": observed - predicted}
-    return {
-        "table": _score_table(scores),
-        "calibration": pd.DataFrame({"class": None} | _calibration(scored, 0)),
-        "residuals": pd.DataFrame(residuals | {"weight": weights}, index=index),
-    }
+            found["below"] = share_among(observed <= predicted, np.ones(len(weights)), weights)
+    return found
 
 
-def for_classes(
-    scored: Scored, classes: Sequence[Hashable], objective: Objective
-) -> dict[str, pd.DataFrame]:
-    """The scores, calibration, confusion and figures by class of a set of classes."""
-    n_classes = len(classes)
-    labels = pd.Index(classes, tupleize_cols=False)
-    cell = scored.observed.argmax(axis=1) * n_classes + objective.own_decision()(scored.predicted)
-    confusion = np.bincount(cell, scored.weights, n_classes**2).reshape(n_classes, n_classes)
-    right = confusion.diagonal()
-    present = confusion.sum(axis=1)
-    called = confusion.sum(axis=0)
-    shown = [objective.positive] if n_classes == 2 else list(range(n_classes))
-    by_class = pd.DataFrame(
-        {
-            "class": labels,
-            "weight": present,
-            # As in scikit-learn, a class that occurs but is never predicted has no precision.
-            "precision": divide(right, np.where(called > 0, called, present)),
-            "recall": divide(right, present),
-            "auc": np.resize([_auc(scored, column) for column in shown], n_classes),
-        }
-    )
-    means = by_class[["precision", "recall", "auc"]].iloc[shown].mean()
-    scores = {
-        "accuracy": right.sum() / present.sum(),
-        "precision": means["precision"],
-        "recall": means["recall"],
+def _of_classes(
+    scored: Scored, labels: pd.Index, objective: Objective
+) -> tuple[dict[str, Estimate], pd.DataFrame]:
+    observed, predicted, weights, _ = scored
+    decided = objective.own_decision()(predicted)
+    right = observed[np.arange(len(decided)), decided]
+    present = weights @ observed
+    recall = [share_among(right, member, weights) for member in observed.T]
+    precision = [share_among(right, 1.0 * (decided == j), weights) for j in range(len(labels))]
+    for j in np.flatnonzero(present > 0):
+        if np.isnan(precision[j].value):  # As in scikit-learn, if it occurs but is never predicted.
+            precision[j] = precision[j]._replace(value=0.0, influence=np.zeros(len(weights)))
+    shown = _shown_classes(len(labels), objective)
+    rankings = [Ranking(observed[:, j], predicted[:, j], weights) for j in shown]
+    areas = [ranking.auc() for ranking in rankings]
+    auc = averaged(areas)
+    found = {
+        "accuracy": share_among(right, np.ones(len(weights)), weights),
+        "precision": averaged([precision[j] for j in shown]),
+        "recall": averaged([recall[j] for j in shown]),
         "log_loss": scored.mean(LOSSES["log_loss"]),
         "brier": scored.mean(LOSSES["brier"]),
-        "auc": means["auc"],
+        "auc": auc,
+        "gini": Estimate(2 * auc.value - 1, 2 * auc.influence, (-1.0, 1.0), auc.basis),
+        "ks": averaged([ranking.ks() for ranking in rankings]),
+        "average_precision": averaged([ranking.average_precision() for ranking in rankings]),
     }
+    each = {"precision": precision, "recall": recall, "auc": areas}
+    values = {name: np.resize([e.value for e in each[name]], len(labels)) for name in each}
+    return found, pd.DataFrame({"class": labels, "weight": present} | values)
+
+
+def rates(scored: Scored, target: Target, objective: Objective) -> dict[str, Estimate]:
+    """What groups are compared on besides their scores: calibration, selection and errors."""
+    if target.width > 2:
+        return {}
+    column, weights = (objective.positive if target.classes else 0), scored.weights
+    observed, predicted = scored.observed[:, column], scored.predicted[:, column]
+    least = 0.0 if min(observed.min(), predicted.min()) >= 0 else -np.inf
+    found = {
+        "observed": mean_of(observed, weights, least),
+        "predicted": mean_of(predicted, weights, least),
+        "bias": mean_of(predicted - observed, weights),
+    }
+    if target.classes is None:
+        return found
+    selected = 1.0 * (objective.own_decision()(scored.predicted) == column)
+    everyone = np.ones(len(weights))
+    return found | {
+        "observed": share_among(observed, everyone, weights),
+        "selected": share_among(selected, everyone, weights),
+        "false_positive_rate": share_among(selected, 1 - observed, weights),
+        "false_negative_rate": share_among(1 - selected, observed, weights),
+    }
+
+
+def details(
+    scored: Scored, target: Target, objective: Objective, index: pd.Index
+) -> dict[str, pd.DataFrame]:
+    """The calibration, with the residuals of a number or the confusion of classes."""
+    if (classes := target.classes) is None:
+        observed, predicted = scored.observed[:, 0], scored.predicted[:, 0]
+        errors = {"prediction": predicted, "observed": observed, "residual": observed - predicted}
+        return {
+            "calibration": pd.DataFrame({"class": None} | _calibration(scored, 0)),
+            "residuals": pd.DataFrame(errors | {"weight": scored.weights}, index=index),
+        }
+    n_classes, labels = len(classes), pd.Index(classes, tupleize_cols=False)
+    cell = scored.observed.argmax(axis=1) * n_classes + objective.own_decision()(scored.predicted)
+    confusion = np.bincount(cell, scored.weights, n_classes**2).reshape(n_classes, n_classes)
     curves = [
-        pd.DataFrame({"class": classes[j]} | _calibration(scored, j, n_classes)) for j in shown
+        pd.DataFrame({"class": classes[j]} | _calibration(scored, j, n_classes))
+        for j in _shown_classes(n_classes, objective)
     ]
     return {
-        "table": _score_table(scores),
         "calibration": pd.concat(curves),
-        "by_class": by_class,
         "confusion": long_table([("observed", labels), ("predicted", labels)], weight=confusion),
     }
 
 
-def _score_table(scores: dict[str, Any]) -> pd.DataFrame:
-    return pd.DataFrame({"metric": list(scores), "value": list(scores.values())})
+def _shown_classes(n_classes: int, objective: Objective) -> list[int]:
+    return [objective.positive] if n_classes == 2 else list(range(n_classes))
 
 
 def _calibration(scored: Scored, column: int, n_classes: int = 1) -> dict[str, Floats]:
@@ -114,13 +176,3 @@ def _calibration(scored: Scored, column: int, n_classes: int = 1) -> dict[str, F
         groups, scored.observed[:, column], scored.weights, scored.clusters
     )
     return {"predicted": predicted, "observed": observed, "std_error": error, "weight": weight}
-
-
-def _auc(scored: Scored, column: int) -> float:
-    """The chance that a row of the class outranks another row, with ties counting half."""
-    # scikit-learn's `roc_auc_score` takes longer than the prediction, and refuses absent classes.
-    _, rank = np.unique(scored.predicted[:, column].round(12), return_inverse=True)
-    inside = np.bincount(rank, scored.weights * scored.observed[:, column])
-    outside = np.bincount(rank, scored.weights * (1 - scored.observed[:, column]))
-    pairs = inside.sum() * outside.sum()
-    return float(inside @ (np.cumsum(outside) - outside / 2) / pairs) if pairs else np.nan

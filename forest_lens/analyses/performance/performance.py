@@ -1,30 +1,45 @@
 """How well the model predicts rows that it has not seen."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.common.by_column import groups_of, read_by
 from forest_lens.analyses.common.panels import chosen_kinds, chosen_output
 from forest_lens.analyses.performance import metrics
-from forest_lens.core.losses import pinball
+from forest_lens.analyses.performance.score_table import Scores, score_table, widened
+from forest_lens.arrays import Floats2, Ints
+from forest_lens.core.limits import require_choice, require_fraction
 from forest_lens.core.model import Model
 from forest_lens.core.result import About, Drawn, Result
+from forest_lens.core.rows import Rows
+from forest_lens.core.tables import listed
 from forest_lens.study.evidence import about_sets, predictions, scoring_rows, sets_of_rows
-from forest_lens.study.study import Study
+from forest_lens.study.study import Study, facing
+
+_MAX_GROUPS = 200
+_GROUP_METRICS = ("selected", "false_positive_rate", "false_negative_rate", "auc", "bias")
+
+_Group = tuple[Hashable, Ints]
 
 
 class Performance(Result):
-    """Scores on each set of unseen rows.
+    """Scores on each set of unseen rows, or for each group of them.
+
+    Every table starts with `on`, `output` (the target's name) and `group`, which is None
+    without `by`.
 
     Attributes:
-        table: `on, output, metric, value`, where `output` is the target's name.
-        calibration: `on, output, class, predicted, observed, std_error, weight`, in up to ten
-            groups by prediction. The standard error allows for clusters.
-        residuals: `on, output, prediction, observed, residual, weight` for each row; empty for a
-            classifier.
-        by_class: `on, output, class, weight, precision, recall, auc`; empty for regression.
-        confusion: `on, output, observed, predicted, weight`; empty for regression.
+        table: `metric, value, lower, upper`. With `by`, also `n_rows`, and the value's `ratio` to
+            that of the reference group, from `ratio_lower` to `ratio_upper`. What a group's rows
+            cannot tell, such as the AUC of one class, is NaN.
+        calibration: `class, predicted, observed, std_error, weight`, in up to ten bands of
+            prediction. The standard error allows for clusters.
+        residuals: `prediction, observed, residual, weight` for each row; empty for a classifier.
+        by_class: `class, weight, precision, recall, auc`; empty for regression.
+        confusion: `observed, predicted, weight`; empty for regression.
     """
 
     table: pd.DataFrame
@@ -35,79 +50,194 @@ class Performance(Result):
     about: About
 
     title = "Performance"
-    guide = (
-        "On the left, rows are grouped by prediction: a calibrated model follows the diagonal, "
-        "within the bars of two standard errors. On the right are the errors themselves. Test "
-        "figures much worse than out-of-bag ones point to clustered rows or to drift."
-    )
+
+    @property
+    def guide(self) -> str:  # type: ignore[override]
+        if "by" in self.about:
+            return (
+                "Each point is one group's score, with its interval. Bias is the mean prediction "
+                "less the mean outcome. A group with too few rows to tell has no bar, or no point."
+            )
+        return (
+            "On the left, rows are grouped by prediction: a calibrated model follows the diagonal, "
+            "within the bars of two standard errors. On the right are the errors themselves. Test "
+            "figures much worse than out-of-bag ones point to clustered rows or to drift."
+        )
 
     def summary(self) -> pd.DataFrame:
-        """The scores side by side, with a column for each set of rows."""
-        wide = self.table.pivot_table("value", ["output", "metric"], "on", sort=False)
+        """The scores side by side, with a column for each set of rows or for each group."""
+        across = "group" if "by" in self.about else "on"
+        wide = self.table.pivot_table("value", ["output", "metric"], across, sort=False)
         return wide.rename_axis(columns=None).reset_index()
 
-    def plot(self, kind: str | None = None, *, output: Hashable = None, ax: Any = None) -> Drawn:
-        """Draw calibration beside the residuals, or beside a classifier's confusion matrix.
+    def plot(
+        self,
+        kind: str | None = None,
+        *,
+        metrics: str | Sequence[str] | None = None,
+        output: Hashable = None,
+        ax: Any = None,
+    ) -> Drawn:
+        """Draw calibration beside the residuals or the confusion matrix; or each group's scores.
 
         Args:
-            kind: One panel only: `"calibration"`, `"residuals"` or `"confusion"`. The last two
-                show the test rows if there are any.
+            kind: One panel only: `"calibration"`, and without `by`, `"residuals"`, `"observed"`
+                (against predicted) or `"confusion"`. Those show the test rows if there are any.
+            metrics: With `by`, the scores to draw.
             output: The target, if there are several.
-            ax: The axes to draw on. Without `kind`, they get the calibration.
+            ax: The axes to draw on. Without `kind`, they get the first panel.
         """
         from forest_lens.plots import performance
 
-        kinds = ["calibration", "residuals" if self.confusion.empty else "confusion"]
         target = chosen_output(self.table, output)
-        tables = {name: getattr(self, name) for name in chosen_kinds(kinds, kind, ax)}
+        if "by" in self.about and kind is None:
+            table = self.table[self.table["output"] == target]
+            names = _metrics_to_draw(table["metric"].unique().tolist(), metrics, ax)
+            return performance.groups(table, names, self.about, ax)
+        if metrics is not None:
+            raise ValueError("`metrics` chooses among the panels of performance(by=).plot().")
+        errors = ["residuals", "observed"] if self.confusion.empty else ["confusion"]
+        kinds = chosen_kinds(["calibration", *errors * ("by" not in self.about)], kind, ax)[:2]
+        tables = {k: self.residuals if k == "observed" else getattr(self, k) for k in kinds}
         shown = {name: table[table["output"] == target] for name, table in tables.items()}
         return performance.panels(shown, target, self.about, ax)
 
 
-def performance(study: Study, *, on: str | None = None) -> Performance:
-    """Weighted scores on the test rows and the out-of-bag rows, side by side.
+def _metrics_to_draw(known: list[str], wanted: str | Sequence[str] | None, ax: Any) -> list[str]:
+    if wanted is not None:
+        names = [wanted] if isinstance(wanted, str) else wanted
+        return [require_choice("metrics", name, known) for name in names]
+    usual = [name for name in known[:1] if "selected" not in known]
+    usual += [name for name in (*_GROUP_METRICS, "brier") if name in known]
+    return usual if ax is None else usual[:1]
+
+
+def performance(
+    study: Study,
+    by: Any = None,
+    *,
+    on: str | None = None,
+    output: Hashable = None,
+    bins: Any = None,
+    reference: Hashable = None,
+    level: float = 0.95,
+) -> Performance:
+    """Weighted scores with intervals, on each set of unseen rows or for each group of rows.
 
     Regression gives `rmse`, `mae`, `r2` and, if it is known, the mean of the model's own loss as
     `deviance`. A quantile model adds the share of rows `below` it. Classification gives
-    `accuracy`, `precision`, `recall`, `log_loss`, `brier` and `auc`: for the positive one of two
-    classes, or the plain mean over more. Classes are decided as the model's `predict` decides
-    them, and the rows keep their own weights whatever the class weights were in fitting.
+    `accuracy`, `precision`, `recall`, `log_loss`, `brier`, `auc`, `gini` (twice the AUC less one),
+    `ks` and `average_precision`: for the positive one of two classes, or the plain mean over more.
+    Classes are decided as the model's `predict` decides them, and the rows keep their own weights
+    whatever the class weights were in fitting.
+
+    `by` adds the mean `observed`, the mean `predicted` and their difference, `bias`; and for two
+    classes the share `selected`, `false_positive_rate` and `false_negative_rate`.
 
     Args:
-        on: `"test"`, `"oob"` or `"train"` for one set of rows; by default all the unseen ones.
+        by: A column of the rows, which the model need not use, or a value for each row. One set
+            of rows is then scored: by default the test rows, if there are any.
+        on: `"test"`, `"oob"`, `"cv"` or `"train"` for one set of rows; by default all unseen ones.
+        output: The one target to score, or the one of two classes to take as positive.
+        bins: For numbers, a count of bands or the values at which they start; by default five
+            bands, unless there are few values. For dates, `"D"`, `"W"`, `"M"`, `"Q"` or `"Y"`.
+        reference: The group that ratios divide by; by default the one with most weight.
+        level: The coverage of the intervals, which allow for clusters.
 
     Examples:
         >>> lens.performance().table["metric"].tolist()
         ['rmse', 'mae', 'r2', 'deviance']
+        >>> lens.performance(by="A", bins=3).table["group"].nunique()
+        3
     """
-    model, objective = study.model, study.model.objective
-    objective.require_target_scale()
-    sets = {name: scoring_rows(study, name) for name in sets_of_rows(study, on)}
+    require_fraction("level", level)
+    if by is None and not (bins is None and reference is None):
+        raise ValueError("`bins` and `reference` describe the groups of `by`. Pass that too.")
+    study.model.objective.require_target_scale()
+    model, targets = _following(study, output)
+    names = sets_of_rows(study, on)[: None if by is None else 1]
+    sets = {name: scoring_rows(study, name) for name in names}
+    facts = _definitions(model) | {"level": level}
     parts: dict[str, list[pd.DataFrame]] = {}
-    for name, rows in sets.items():
-        predicted = predictions(study, rows)
-        for target, columns in zip(model.targets, model.target_columns, strict=True):
-            scored = metrics.Scored(
-                rows.observed[:, columns], predicted[:, columns], rows.weights, rows.clusters
-            )
-            if target.classes is None:
-                loss = objective.loss if target.quantile is None else pinball(target.quantile)
-                tables = metrics.for_numbers(scored, loss, rows.index)
-            else:
-                tables = metrics.for_classes(scored, target.classes, objective)
-            for key, table in tables.items():
-                table.insert(0, "on", name)
-                table.insert(1, "output", [target.name] * len(table))
+    for rows in sets.values():
+        groups, base = [(None, np.arange(len(rows)))], None
+        if by is not None:
+            column = read_by(study, rows, by)
+            groups, base = _groups(column, rows, bins, reference)
+            facts |= {"by": column.name, "reference": groups[base][0]}
+        for target in targets:
+            tables = _tables(model, target, rows, predictions(study, rows), groups, base, level)
+            for key, table in tables:
                 parts.setdefault(key, []).append(table)
     joined = {key: pd.concat(each, ignore_index=key != "residuals") for key, each in parts.items()}
-    return Performance(
-        table=joined["table"],
-        calibration=joined["calibration"],
-        residuals=joined.get("residuals", pd.DataFrame()),
-        by_class=joined.get("by_class", pd.DataFrame()),
-        confusion=joined.get("confusion", pd.DataFrame()),
-        about=about_sets(study, sets, **_definitions(model)),
+    further = {key: pd.DataFrame() for key in ("residuals", "by_class", "confusion")}
+    return Performance(**further | joined, about=about_sets(study, sets, **facts))
+
+
+def _following(study: Study, output: Hashable) -> tuple[Model, Sequence[int]]:
+    """The model with `output` as its positive class, or the position of the target that it is."""
+    model = study.model
+    names = [target.name for target in model.targets]
+    if output is None:
+        return model, range(len(names))
+    if model.is_binary and output in model.responses:
+        return facing(study, model.responses.tolist().index(output)).model, [0]
+    if output not in names:
+        choices = listed(model.responses if model.is_binary else names)
+        hint = " Each class's own scores are in `.by_class`." * (output in model.responses)
+        raise ValueError(f"`output` must be one of {choices}, not {output!r}.{hint}")
+    return model, [names.index(output)]
+
+
+def _groups(column: pd.Series, rows: Rows, bins: Any, reference: Hashable) -> tuple[Any, int]:
+    """The groups, and the position of the reference among them."""
+    groups = groups_of(column, rows.weights, bins)
+    labels = [label for label, _ in groups]
+    if len(groups) > _MAX_GROUPS:
+        raise ValueError(
+            f"{column.name!r} makes {len(groups):,} groups, and the limit is {_MAX_GROUPS}. Merge "
+            "some, and pass the result as `by`."
+        )
+    if reference is None:
+        return groups, int(np.argmax([rows.weights[members].sum() for _, members in groups]))
+    if reference not in labels:
+        raise ValueError(f"There is no group {reference!r}. Choose from {listed(labels)}.")
+    return groups, labels.index(reference)
+
+
+def _tables(
+    model: Model,
+    position: int,
+    rows: Rows,
+    predicted: Floats2,
+    groups: Sequence[_Group],
+    reference: int | None,
+    level: float,
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """One target's part of each table, for each group."""
+    target, columns = model.targets[position], model.target_columns[position]
+    objective = model.objective
+    whole = metrics.Scored(
+        rows.observed[:, columns], predicted[:, columns], rows.weights, rows.clusters
     )
+    each, further = [], []
+    for label, members in groups:
+        scored = whole.take(members)
+        found, by_class = metrics.assess(scored, target, objective)
+        if reference is not None:
+            found |= metrics.rates(scored, target, objective)
+            if "selected" in found and found["selected"].value == 0:
+                found["precision"] = found["precision"]._replace(value=np.nan)
+        each.append(Scores(label, scored, widened(found) if rows.on in ("oob", "cv") else found))
+        details = metrics.details(scored, target, objective, rows.index[members])
+        further.append(details if by_class is None else details | {"by_class": by_class})
+    for scores, tables in zip(each, further, strict=True):
+        tables["table"] = score_table(scores, level, None if reference is None else each[reference])
+        for key, table in tables.items():
+            table.insert(0, "on", rows.on)
+            table.insert(1, "output", [target.name] * len(table))
+            table.insert(2, "group", np.full(len(table), scores.group, object))
+            yield key, table
 
 
 def _definitions(model: Model) -> About:

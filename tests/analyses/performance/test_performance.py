@@ -172,3 +172,9 @@ def test_calibration_of_ten_classes_keeps_groups_for_the_likely_rows():
     for label, groups in lens.performance().calibration.groupby("class"):
         assert groups["weight"] @ groups["observed"] == pytest.approx((classes == label).sum())
         assert (groups["predicted"] > 0.1).sum() >= 4
+
+
+def test_observed_is_drawn_against_predicted():
+    model, X, y, lens = with_test_rows("poisson")
+    drawn = lens.performance().plot("observed").collections[0].get_offsets()
+    np.testing.assert_allclose(drawn, np.c_[model.predict(X), y])

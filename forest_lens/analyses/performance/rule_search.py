@@ -1,0 +1,150 @@
+"""The search for short rules whose rows have high values, on plain arrays.
+
+For example, with `banded = Banded.of(schema, matrix)`, each rule of `find_rules(banded, change,
+weights)` has `banded.words(rule)` and `banded.members(rule)`. Negate the values to seek low ones.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from forest_lens.analyses.performance.conditions import (
+    ABSENT,
+    N_BANDS,
+    N_CODES,
+    Banded,
+    Condition,
+    Rule,
+)
+from forest_lens.arrays import Flags, Floats, Floats3
+from forest_lens.core.arithmetic import divide, share_of
+from forest_lens.kernels import histograms
+
+MAX_CONDITIONS = 3
+_BEAM, _MAX_LEVELS, _MIN_LEVEL_ROWS = 4, 6, 5
+#: The standard errors by which a condition must matter. The best of many idle ones reaches three.
+_NEEDED = 3.7
+
+
+def find_rules(
+    banded: Banded, values: Floats, weights: Floats, *, min_rows: int = 20, n_rules: int = 3
+) -> Iterator[Rule]:
+    """Up to `n_rules` whose mean value stands out above the rest, each sought outside the last.
+
+    A rule holds at most half the rows, and only conditions that matter beyond chance.
+    """
+    left = np.ones(len(values), bool)
+    for _ in range(n_rules):
+        if not (left_weights := weights * left).any():
+            return
+        search = Search(banded, values, left_weights, min_rows)
+        if not (rule := search.pruned(search.best())):
+            return
+        yield rule
+        left &= ~banded.members(rule)
+
+
+class Search:
+    """A beam search. A rule's merit is the sum of squares between its rows and the others."""
+
+    def __init__(self, banded: Banded, values: Floats, weights: Floats, min_rows: int) -> None:
+        self.banded, self.weights, self.min_rows = banded, weights, min_rows
+        self.values = values - np.average(values, weights=weights)
+        self._amounts, self._counted = weights * self.values, weights > 0
+        self._total, self._max_rows = weights.sum(), np.count_nonzero(weights) / 2
+        self._levelled = [j for j, f in enumerate(banded.features) if f.levels is not None]
+
+    def best(self) -> Rule:
+        beam: list[Rule] = [()]
+        best: tuple[float, Rule] = (0.0, ())
+        for _ in range(MAX_CONDITIONS):
+            longer = (each for rule in beam for each in self.extensions(rule, _BEAM))
+            ranked = sorted(longer, key=lambda each: -each[0])
+            # The same features in another order are nearly always the same rule.
+            distinct = {tuple(sorted(c.field for c in r)): (m, r) for m, r in reversed(ranked)}
+            kept = sorted(distinct.values(), key=lambda each: -each[0])[:_BEAM]
+            beam = [self._refined(rule) for _, rule in kept[:1]] + [rule for _, rule in kept[1:]]
+            best = max([best, *((self._merit_of(r), r) for r in beam)], key=lambda each: each[0])
+        return best[1]
+
+    def pruned(self, rule: Rule) -> Rule:
+        """The rule without the conditions whose part could be chance."""
+        while rule:
+            parts = [self._part(rule, place) for place in range(len(rule))]
+            if min(parts) >= _NEEDED:
+                break
+            rule = self._refined(_without(rule, int(np.argmin(parts))))
+        return rule if self._merit_of(rule) > 0 else ()
+
+    def extensions(self, rule: Rule, count: int) -> list[tuple[float, Rule]]:
+        """The rule with the best further condition on each of the `count` best features."""
+        rows = np.flatnonzero(self._inside(rule))
+        sums = histograms.band_sums(self.banded.codes, N_CODES, rows, self._amounts, self.weights)
+        bands, order = self._in_order(sums)
+        # Each cut takes the bands before it or those from it, without the missing rows or with.
+        before = np.concatenate([np.zeros_like(bands[:, :1]), bands.cumsum(axis=1)], axis=1)
+        sides = np.stack([before, before[:, -1:] - before], axis=1)
+        options = np.stack([sides, sides + sums[:, None, None, ABSENT]], axis=1)
+        merits = self._merit(*np.moveaxis(options, -1, 0))
+        merits[options[..., 2] == len(rows)] = 0
+        merits[self._levelled, :, 1] = merits[self._levelled, :, 0, _MAX_LEVELS + 1 :] = 0
+        flat = merits.reshape(len(merits), -1)
+        found = []
+        for field in np.argsort(-flat.max(axis=1), kind="stable")[:count].tolist():
+            with_missing, side, cut = np.unravel_index(flat[field].argmax(), merits.shape[1:])
+            allowed = np.zeros(N_CODES, bool)
+            allowed[order[field, cut:] if side else order[field, :cut]] = True
+            allowed[ABSENT] = with_missing
+            found.append((float(flat[field].max()), (*rule, Condition(field, allowed))))
+        return [(merit, longer) for merit, longer in found if merit > 0]
+
+    def _in_order(self, sums: Floats3) -> tuple[Floats3, Floats3]:
+        """The sums of the bands, with levels by falling mean, and the code at each place."""
+        order = np.tile(np.arange(N_BANDS), (len(sums), 1))
+        amount, weight, n_rows = np.moveaxis(sums[self._levelled, :N_BANDS], -1, 0)
+        means = np.where(n_rows >= _MIN_LEVEL_ROWS, share_of(amount, weight), -np.inf)
+        order[self._levelled] = np.argsort(-means, axis=1, kind="stable")
+        return np.take_along_axis(sums, order[..., None], axis=1), order
+
+    def _refined(self, rule: Rule) -> Rule:
+        """Each condition in turn gives way to the best one that the others allow."""
+        for _ in rule:
+            better = self.extensions(rule[1:], 1)
+            improves = better and better[0][0] > self._merit_of(rule)
+            rule = better[0][1] if improves else (*rule[1:], rule[0])
+        return rule
+
+    def _inside(self, rule: Rule) -> Flags:
+        return self.banded.members(rule) & self._counted
+
+    def _merit(self, amount: Floats, weight: Floats, n_rows: Floats) -> Floats:
+        # A first condition may take most rows, for later ones to narrow.
+        spread = weight * (1 - weight / self._total)
+        allowed = (amount > 0) & (n_rows >= self.min_rows) & (spread > 1e-9 * self._total)
+        return np.where(allowed, divide(amount**2, spread), 0.0)
+
+    def _merit_of(self, rule: Rule) -> float:
+        inside = self._inside(rule)
+        if (n_rows := inside.sum()) > self._max_rows:
+            return 0.0
+        return float(self._merit(self._amounts @ inside, self.weights @ inside, n_rows))
+
+    def _part(self, rule: Rule, place: int) -> float:
+        """By how many standard errors the rule's rows exceed those that only this keeps out."""
+        inside = self._inside(rule)
+        kept_out = self._inside(_without(rule, place)) & ~inside
+        if not kept_out.any():
+            return 0.0
+        means, scatters, totals = [], [], []
+        for rows in (inside, kept_out):
+            values, weights = self.values[rows], self.weights[rows]
+            totals.append(weights.sum())
+            means.append(weights @ values / totals[-1])
+            scatters.append(np.square(weights * (values - means[-1])).sum() / totals[-1])
+        # A few rows can be alike by chance, so they are taken to scatter as the rule's own do.
+        variance = scatters[0] / totals[0] + max(scatters) / totals[1]
+        return float(np.nan_to_num(divide(means[0] - means[1], np.sqrt(variance))))
+
+
+def _without(rule: Rule, place: int) -> Rule:
+    return rule[:place] + rule[place + 1 :]

@@ -1,0 +1,71 @@
+"""Scores with their intervals, and the ratios between groups of rows."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from forest_lens.analyses.performance import estimates
+from forest_lens.analyses.performance.estimates import Estimate
+from forest_lens.analyses.performance.metrics import RANKING_METRICS, Scored
+from forest_lens.arrays import Floats
+
+#: A ratio of scores that can be negative means nothing.
+_SIGNED = ("r2", "gini", "bias")
+
+
+class Scores(NamedTuple):
+    """The scores of one group, whose clusters are numbered as in all the others."""
+
+    group: Hashable
+    scored: Scored
+    found: dict[str, Estimate]
+
+
+def widened(found: dict[str, Estimate]) -> dict[str, Estimate]:
+    """For rows that help to predict each other, whose ranking varies up to twice as much."""
+    return found | {
+        name: found[name]._replace(influence=np.sqrt(2) * found[name].influence)
+        for name in RANKING_METRICS
+        if name in found
+    }
+
+
+def score_table(scores: Scores, level: float, reference: Scores | None) -> pd.DataFrame:
+    """`metric, value, lower, upper`, and each one's ratio to that of any `reference` group."""
+    _, _, weights, clusters = scores.scored
+    lines = [
+        (name, estimate.value, *estimates.interval(estimate, weights, clusters, level))
+        for name, estimate in scores.found.items()
+    ]
+    table = pd.DataFrame(lines, columns=["metric", "value", "lower", "upper"])
+    if reference is not None:
+        table["n_rows"] = len(weights)
+        ratios = [_ratio(name, scores, reference, level) for name in scores.found]
+        table[["ratio", "ratio_lower", "ratio_upper"]] = ratios
+    return table
+
+
+def _ratio(name: str, own: Scores, reference: Scores, level: float) -> tuple[float, float, float]:
+    """The limits are from the delta method on the logarithm. Groups may share clusters."""
+    top, bottom = own.found[name], reference.found[name]
+    if name in _SIGNED or not (0 <= top.value < np.inf and 0 < bottom.value < np.inf):
+        return np.nan, np.nan, np.nan
+    ratio = top.value / bottom.value
+    if own is reference or ratio == 0:
+        return ratio, np.nan, np.nan
+    sides = (own.scored, top), (reference.scored, bottom)
+    units = min(estimates.n_units(rows.weights, rows.clusters, e.basis) for rows, e in sides)
+    terms: Floats = np.r_[_relative(*sides[0]), -_relative(*sides[1])]
+    if own.scored.clusters is not None:
+        terms = np.bincount(np.r_[own.scored.clusters, reference.scored.clusters], terms)
+    # Where neither group's rows differ at all, they say nothing of the error.
+    error = float(np.linalg.norm(terms).round(12)) or np.nan
+    with np.errstate(over="ignore"):
+        reach = np.exp(estimates.quantile(units, level) * error)
+    return ratio, ratio / reach, ratio * reach
+
+
+def _relative(scored: Scored, estimate: Estimate) -> Floats:
+    return scored.weights * estimate.influence / (scored.weights.sum() * estimate.value)
