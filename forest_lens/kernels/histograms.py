@@ -7,7 +7,9 @@ from forest_lens.kernels.compiler import kernel
 
 
 @kernel
-def band_sums(codes: Counts2, n_codes: int, rows: Ints, amounts: Floats, weights: Floats) -> Floats3:
+def band_sums(
+    codes: Counts2, n_codes: int, rows: Ints, amounts: Floats, weights: Floats
+) -> Floats3:
     """(fields, codes, 3) the amount, the weight and the number of the chosen `rows`."""
     sums = np.zeros((codes.shape[1], n_codes, 3))
     for row in rows:

@@ -39,7 +39,9 @@ def auc_drop(
     cells = len(groups) * len(model.responses)
     require_memory(16.0 * len(rows) * cells, "The shuffled predictions", "Score fewer rows")
     at_once = int(np.clip(_BATCH_CELLS // (len(rows) * cells), 1, REPEATS_AT_ONCE))
-    blocks = spans(len(rows), model.steps * 5 * at_once, 80.0 * len(group_of) + 24 * at_once * cells)
+    blocks = spans(
+        len(rows), model.steps * 5 * at_once, 80.0 * len(group_of) + 24 * at_once * cells
+    )
     tally = Tally(rows, len(groups), donors.shape[2])
     for first in range(0, donors.shape[1], at_once):
         some = donors[:, first : first + at_once]

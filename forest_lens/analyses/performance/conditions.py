@@ -85,7 +85,9 @@ class Banded:
             allowed = np.all([each.allowed for each in rule if each.field == field], axis=0)
             phrases.append(_phrase(self.features[field], self.marks[field], allowed))
         bracket = len(phrases) > 1
-        return " and ".join(f"({p})" if bracket and p.endswith("or missing") else p for p in phrases)
+        return " and ".join(
+            f"({p})" if bracket and p.endswith("or missing") else p for p in phrases
+        )
 
     def _fields(self, rule: Rule) -> list[int]:
         return sorted({field for field, _ in rule}, key=lambda j: str(self.features[j].name))
@@ -111,7 +113,9 @@ def _phrase(feature: Feature, marks: Floats, allowed: Flags) -> str:
         return f"{name} is missing"
     if feature.levels is not None:
         levels = sorted(map(str, feature.decode(marks[bands])))
-        said = f"{name} is {levels[0]}" if len(levels) == 1 else f"{name} in {{{', '.join(levels)}}}"
+        said = (
+            f"{name} is {levels[0]}" if len(levels) == 1 else f"{name} in {{{', '.join(levels)}}}"
+        )
     else:
         low = _shown(feature, marks[bands[0] - 1]) if bands[0] > 0 else None
         high = _shown(feature, marks[bands[-1]]) if bands[-1] < len(marks) else None

@@ -75,7 +75,9 @@ def _of_numbers(scored: Scored, own_loss: Loss | None) -> dict[str, Estimate]:
     if own_loss is not None:
         found["deviance"] = scored.mean(own_loss)
         if own_loss.quantiles:
-            found["below"] = share_among(observed <= predicted, np.ones(len(weights)), weights)
+            found["below"] = share_among(
+                1.0 * (observed <= predicted), np.ones(len(weights)), weights
+            )
     return found
 
 

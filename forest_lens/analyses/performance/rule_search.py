@@ -5,6 +5,7 @@ weights)` has `banded.words(rule)` and `banded.members(rule)`. Negate the values
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from forest_lens.analyses.performance.conditions import (
     Condition,
     Rule,
 )
-from forest_lens.arrays import Flags, Floats, Floats3
+from forest_lens.arrays import Flags, Floats, Floats3, Ints2
 from forest_lens.core.arithmetic import divide, share_of
 from forest_lens.kernels import histograms
 
@@ -98,7 +99,7 @@ class Search:
             found.append((float(flat[field].max()), (*rule, Condition(field, allowed))))
         return [(merit, longer) for merit, longer in found if merit > 0]
 
-    def _in_order(self, sums: Floats3) -> tuple[Floats3, Floats3]:
+    def _in_order(self, sums: Floats3) -> tuple[Floats3, Ints2]:
         """The sums of the bands, with levels by falling mean, and the code at each place."""
         order = np.tile(np.arange(N_BANDS), (len(sums), 1))
         amount, weight, n_rows = np.moveaxis(sums[self._levelled, :N_BANDS], -1, 0)
@@ -117,7 +118,7 @@ class Search:
     def _inside(self, rule: Rule) -> Flags:
         return self.banded.members(rule) & self._counted
 
-    def _merit(self, amount: Floats, weight: Floats, n_rows: Floats) -> Floats:
+    def _merit(self, amount: Any, weight: Any, n_rows: Any) -> Floats:
         # A first condition may take most rows, for later ones to narrow.
         spread = weight * (1 - weight / self._total)
         allowed = (amount > 0) & (n_rows >= self.min_rows) & (spread > 1e-9 * self._total)

@@ -124,7 +124,9 @@ def _fields(
         return [values.name], {values.name: values}
     if (asked := features if by is None else by) is None:
         return None, {}
-    is_name = isinstance(asked, str) or (isinstance(asked, tuple) and asked in study.model.schema.names)
+    is_name = isinstance(asked, str) or (
+        isinstance(asked, tuple) and asked in study.model.schema.names
+    )
     keys = [asked] if is_name or not isinstance(asked, Iterable) else list(asked)
     others = by_column.unread_columns(study, rows)
     return keys, {key: others[key] for key in keys if key in list(others.columns)}

@@ -65,7 +65,9 @@ def test_the_fall_in_auc_is_scikit_learns_on_the_same_shuffles(name):
 
     def auc(table):
         proba = case.model.predict_proba(table).round(12)
-        return metrics.roc_auc_score(y, proba[:, 1] if name == "binary" else proba, multi_class="ovr")
+        return metrics.roc_auc_score(
+            y, proba[:, 1] if name == "binary" else proba, multi_class="ovr"
+        )
 
     first = X.columns[0]
     shuffled = [auc(X.assign(**{first: X[first].to_numpy()[given]})) for given in donors.T]
