@@ -76,7 +76,7 @@ def _of_numbers(scored: Scored, own_loss: Loss | None) -> dict[str, Estimate]:
         found["deviance"] = scored.mean(own_loss)
         if own_loss.quantiles:
             found["below"] = share_among(
-                1.0 * (observed <= predicted), np.ones(len(weights)), weights
+                (observed <= predicted).astype(float), np.ones(len(weights)), weights
             )
     return found
 
