@@ -34,7 +34,9 @@ def draw(kind, seed, fault=None, n_rows=N_ROWS):
         return fl.Data(X, rng.poisson(0.3 * np.exp(signal) * exposure), exposure=exposure)
     if "class" in kind:
         chance = expit(1.5 * signal - 4 * ("rare" in kind))
-        return fl.Data(X, 1 * (rng.random(n_rows) < np.where(inside & (fault == "noise"), 0.5, chance)))
+        return fl.Data(
+            X, 1 * (rng.random(n_rows) < np.where(inside & (fault == "noise"), 0.5, chance))
+        )
     signal += inside * (fault == "misfit") * 8 * (X["e"].to_numpy() - 0.5)
     return fl.Data(X, signal + noise * np.where(inside & (fault == "noise"), 2, 1), groups=groups)
 
@@ -43,7 +45,9 @@ def fitted(kind):
     data = draw(kind, 10**6)
     shared = {"n_estimators": 40, "min_samples_leaf": 20, "max_features": 0.5, "random_state": 0}
     if kind == "claims":
-        model = fl.ForestRegressor(criterion="poisson", n_jobs=1, **shared | {"min_samples_leaf": 60})
+        model = fl.ForestRegressor(
+            criterion="poisson", n_jobs=1, **shared | {"min_samples_leaf": 60}
+        )
         return model.fit(data.X, data.y, exposure=data.exposure)
     if "class" in kind:
         balance = "balanced" if "balanced" in kind else None

@@ -109,7 +109,9 @@ def operating_points(
             "false_positive_rate": false_alarms / others,
         }
         if prices is not None:
-            found["cost"] = (prices[0] * false_alarms + prices[1] * (members - hits)) / weights.sum()
+            found["cost"] = (
+                prices[0] * false_alarms + prices[1] * (members - hits)
+            ) / weights.sum()
         return pd.DataFrame(found)
 
     thresholds = np.maximum(ranking.thresholds - _SLACK, 0)
@@ -154,7 +156,9 @@ def _read_costs(costs: Any) -> tuple[float, float] | None:
     pair = costs
     if isinstance(costs, Mapping):
         pair = [costs[name] for name in _ERRORS] if set(costs) == set(_ERRORS) else []
-    if np.shape(pair) != (2,) or not all(isinstance(x, Real) and 0 < float(x) < np.inf for x in pair):
+    if np.shape(pair) != (2,) or not all(
+        isinstance(x, Real) and 0 < float(x) < np.inf for x in pair
+    ):
         raise ValueError(
             "`costs` must give a positive cost for each error, as {'false_positive': 1, "
             f"'false_negative': 10}}; not {costs!r:.60}."

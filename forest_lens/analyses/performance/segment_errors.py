@@ -101,7 +101,9 @@ class Errors:
         lean = 1 - 2 * self.calibrated
         return [
             *found,
-            Signal("misfit", values * np.sign(lean), self.variance * abs(lean), self._overconfident),
+            Signal(
+                "misfit", values * np.sign(lean), self.variance * abs(lean), self._overconfident
+            ),
             Signal("noise", self._squares, self.weights, self._as_a_coin),
         ]
 
@@ -164,7 +166,8 @@ class Errors:
     def _severity(self) -> Floats:
         """The root of each loss over the usual one, whose tail is light enough to be tested."""
         assert self.losses is not None
-        return np.sqrt(np.maximum(share_of(self.losses, self._usual(self.losses)), 0))
+        ratios: Floats = share_of(self.losses, self._usual(self.losses))
+        return np.sqrt(ratios.clip(0))
 
     def _usual(self, values: Floats, power: int = 1) -> Floats:
         """(rows) the mean; for amounts, that among the rows of which as much is expected."""
@@ -178,14 +181,14 @@ class Errors:
 
     def _exceeds(self, values: Floats, inside: Flags, outside: Flags) -> float:
         here, there = (
-            estimates.ratio_of(values * rows, 1.0 * rows, self.weights)
+            estimates.ratio_of(values * rows, rows.astype(float), self.weights)
             for rows in (inside, outside)
         )
         error = estimates.std_error(here.influence - there.influence, self.weights, self.clusters)
         return self._log_p(divide(here.value - there.value, error), inside)
 
     def _log_p(self, statistic: float, inside: Flags) -> float:
-        units = estimates.n_units(self.weights, self.clusters, 1.0 * inside)
+        units = estimates.n_units(self.weights, self.clusters, inside.astype(float))
         if units < _MIN_UNITS or not statistic > 0:
             return 0.0
         tail = special.stdtr(units - 1, -statistic * np.sqrt(1 - 1 / units))
@@ -197,5 +200,7 @@ class Errors:
     @staticmethod
     def _fitted(design: Floats, values: Floats, weights: Floats) -> Floats:
         weighted = design.T * weights
-        fitted: Floats = design @ np.linalg.lstsq(weighted @ design, weighted @ values, rcond=None)[0]
+        fitted: Floats = (
+            design @ np.linalg.lstsq(weighted @ design, weighted @ values, rcond=None)[0]
+        )
         return fitted

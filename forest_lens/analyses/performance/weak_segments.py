@@ -182,7 +182,9 @@ def _errors(model: Model, rows: Rows, predicted: Floats, column: int, losses: Fl
         return Errors(observed, predicted, *shared, None, True, False, plain)
     if loss is not None and loss.quantiles:  # The outcome is then whether the row lies below it.
         aim = np.full(len(rows), model.targets[column].quantile or loss.quantiles[0])
-        return Errors(1.0 * (observed <= predicted), aim, *shared, losses, True, False, True)
+        return Errors(
+            (observed <= predicted).astype(float), aim, *shared, losses, True, False, True
+        )
     is_amount = objective.is_non_negative or rows.exposure is not None
     return Errors(observed, predicted, *shared, losses, False, is_amount, not loss or loss.for_mean)
 
@@ -252,7 +254,9 @@ def _corrections(found: _Candidate, banded: Banded, searched: Flags) -> tuple[Fl
     errors = found.errors
     own = Banded.of(Schema((Feature("prediction"),)), errors.predicted[:, None])
     fields = Banded(
-        [*banded.features, *own.features], np.c_[banded.codes, own.codes], [*banded.marks, *own.marks]
+        [*banded.features, *own.features],
+        np.c_[banded.codes, own.codes],
+        [*banded.marks, *own.marks],
     )
     weights = errors.weights * (found.members & searched)
     residual = errors.observed - errors.reference
