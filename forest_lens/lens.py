@@ -34,6 +34,7 @@ from forest_lens.analyses.splits import (
 from forest_lens.analyses.uncertainty import confidence, intervals, prediction_sets, spread
 from forest_lens.core.forest import Forest
 from forest_lens.report.review import report
+from forest_lens.study.cross_validation import cross_validate
 from forest_lens.study.declared import Declared
 from forest_lens.study.opening import open_model
 from forest_lens.study.originals import Originals
@@ -51,6 +52,8 @@ class Lens(Study):
             predicts gets the analyses that need no trees.
         train: The rows that the model was fitted on, in the same order: `X`, `(X, y)` or `Data`.
         test: Rows that the model has not seen, in any of the same forms.
+        cv: A number of folds, or a scikit-learn splitter. Clones of the model are refitted on
+            folds of `train`, and the rows that they held out become evidence, as `on="cv"`.
         positive: The one of two classes that every figure follows. By default it is the second, or
             the one that the model's threshold is set for.
         decision_threshold: The probability of the positive class from which a row is given it. By
@@ -74,6 +77,7 @@ class Lens(Study):
         *,
         train: Any = None,
         test: Any = None,
+        cv: Any = None,
         positive: Hashable = None,
         decision_threshold: float | None = None,
         link: str | None = None,
@@ -83,6 +87,8 @@ class Lens(Study):
         declared = Declared(positive, decision_threshold, link, loss)
         opened = open_model(model, train, test, declared)
         super().__init__(*opened, n_jobs, Originals.of(model, opened[0], train, test))
+        if cv is not None:
+            self.folds = cross_validate(self, model, train, cv, declared)
 
     def __repr__(self) -> str:
         model = self.model

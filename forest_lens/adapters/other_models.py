@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from forest_lens.adapters import imblearn_private, other_objectives, wrappers
 from forest_lens.adapters.check import N_USER_ROWS
-from forest_lens.adapters.predictor import Predictor, as_texts, models_table
+from forest_lens.adapters.predictor import Predictor, as_texts, is_flat, models_table
 from forest_lens.adapters.source import class_weights, fitted_names, numeric_schema, packages_of
 from forest_lens.arrays import Floats2
 from forest_lens.core.given_columns import GivenColumns
@@ -54,7 +54,7 @@ def read(model: Any, X: Any, y: Any, why_no_trees: str) -> Predictor:
     model = copy.deepcopy(model)
     core, steps, outer = wrappers.unwrap(model)
     source = type(core).__name__ + " in a Pipeline" * bool(steps)
-    takes_texts = X is not None and not sparse.issparse(X) and _is_flat(X)
+    takes_texts = is_flat(X)
     X = as_texts(X) if takes_texts else X
     schema = _names(model, X, source)
     columns, sample = None, None
@@ -127,12 +127,6 @@ def _require_predictions(model: Any) -> None:
         )
     if isinstance(core, BaseEstimator) and packages_of(core)[0] in ("sklearn", "forest_lens"):
         check_is_fitted(core, msg="This %(name)s is not fitted. Call its `fit` method first.")
-
-
-def _is_flat(X: Any) -> bool:
-    """Whether `X` is one text a row, as a vectoriser takes them."""
-    flat = isinstance(X, list | tuple) or getattr(X, "ndim", 2) == 1
-    return flat and all(isinstance(x, str) for x in X)
 
 
 def _names(model: Any, X: Any, source: str) -> Schema:

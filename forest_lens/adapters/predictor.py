@@ -1,6 +1,6 @@
 """A model of which nothing is used but its own predictions, in the user's own columns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -105,11 +105,17 @@ class Predictor(Model):
         )
 
 
+def is_flat(X: Any) -> bool:
+    """Whether `X` is one text a row, as a vectoriser takes them."""
+    flat = isinstance(X, list | tuple) or getattr(X, "ndim", 2) == 1
+    return flat and all(isinstance(x, str) for x in X)
+
+
 def as_texts(X: Any) -> pd.DataFrame:
     """A flat list as a table of one column."""
     if isinstance(X, pd.DataFrame):
         return X
-    texts = X if isinstance(X, pd.Series) else pd.Series([X] if isinstance(X, Mapping) else list(X))
+    texts = X if isinstance(X, pd.Series) else pd.Series(list(X))
     return texts.to_frame("text")
 
 

@@ -40,7 +40,7 @@ def unwrap(model: Any) -> Unwrapped:
         elif isinstance(model, Pipeline):
             steps += model.steps[:-1]
             model = model.steps[-1][1]
-        elif all(hasattr(model, setting) for setting in _SEARCH_SETTINGS):
+        elif is_search(model):
             model = _best(model)
         elif isinstance(model, TransformedTargetRegressor):
             require_fitted(model, hasattr(model, "regressor_"))
@@ -51,6 +51,10 @@ def unwrap(model: Any) -> Unwrapped:
             model = getattr(model, "estimator_", model.estimator)
         else:
             return Unwrapped(model, steps, wrappers)
+
+
+def is_search(model: Any) -> bool:
+    return all(hasattr(model, setting) for setting in _SEARCH_SETTINGS)
 
 
 def _best(search: Any) -> Any:

@@ -181,11 +181,15 @@ class Model:
         )
 
     def predict(self, rows: Rows, n_jobs: int | None) -> Floats2:
-        """(rows, response columns). Rows that carry bags get their out-of-bag prediction."""
+        """(rows, response columns). Out-of-bag and cross-validated rows get their unseen one."""
+        if rows.held_out is not None:
+            return rows.held_out.copy()
         return self.link.inverse(self.predict_raw(rows, n_jobs))
 
     def predict_raw(self, rows: Rows, n_jobs: int | None) -> Floats2:
         """(rows, raw outputs), in blocks."""
+        if rows.held_out is not None:
+            raise NotApplicableError("Cross-validated rows have no raw output. Pass other rows.")
         raw = type(self).raw
         blocks = self.map_rows(raw, rows, n_jobs=n_jobs, label="Predicting", row_wise=True)
         return join_blocks(blocks, len(rows))

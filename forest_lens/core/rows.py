@@ -94,6 +94,8 @@ class Rows:
         groups_are_named: Whether those are the user's labels, which other rows can share.
         class_weighted: Whether `weights` include the model's class weights.
         on: Which of a lens's labelled rows these are, as `on=` names them.
+        held_out: (rows, response columns) for cross-validated rows, the prediction of the refit
+            that did not see each. It stands for the model's own.
         bags: (trees, rows) times drawn. When not empty, a row is predicted only by the trees that
             did not draw it.
     """
@@ -112,6 +114,7 @@ class Rows:
     groups_are_named: bool = True
     class_weighted: bool = False
     on: str | None = None
+    held_out: Floats2 | None = None
     bags: Counts2 = field(default_factory=lambda: NO_BAGS)
 
     def __len__(self) -> int:
@@ -120,7 +123,16 @@ class Rows:
     def __getitem__(self, key: slice | NDArray[Any]) -> Self:
         if isinstance(key, slice) and key == slice(0, len(self)):
             return self
-        per_row = ("matrix", "weights", "target", "exposure", "offset", "groups", "positions")
+        per_row = (
+            "matrix",
+            "weights",
+            "target",
+            "exposure",
+            "offset",
+            "held_out",
+            "groups",
+            "positions",
+        )
         chosen: dict[str, Any] = {
             name: np.ascontiguousarray(array[key])
             for name in per_row

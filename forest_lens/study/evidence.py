@@ -4,13 +4,13 @@ Rows are evidence if the model has not seen them or their clusters, if they stan
 if its predictions can be set against their targets.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from forest_lens.arrays import Floats2
+from forest_lens.arrays import Floats2, Ints
 from forest_lens.core.forest import Forest
 from forest_lens.core.limits import NotApplicableError, require_choice
 from forest_lens.core.losses import LOSSES, Loss, error_rate
@@ -21,14 +21,17 @@ from forest_lens.study.declared import named_loss
 from forest_lens.study.overlap import without_seen
 from forest_lens.study.study import Study, about, any_rows, cached, in_bag
 
-_UNSEEN = ("test", "oob")
+#: The sets of rows that the model has not seen, best first.
+UNSEEN = ("test", "cv", "oob")
+_REFIT = "To score the training rows by refitting on folds, pass Lens(model, train=(X, y), cv=5)."
 _ROWS_TO_TOTAL = 50_000
 
 
 def scoring_rows(study: Study, on: str | None) -> Rows:
-    """The labelled rows that `on` names; by default the test rows, or else the out-of-bag rows.
+    """The labelled rows that `on` names; by default the first of `UNSEEN` that there is.
 
-    Out-of-bag rows carry their bags, and leave out any row that every tree drew.
+    Out-of-bag rows carry their bags, and leave out any row that every tree drew. Cross-validated
+    rows carry their predictions.
     """
     study.model.objective.require_target_scale()
     return _with_totals_checked(study, _labelled(study, on))
@@ -36,9 +39,11 @@ def scoring_rows(study: Study, on: str | None) -> Rows:
 
 def unseen_rows(study: Study, on: str | None, prefer: str = "test") -> Rows:
     """As `scoring_rows`, for a figure that means nothing on rows that the model was fitted to."""
+    if prefer == "oob" and study.folds is not None:
+        prefer = "cv"
     if on is None and not isinstance(_verdict(study, prefer), str):
         on = prefer
-    return scoring_rows(study, on if on is None else require_choice("on", on, _UNSEEN))
+    return scoring_rows(study, on if on is None else require_choice("on", on, UNSEEN))
 
 
 def sets_of_rows(study: Study, on: str | None) -> list[str]:
@@ -46,7 +51,7 @@ def sets_of_rows(study: Study, on: str | None) -> list[str]:
     if on is not None:
         return [on]
     _labelled(study, None)  # If there are none, this says why.
-    return [name for name in _UNSEEN if not isinstance(_verdict(study, name), str)]
+    return [name for name in UNSEEN if not isinstance(_verdict(study, name), str)]
 
 
 def why_no_evidence(study: Study, on: str | None = None) -> str | None:
@@ -61,12 +66,30 @@ def why_no_evidence(study: Study, on: str | None = None) -> str | None:
 def sampled(study: Study, max_rows: int, random_state: int | None, on: str | None = None) -> Study:
     """A study whose evidence is a sample of this one's, which has been judged as a whole."""
     rows = unseen_rows(study, on).sample(max_rows, random_state)
-    smaller = Study(study.model, study.train, study.test, study.n_jobs, study.originals)
-    for name in _UNSEEN:
+    smaller = Study(
+        study.model, study.train, study.test, study.n_jobs, study.originals, study.folds
+    )
+    for name in UNSEEN:
         verdict = rows if name == rows.on else "They were left out of this sample."
         cached(smaller, ("evidence", name), lambda verdict=verdict: verdict)  # type: ignore[misc]
     cached(smaller, ("totals", rows.on), lambda: None)
     return smaller
+
+
+def fold_studies(study: Study, rows: Rows) -> Iterator[tuple[Ints, Study]]:
+    """For each fold of cross-validated `rows`: where its own are among them, and its study.
+
+    Those rows are that study's test rows, with the weights that they have in `rows`.
+    """
+    folds = study.folds
+    assert folds is not None
+    for fold, places, positions in folds.split(rows):
+        train = folds.read(fold, folds.fitted_on[fold], "training")
+        test = folds.read(fold, positions, rows.name)
+        test = replace(test, weights=rows.weights[places], on="test")
+        refit = Study(folds.models[fold], train, test, study.n_jobs)
+        refit._cache |= {("evidence", "test"): test, ("totals", "test"): None}
+        yield places, refit
 
 
 def new_rows(study: Study) -> Rows:
@@ -167,14 +190,16 @@ def about_sets(study: Study, sets: Mapping[str, Rows], **more: Any) -> About:
 
 
 def _labelled(study: Study, on: str | None) -> Rows:
-    names = _UNSEEN if on is None else [require_choice("on", on, (*_UNSEEN, "train"))]
+    names = UNSEEN if on is None else [require_choice("on", on, (*UNSEEN, "train"))]
     reasons = []
     for name in names:
         if not isinstance(verdict := _verdict(study, name), str):
             return verdict
         reasons.append(verdict)
+    reasons = [reason for reason in reasons if reason != _REFIT]
     opening = ["Scores need labelled rows that the model has not seen."] * (on is None)
     remedy = ["Score on new rows, as Lens(model, test=(X, y))."] * (on == "oob")
+    remedy += [_REFIT] * (on != "train" and study.folds is None)
     raise NotApplicableError(" ".join(opening + reasons + remedy))
 
 
@@ -183,7 +208,7 @@ def _verdict(study: Study, on: str) -> Rows | str:
 
     def judge() -> Rows | str:
         try:
-            rows = {"test": _test_rows, "oob": _out_of_bag_rows, "train": _fitted_rows}[on](study)
+            rows = _CHOOSERS[on](study)
         except NotApplicableError as refusal:
             return str(refusal)
         return replace(rows, on=on)
@@ -227,6 +252,21 @@ def _out_of_bag_rows(study: Study) -> Rows:
     _decline(objections.to_steered_bags(forest, train, n_trees_out))
     rows = replace(train, name="out-of-bag")
     return rows if n_trees_out.all() else rows[n_trees_out > 0]
+
+
+def _cross_validated_rows(study: Study) -> Rows:
+    if study.folds is None:
+        raise NotApplicableError(_REFIT)
+    rows = replace(_fitted_rows(study), name="cross-validated", held_out=study.folds.held_out)
+    return rows if study.folds.number.min() >= 0 else rows[study.folds.number >= 0]
+
+
+_CHOOSERS = {
+    "test": _test_rows,
+    "cv": _cross_validated_rows,
+    "oob": _out_of_bag_rows,
+    "train": _fitted_rows,
+}
 
 
 def _with_totals_checked(study: Study, rows: Rows) -> Rows:

@@ -13,6 +13,7 @@ from forest_lens.core.links import RATE, Scale
 from forest_lens.core.model import Model
 from forest_lens.core.result import About
 from forest_lens.core.rows import Rows
+from forest_lens.study.folds import Folds
 from forest_lens.study.originals import Originals, aligned
 from forest_lens.study.replay import InBag, replay_training, with_drawn_groups
 
@@ -29,6 +30,7 @@ class Study:
         test: Rows | None,
         n_jobs: int | None,
         originals: Originals | None = None,
+        folds: Folds | None = None,
     ) -> None:
         require_threads(n_jobs)
         self.model = model
@@ -36,6 +38,7 @@ class Study:
         self.test = test
         self.n_jobs = n_jobs
         self.originals = originals or Originals()
+        self.folds = folds
         self._cache: dict[Hashable, Any] = {}
 
     @property
@@ -85,7 +88,7 @@ def facing(study: Study, positive: int) -> Study:
         rows if rows is None or rows.offset is None else replace(rows, offset=sign * rows.offset)
         for rows in (study.train, study.test)
     )
-    return Study(model.facing(positive), train, test, study.n_jobs, study.originals)
+    return Study(model.facing(positive), train, test, study.n_jobs, study.originals, study.folds)
 
 
 def in_bag(study: Study) -> InBag:

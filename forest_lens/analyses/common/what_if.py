@@ -52,6 +52,8 @@ def in_users_columns(study: Study, rows: Rows, features: FeatureKeys = None) -> 
     A step's output can be changed too, but only when it is asked for by its own name.
     """
     forest = study.model
+    if rows.held_out is not None and study.folds is not None:
+        return study.folds.in_users_columns(forest, rows)
     if isinstance(forest, Predictor):
         return forest.covering(rows)
     if rows.given is None or forest.schema.prepare is None or not isinstance(forest, Forest):

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forest_lens.analyses.importance.unseen_gain import Rescoring, rescoring, unseen_gains
+from forest_lens.analyses.importance.unseen_gain import Rescoring, rescoring, unseen_by_feature
 from forest_lens.arrays import Floats
 from forest_lens.core.arithmetic import share_of
 from forest_lens.core.forest import Forest
 from forest_lens.core.links import Scale
 from forest_lens.core.parallel import spans
 from forest_lens.core.result import About, Drawn, Result
-from forest_lens.core.rows import Rows
 from forest_lens.study.study import Study, about, cached
 
 
@@ -50,8 +49,9 @@ def impurity_importance(study: Study, *, on: str | None = None) -> ImpurityImpor
     A booster needs its training rows too. Where the column is left out, `.about` says why.
 
     Args:
-        on: The rows for `unseen_gain`: `"test"`, `"oob"` or `"train"`; by default the test rows,
-            or else out of bag.
+        on: The rows for `unseen_gain`: `"test"`, `"cv"`, `"oob"` or `"train"`; by default the
+            first that there is. With `"cv"`, a feature keeps the share of its gain that held in
+            the refits.
 
     Examples:
         >>> lens.impurity_importance().table.columns.tolist()
@@ -69,7 +69,8 @@ def impurity_importance(study: Study, *, on: str | None = None) -> ImpurityImpor
         }
     )
     if (rows := unseen.rows) is not None:
-        table["unseen_gain"] = cached(study, ("unseen", rows.on), lambda: _unseen(study, rows))
+        total = cached(study, ("unseen", rows.on), lambda: unseen_by_feature(study, rows))
+        table["unseen_gain"] = total / len(forest.trees)
     return ImpurityImportance(table=ranked(table), about=about_gain(study, unseen))
 
 
@@ -83,16 +84,6 @@ def feature_gains(forest: Forest, n_trees: int | None = None) -> tuple[Floats, A
         gain += np.bincount(feature, trees.gain[block], n_features)
         count += np.bincount(feature[trees.is_split[block]], minlength=n_features)
     return gain / (n_trees or len(trees)), count
-
-
-def _unseen(study: Study, rows: Rows) -> Floats:
-    trees = study.forest.trees
-    total = np.zeros(len(study.forest.schema))
-    start = 0
-    for gains in unseen_gains(study, rows):
-        total += np.bincount(trees.nodes["feature"][start : start + len(gains)], gains, len(total))
-        start += len(gains)
-    return total / len(trees)
 
 
 def ranked(table: pd.DataFrame) -> pd.DataFrame:

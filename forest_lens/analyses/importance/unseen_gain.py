@@ -17,6 +17,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from forest_lens.arrays import Floats, Floats2, Ints
 from forest_lens.core.arithmetic import share_of
@@ -27,7 +28,7 @@ from forest_lens.core.losses import LOSSES
 from forest_lens.core.rows import NO_BAGS, Rows
 from forest_lens.kernels import predict
 from forest_lens.kernels.node_rows import DRAWS, OUT_OF_BAG
-from forest_lens.study.evidence import class_weighted, scoring_rows
+from forest_lens.study.evidence import class_weighted, fold_studies, scoring_rows
 from forest_lens.study.study import Study, cached, in_bag
 from forest_lens.study.tree_passes import map_trees, nodes_of, starts_of, sum_at_nodes
 
@@ -36,6 +37,7 @@ _MAX_FACTOR = 4.0
 #: or fit quantiles, reach 0.7 or more; wrong rows or strong unknown weights give 0.55 or less.
 _MIN_AGREEMENT = 0.65
 _TREES_COMPARED = 10
+_MIN_ROWS_IN_FOLD = 20
 
 
 class Rescoring(NamedTuple):
@@ -49,7 +51,9 @@ def rescoring(study: Study, on: str | None) -> Rescoring:
     """The rows that `on` names, or by default unseen ones if there are any that can be used."""
     try:
         rows = scoring_rows(study, on)
-        if not study.forest.leaves_are_means:
+        if rows.on == "cv":
+            _kept_in_folds(study, rows)
+        elif not study.forest.leaves_are_means:
             _require_faithful_replay(study)
         elif rows.on == "train" and not in_bag(study).exact:
             raise NotApplicableError(
@@ -64,8 +68,15 @@ def rescoring(study: Study, on: str | None) -> Rescoring:
 
 
 def unseen_gains(study: Study, rows: Rows, n_trees: int | None = None) -> Iterator[Floats]:
-    """The unseen gain of every node, for successive runs of the first `n_trees` trees."""
+    """The unseen gain of every node, for successive runs of the first `n_trees` trees.
+
+    For cross-validated rows only a feature's total has a meaning, as each fold has its own cuts.
+    """
     forest = study.forest
+    if rows.on == "cv":
+        nodes = slice(forest.trees.starts[n_trees or -1])
+        kept = _kept_in_folds(study, scoring_rows(study, "cv"))
+        return iter([forest.trees.gain[nodes] * kept[forest.trees.nodes["feature"][nodes]]])
     if not forest.averaged:
         unseen = _boosting_sums(forest, rows, study.n_jobs)
         gains = _rescore(forest, slice(0, len(forest.trees)), _fitted_sums(study), unseen)
@@ -79,6 +90,41 @@ def unseen_gains(study: Study, rows: Rows, n_trees: int | None = None) -> Iterat
         _rescore_run, forest, unseen_rows.rows, unseen_rows, fitted,
         n_jobs=study.n_jobs, label="Rescoring splits", n_trees=n_trees,
     )  # fmt: skip
+
+
+def unseen_by_feature(study: Study, rows: Rows) -> Floats:
+    """(features) the unseen gain of all the splits on each."""
+    trees = study.forest.trees
+    total = np.zeros(len(study.forest.schema))
+    start = 0
+    for gains in unseen_gains(study, rows):
+        total += np.bincount(trees.nodes["feature"][start : start + len(gains)], gains, len(total))
+        start += len(gains)
+    return total
+
+
+def _kept_in_folds(study: Study, rows: Rows) -> Floats:
+    """(features) the share of each one's gain in the refits that holds on their held-out rows."""
+
+    def pooled() -> Floats:
+        names = study.forest.schema.names
+        totals = np.zeros((2, len(names)))
+        for places, refit in fold_studies(study, rows):
+            held, forest = rescoring(refit, "test").rows, refit.forest
+            assert held is not None
+            gain = np.bincount(forest.trees.nodes["feature"], forest.trees.gain, len(forest.schema))
+            both = pd.DataFrame([unseen_by_feature(refit, held), gain], columns=forest.schema.names)
+            weight = rows.weights[places].sum() / (gain.sum() or 1.0)
+            totals += weight * both.reindex(columns=names, fill_value=0.0).to_numpy()
+        return np.asarray(share_of(totals[0], totals[1]))
+
+    assert study.folds is not None
+    if np.count_nonzero(study.folds.number >= 0) < _MIN_ROWS_IN_FOLD * len(study.folds.models):
+        raise NotApplicableError(
+            f"Folds of under {_MIN_ROWS_IN_FOLD} rows reach too few splits to rescore them. Use "
+            "fewer folds, or permutation importance."
+        )
+    return cached(study, "kept in folds", pooled)
 
 
 class _Sample(NamedTuple):

@@ -13,7 +13,14 @@ from forest_lens.core.losses import Loss
 from forest_lens.core.result import About, Drawn, Result
 from forest_lens.core.rows import Rows
 from forest_lens.kernels.ensemble import running_totals
-from forest_lens.study.evidence import about_sets, class_weighted, rows_and_loss, sets_of_rows
+from forest_lens.study.evidence import (
+    about_sets,
+    class_weighted,
+    fold_studies,
+    rows_and_loss,
+    scoring_rows,
+    sets_of_rows,
+)
 from forest_lens.study.study import Study
 
 # Rounds are scored a few at a time, so that their predictions stay in the processor's cache.
@@ -60,7 +67,7 @@ def error_curve(
     tree for each class has a point after each full round.
 
     Args:
-        on: `"test"`, `"oob"` or `"train"` for one set of rows; by default all the unseen ones.
+        on: `"test"`, `"cv"`, `"oob"` or `"train"` for one set; by default all the unseen ones.
         loss: A loss by name, such as `"absolute_error"` or `"log_loss"`, or a function of
             `(y, prediction)` that gives each row's loss. The default is the error rate for a
             classifier, and otherwise the model's own loss.
@@ -83,11 +90,7 @@ def loss_curve(study: Study, on: str | None, loss: Any) -> ErrorCurve:
     for name in sets_of_rows(study, on):
         rows, chosen = rows_and_loss(study, name, loss)
         sets[name] = rows = class_weighted(study, rows) if loss is None else rows
-        parts = forest.map_rows(
-            _block_sums, rows, chosen, n_jobs=study.n_jobs, label="Adding trees",
-            passes=1 + forest.n_outputs / 2, bytes_each=4.0 * len(forest.trees),
-        )  # fmt: skip
-        total, weight = np.sum(list(parts), axis=0)
+        total, weight = _sums(study, chosen, rows)
         mean = divide(total, weight)
         share = weight / rows.weights.sum()
         tables.append(pd.DataFrame({"n_trees": n_trees, "on": name, "loss": mean, "share": share}))
@@ -95,6 +98,20 @@ def loss_curve(study: Study, on: str | None, loss: Any) -> ErrorCurve:
         table=pd.concat(tables, ignore_index=True),
         about=about_sets(study, sets, loss=chosen.name),
     )
+
+
+def _sums(study: Study, loss: Loss, rows: Rows) -> Floats2:
+    """As `_block_sums`, for all the rows. A refit with fewer rounds stays at its last."""
+    forest = study.forest
+    if rows.on == "cv":
+        refits = (refit for _, refit in fold_studies(study, rows))
+        curves = (_sums(refit, loss, scoring_rows(refit, "test")) for refit in refits)
+        return np.asarray(sum(x.take(range(forest.n_rounds), axis=1, mode="clip") for x in curves))
+    parts = forest.map_rows(
+        _block_sums, rows, loss, n_jobs=study.n_jobs, label="Adding trees",
+        passes=1 + forest.n_outputs / 2, bytes_each=4.0 * len(forest.trees),
+    )  # fmt: skip
+    return np.asarray(sum(parts))
 
 
 def _block_sums(forest: Forest, loss: Loss, rows: Rows) -> Floats2:

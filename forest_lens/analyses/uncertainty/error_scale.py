@@ -19,9 +19,12 @@ import numpy as np
 from forest_lens.arrays import Floats, Floats2, Floats3, Indices2
 from forest_lens.core.forest import Forest
 from forest_lens.core.links import IDENTITY
+from forest_lens.core.model import Model
 from forest_lens.core.parallel import join_blocks
 from forest_lens.core.rows import Rows
 from forest_lens.kernels import ensemble
+from forest_lens.study.evidence import fold_studies, scoring_rows
+from forest_lens.study.study import Study
 from forest_lens.study.tree_passes import map_trees, starts_of
 
 # A row's leaves count as holding this many rows of average error, besides their own.
@@ -45,21 +48,27 @@ class ErrorScale:
 
     Attributes:
         pooled: (nodes, targets + 1) the weighted absolute error in each leaf, then its weight.
+            It is None where errors are not pooled.
         prior: (targets + 1) the same for the rows of average error that every leaf is given.
         spread: (targets) the mean variance across trees, for rows that have too few trees.
         coefficients: (targets, terms).
         min_variance: (targets) the smallest variance that a row is given.
     """
 
-    pooled: Floats2
+    pooled: Floats2 | None
     prior: Floats
     spread: Floats
     non_negative: bool
     coefficients: Floats2
     min_variance: Floats
 
-    def estimate(self, forest: Forest, rows: Rows, n_jobs: int | None) -> Estimate:
+    def estimate(self, forest: Model, rows: Rows, n_jobs: int | None) -> Estimate:
         """For rows that took no part in the fit."""
+        if self.pooled is None:
+            moments = _all_moments(forest, rows, n_jobs)
+            terms = self.terms(rows, moments, np.zeros((len(rows), len(self.prior))))
+            return Estimate(moments[:, 0], self.scale(*terms))
+        assert isinstance(forest, Forest)
         blocks = forest.map_rows(
             _estimate_block, rows, self, n_jobs=n_jobs, label="Estimating errors",
             passes=2.0, bytes_each=4.0 * len(forest.trees), row_wise=True,
@@ -91,24 +100,23 @@ class ErrorScale:
         return scale
 
 
-def fit_error_scale(
-    forest: Forest, rows: Rows, non_negative: bool, n_jobs: int | None
-) -> tuple[ErrorScale, Estimate]:
+def fit_error_scale(study: Study, rows: Rows, non_negative: bool) -> tuple[ErrorScale, Estimate]:
     """The model, and its estimate for `rows`, each of which is kept out of its own leaves."""
-    blocks = forest.map_rows(
-        _moments_block, rows, n_jobs=n_jobs, label="Predicting",
-        bytes_each=4.0 * len(forest.trees), row_wise=True,
-    )  # fmt: skip
-    moments = join_blocks(blocks, len(rows))
+    forest, n_jobs = study.model, study.n_jobs
+    if rows.on == "cv":
+        moments = np.empty((len(rows), 3, len(forest.responses)))
+        for places, refit in fold_studies(study, rows):
+            moments[places] = _all_moments(refit.model, scoring_rows(refit, "test"), n_jobs)
+    else:
+        moments = _all_moments(forest, rows, n_jobs)
     errors = rows.observed - moments[:, 0]
     weights = rows.weights / rows.weights[rows.weights > 0].mean()
     unit_errors = np.abs(errors) * (1.0 if rows.exposure is None else rows.exposure[:, None] ** 0.5)
     amounts = np.column_stack([unit_errors * weights[:, None], weights])
+    pooled, nearby = None, 0 * amounts
     # Rows that may be held out in clusters would give one another's errors away.
-    if len(rows.bags) and not forest.bags_by_group:
+    if isinstance(forest, Forest) and len(rows.bags) and not forest.bags_by_group:
         pooled, nearby = _pool(forest, rows, amounts, n_jobs)
-    else:
-        pooled, nearby = np.zeros((len(forest.trees.nodes), amounts.shape[1])), 0 * amounts
     known = ~np.isnan(moments[:, 1])
     mean_square = np.average(errors**2, axis=0, weights=weights)
     model = ErrorScale(
@@ -163,6 +171,18 @@ def _moments(forest: Forest, rows: Rows, leaves: Indices2) -> Floats3:
     return np.stack([forest.link.inverse(raw), spread, n_trees], axis=1)
 
 
+def _all_moments(model: Model, rows: Rows, n_jobs: int | None) -> Floats3:
+    """`_moments` in blocks. A model without trees has no spread."""
+    if not isinstance(model, Forest):
+        prediction = model.predict(rows, n_jobs)
+        return np.stack([prediction, np.zeros_like(prediction), np.ones_like(prediction)], axis=1)
+    blocks = model.map_rows(
+        _moments_block, rows, n_jobs=n_jobs, label="Predicting",
+        bytes_each=4.0 * len(model.trees), row_wise=True,
+    )  # fmt: skip
+    return join_blocks(blocks, len(rows))
+
+
 def _moments_block(forest: Forest, rows: Rows) -> Floats3:
     return _moments(forest, rows, forest.leaves(rows))
 
@@ -170,6 +190,7 @@ def _moments_block(forest: Forest, rows: Rows) -> Floats3:
 def _estimate_block(forest: Forest, model: ErrorScale, rows: Rows) -> Floats3:
     leaves = forest.leaves(rows)
     moments = _moments(forest, rows, leaves)
+    assert model.pooled is not None
     nearby = ensemble.sum_at_leaves(leaves, model.pooled) / len(leaves)
     return np.stack([moments[:, 0], model.scale(*model.terms(rows, moments, nearby))], axis=1)
 

@@ -94,9 +94,10 @@ def prediction_intervals(
         level: The share of outcomes to cover.
         output: The one target to keep; by default all.
         method: `"scaled"` ranks the unseen errors after dividing each by a local scale, made from
-            the spread across trees and the errors in the row's leaves. `"plain"` ranks them as they
-            are, for one width. `"quantile"` gives a quantile forest's bounds, uncalibrated.
-        on: The rows to calibrate on: `"oob"` where the model has them, or `"test"`.
+            the prediction and, in a forest, the spread across trees and the errors in the row's
+            leaves. `"plain"` ranks them as they are, for one width. `"quantile"` gives a quantile
+            forest's bounds, uncalibrated.
+        on: The rows to calibrate on: `"cv"`, `"oob"` or `"test"`; by default the first there is.
 
     Examples:
         >>> intervals = lens.prediction_intervals(fl.datasets.additive(random_state=1))
@@ -123,7 +124,7 @@ def prediction_intervals(
         answer = partial(quantile_bounds, study, level)
     else:
         calibrating = conformal.calibrating_rows(study, on, level)
-        fit = partial(calibrate, study.forest, calibrating, method == "scaled", study.n_jobs)
+        fit = partial(calibrate, study, calibrating, method == "scaled")
         calibration = cached(study, ("calibration", method, calibrating.on), fit)
         answer = partial(calibration.bounds, study, level)
         cross_answer = partial(calibration.cross_bounds, level)

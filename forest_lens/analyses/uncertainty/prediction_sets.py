@@ -98,7 +98,7 @@ def prediction_sets(
         X: The rows, as `X`, `(X, y)` or `Data`; by default the lens's own unseen rows.
         level: The share of outcomes to cover.
         output: The one target to keep, if there are several; by default all.
-        on: The rows to calibrate on: `"oob"` where the model has them, or `"test"`.
+        on: The rows to calibrate on: `"cv"`, `"oob"` or `"test"`; by default the first there is.
         per_class: Cover each class at `level`, however rare. A class with too few rows to
             calibrate on is in every set.
         allow_empty: Let the predicted class miss the threshold too, for coverage close to `level`.

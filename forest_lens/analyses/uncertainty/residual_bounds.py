@@ -10,8 +10,8 @@ from forest_lens.analyses.uncertainty.conformal import Ranking, folds
 from forest_lens.analyses.uncertainty.error_scale import ErrorScale, Estimate, fit_error_scale
 from forest_lens.arrays import Flags, Floats, Floats2, Ints
 from forest_lens.core.arithmetic import effective_rows
-from forest_lens.core.forest import Forest
 from forest_lens.core.links import LOG
+from forest_lens.core.model import Model
 from forest_lens.core.rows import Rows
 from forest_lens.study.study import Study, cached
 
@@ -42,7 +42,7 @@ class Calibration:
         key = ("multipliers", self, level)
         multipliers = cached(study, key, lambda: self.multipliers(level, self.rows.weights))
         estimate = _unscaled if self.model is None else self.model.estimate
-        return self._bounds(estimate(study.forest, rows, study.n_jobs), multipliers)
+        return self._bounds(estimate(study.model, rows, study.n_jobs), multipliers)
 
     def multipliers(self, level: float, weights: Floats) -> Floats2:
         """(2, targets) how many scales from the prediction the bounds lie."""
@@ -92,18 +92,18 @@ class Calibration:
         return low, max(ranking.at_least(level + missed), 0.0)
 
 
-def calibrate(forest: Forest, rows: Rows, scaled: bool, n_jobs: int | None) -> Calibration:
-    """Measure the errors on `rows`, which the trees that predict them have not seen."""
-    non_negative = _is_non_negative(forest, rows)
+def calibrate(study: Study, rows: Rows, scaled: bool) -> Calibration:
+    """Measure the errors on `rows`, which whatever predicts them has not seen."""
+    non_negative = _is_non_negative(study.model, rows)
     if not scaled:
-        return Calibration(rows, _unscaled(forest, rows, n_jobs), None, non_negative)
-    model, fitted = fit_error_scale(forest, rows, non_negative, n_jobs)
-    return Calibration(rows, fitted, model, non_negative)
+        return Calibration(rows, _unscaled(study.model, rows, study.n_jobs), None, non_negative)
+    scale, fitted = fit_error_scale(study, rows, non_negative)
+    return Calibration(rows, fitted, scale, non_negative)
 
 
-def _is_non_negative(forest: Forest, rows: Rows) -> bool:
+def _is_non_negative(model: Model, rows: Rows) -> bool:
     """Whether the loss or an exposure implies it, or the targets stop at exactly zero."""
-    implied = forest.objective.is_non_negative or forest.link == LOG or rows.exposure is not None
+    implied = model.objective.is_non_negative or model.link == LOG or rows.exposure is not None
     return bool((_lowest(rows) >= 0 if implied else _lowest(rows) == 0).all())
 
 
@@ -112,8 +112,8 @@ def _lowest(rows: Rows) -> Floats:
     return lowest
 
 
-def _unscaled(forest: Forest, rows: Rows, n_jobs: int | None) -> Estimate:
-    prediction = forest.predict(rows, n_jobs)
+def _unscaled(model: Model, rows: Rows, n_jobs: int | None) -> Estimate:
+    prediction = model.predict(rows, n_jobs)
     return Estimate(prediction, np.ones_like(prediction))
 
 
