@@ -91,7 +91,7 @@ def _push(
     """Put a node on the stack, unless it has no rows or no points."""
     stack[top, 0], stack[top, 1], stack[top, 2] = node, start, stop
     stack[top, 3], stack[top, 4] = low, high
-    return top + ((start < stop) & (low < high))
+    return top + int((start < stop) & (low < high))
 
 
 @inline
