@@ -38,6 +38,7 @@ from forest_lens.study.cross_validation import cross_validate
 from forest_lens.study.declared import Declared
 from forest_lens.study.opening import open_model
 from forest_lens.study.originals import Originals
+from forest_lens.study.pooling import on_pooled_trees
 from forest_lens.study.study import Study
 
 
@@ -49,7 +50,7 @@ class Lens(Study):
 
     Args:
         model: A fitted tree, forest or booster, alone or in a pipeline. Any other model that
-            predicts gets the analyses that need no trees.
+            predicts gets the analyses that need no trees. A list of models stands for their mean.
         train: The rows that the model was fitted on, in the same order: `X`, `(X, y)` or `Data`.
         test: Rows that the model has not seen, in any of the same forms.
         cv: A number of folds, or a scikit-learn splitter. Clones of the model are refitted on
@@ -100,15 +101,15 @@ class Lens(Study):
     # Each analysis takes the study first, so its signature and docstring are written once.
     predict = prediction.predict
 
-    splits = splits.splits
-    split_map = split_map.split_map
-    pair_grid = pair_map.pair_grid
-    pair_map = pair_map.pair_map
+    splits = on_pooled_trees(splits.splits)
+    split_map = on_pooled_trees(split_map.split_map)
+    pair_grid = on_pooled_trees(pair_map.pair_grid)
+    pair_map = on_pooled_trees(pair_map.pair_map)
     tree = tree_view.tree
     audit = audit
     report = report
 
-    impurity_importance = impurity.impurity_importance
+    impurity_importance = on_pooled_trees(impurity.impurity_importance)
     permutation_importance = permutation.permutation_importance
 
     partial_dependence = dependence.partial_dependence

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClusterMixin, OutlierMixin
-from sklearn.compose import TransformedTargetRegressor
 from sklearn.utils.validation import check_is_fitted
 
 from forest_lens.adapters import imblearn_private, other_objectives, wrappers
 from forest_lens.adapters.check import N_USER_ROWS
+from forest_lens.adapters.members import Mean
 from forest_lens.adapters.predictor import Predictor, as_texts, is_flat, models_table
 from forest_lens.adapters.source import class_weights, fitted_names, numeric_schema, packages_of
 from forest_lens.arrays import Floats2
@@ -53,7 +53,9 @@ def read(model: Any, X: Any, y: Any, why_no_trees: str) -> Predictor:
     _require_predictions(model)
     model = copy.deepcopy(model)
     core, steps, outer = wrappers.unwrap(model)
-    source = type(core).__name__ + " in a Pipeline" * bool(steps)
+    source = (
+        core.name if isinstance(core, Mean) else type(core).__name__
+    ) + " in a Pipeline" * bool(steps)
     takes_texts = is_flat(X)
     X = as_texts(X) if takes_texts else X
     schema = _names(model, X, source)
@@ -67,7 +69,7 @@ def read(model: Any, X: Any, y: Any, why_no_trees: str) -> Predictor:
         sample = sample.iloc[:, 0] if takes_texts else sample
     classes = _classes(core, y)
     call, objective = _of_classes(model, core, classes) if classes else _of_numbers(model, core)
-    if any(isinstance(wrapper, TransformedTargetRegressor) for wrapper in outer):
+    if wrappers.transforms_target(model):
         call = _Call(model, "predict")
     if classes and any(imblearn_private.balances_classes(step) for _, step in steps):
         objective = replace(objective, class_weights=ClassWeights())

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn import linear_model as linear
 from sklearn import neural_network, svm
+from sklearn.calibration import CalibratedClassifierCV
 
+from forest_lens.adapters import calibration
 from forest_lens.adapters.source import packages_of
 from forest_lens.core import losses
 from forest_lens.core.links import IDENTITY, LOG, Columns, Link
@@ -56,6 +58,8 @@ def of_numbers(model: Any) -> tuple[Link, Loss | None]:
 
 def of_probabilities(model: Any) -> tuple[bool, Loss | None]:
     """Whether a classifier is additive in the log odds, and its loss."""
+    if isinstance(model, CalibratedClassifierCV):
+        return False, calibration.loss_of(model)
     logistic = isinstance(model, linear.LogisticRegression) or family_of(model) == "binomial"
     logistic |= isinstance(model, linear.SGDClassifier) and model.loss == "log_loss"
     if logistic or isinstance(model, neural_network.MLPClassifier):

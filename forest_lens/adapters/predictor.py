@@ -10,6 +10,7 @@ from scipy import sparse
 
 from forest_lens.adapters.pipeline.feed import with_plain_types
 from forest_lens.arrays import Floats2
+from forest_lens.core.forest import Forest
 from forest_lens.core.given_columns import GivenColumns
 from forest_lens.core.limits import NotApplicableError
 from forest_lens.core.model import Model
@@ -33,6 +34,7 @@ class Predictor(Model):
         columns: Those of the lens's own rows. Without any, only the names are known.
         takes_texts: Whether the model takes a flat list, such as one of documents.
         sign: -1 where the one raw output of two classes has been turned to face the first.
+        pooled: The trees of its members, if it averages those after their links.
     """
 
     call: Callable[[Any], Floats2]
@@ -40,6 +42,7 @@ class Predictor(Model):
     columns: GivenColumns | None
     takes_texts: bool = False
     sign: float = 1.0
+    pooled: Forest | None = None
 
     @property
     def n_outputs(self) -> int:
@@ -52,8 +55,7 @@ class Predictor(Model):
     def raw(self, rows: Rows) -> Floats2:
         # This also lets one thread in at a time, as the model may not be safe for several.
         with quietly():
-            table = self._table(rows.matrix) if rows.given is None else rows.given.copy()
-            raw = self.call(table.iloc[:, 0] if self.takes_texts else table)
+            raw = self.call(self.table(rows))
         if raw.shape != (len(rows), self.width):
             raise ValueError(
                 f"This {self.source} gave predictions of shape {raw.shape} for {len(rows):,} rows "
@@ -72,6 +74,11 @@ class Predictor(Model):
         if self.columns is not None and not (rows.matrix == codes).any():
             return rows
         return replace(rows, given=models_table(self.schema, X).copy())
+
+    def table(self, rows: Rows) -> Any:
+        """A new table of the rows, as the user's model takes them."""
+        table = self._table(rows.matrix) if rows.given is None else rows.given.copy()
+        return table.iloc[:, 0] if self.takes_texts else table
 
     def covering(self, rows: Rows) -> tuple[Self, Rows]:
         """This model with a level for every label of `rows`, and those with no table to keep."""

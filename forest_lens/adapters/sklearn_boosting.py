@@ -10,6 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from forest_lens.adapters import boosting, sklearn_private
 from forest_lens.adapters.boosting import boosted_forest, by_output, in_bit_set
+from forest_lens.adapters.refusals import NoTreesError
 from forest_lens.adapters.sklearn_trees import per_root_cover, read_trees
 from forest_lens.adapters.source import (
     FLOAT32_MAX,
@@ -47,9 +48,9 @@ _HISTOGRAM_FIELDS = {
 def read(model: Any) -> Imported:
     """Read a model of one of the `MODELS` types."""
     if isinstance(model, ensemble.AdaBoostRegressor):
-        raise TypeError(
+        raise NoTreesError(
             "An AdaBoostRegressor predicts a weighted median of its trees, not a sum, so no "
-            "additive analysis describes it. Use a gradient-boosting regressor or a forest."
+            "additive analysis describes it."
         )
     if isinstance(model, _HISTOGRAM):
         require_fitted(model, hasattr(model, "n_trees_per_iteration_"))
@@ -83,7 +84,7 @@ def _read_classic(model: Any) -> Forest:
     start = model.init_
     constant = isinstance(start, str | DummyRegressor | DummyClassifier)
     if not constant or getattr(start, "strategy", None) in ("stratified", "uniform"):
-        raise TypeError(
+        raise NoTreesError(
             f"This {type(model).__name__} starts from a {type(start).__name__}, whose value varies "
             "by row and is no part of the trees. Fit with the default `init`, or fit the trees to "
             "that model's residuals and pass its predictions as fl.Data(..., offset=)."
@@ -110,7 +111,7 @@ def _read_adaboost(model: Any) -> Forest:
     members = model.estimators_
     n_classes = len(model.classes_)
     if not isinstance(members[0], DecisionTreeClassifier):
-        raise TypeError(
+        raise NoTreesError(
             f"This AdaBoostClassifier holds {type(members[0]).__name__} models. Only boosting of "
             "plain decision trees can be read."
         )

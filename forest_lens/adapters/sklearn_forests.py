@@ -9,7 +9,7 @@ from sklearn import ensemble, tree
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
-from forest_lens.adapters import intelex_private, sklearn_private
+from forest_lens.adapters import imblearn_private, intelex_private, sklearn_private
 from forest_lens.adapters.sklearn_trees import per_root_cover, read_trees
 from forest_lens.adapters.source import (
     FLOAT32_MAX,
@@ -22,6 +22,7 @@ from forest_lens.adapters.source import (
 from forest_lens.arrays import Counts2, Floats2
 from forest_lens.core.forest import bagged_forest
 from forest_lens.core.losses import CRITERION_LOSSES
+from forest_lens.core.objective import ClassWeights
 from forest_lens.core.rows import Target
 from forest_lens.core.schema import Feature, Schema
 from forest_lens.core.trees import Trees
@@ -38,6 +39,13 @@ MODELS = (
     ensemble.ExtraTreesRegressor,
     ensemble.ExtraTreesClassifier,
 )
+
+
+def reads(model: Any) -> bool:
+    """Whether this is one of the `MODELS`, other than a bag of anything but plain trees."""
+    if isinstance(model, _BAGGING) and hasattr(model, "estimators_"):
+        return isinstance(model.estimators_[0], _TREES)
+    return isinstance(model, MODELS)
 
 
 def read(model: Any, with_bags: bool) -> Imported:
@@ -73,7 +81,7 @@ def read(model: Any, with_bags: bool) -> Imported:
     forest = bagged_forest(
         trees,
         criterion,
-        class_weights(model, members[0] if isinstance(model, _BAGGING) else model),
+        _class_weights(model, members),
         source=source,
         schema=schema,
         targets=targets,
@@ -90,17 +98,18 @@ def _members(model: Any) -> list[Any]:
     source = type(model).__name__
     require_fitted(model, hasattr(model, "tree_" if isinstance(model, _TREES) else "estimators_"))
     members = [model] if isinstance(model, _TREES) else list(model.estimators_)
-    if not isinstance(members[0], _TREES):
-        raise TypeError(
-            f"This {source} holds {type(members[0]).__name__} models. Only bagging of plain "
-            "decision trees can be read; put any preprocessing before the ensemble."
-        )
     if isinstance(model, _BAGGING) and getattr(members[0], "is_categorical_", None) is not None:
         raise TypeError(
             f"Each tree of this {source} codes its categories in its own way. Use a random forest "
             "with `max_features=1.0` and `categorical_features`, which is the same model."
         )
     return members
+
+
+def _class_weights(model: Any, members: list[Any]) -> ClassWeights | None:
+    if hasattr(model, "samplers_") and imblearn_private.balances_classes(model.samplers_[0]):
+        return ClassWeights()
+    return class_weights(model, members[0] if isinstance(model, _BAGGING) else model)
 
 
 def _schema(model: Any, members: list[Any], accelerated: bool) -> Schema:
@@ -149,6 +158,8 @@ def _size_tolerance(trees: Trees) -> float:
 
 
 def _resamples(model: Any) -> bool:
+    if hasattr(model, "samplers_"):
+        return True
     if isinstance(model, _BAGGING) and not model.bootstrap:
         return bool(sklearn_private.n_drawn_rows(model) != sklearn_private.n_training_rows(model))
     return not isinstance(model, _TREES) and bool(model.bootstrap)
@@ -159,6 +170,8 @@ def _bags(
 ) -> tuple[Counts2 | None, str]:
     if not _resamples(model):
         return None, "every tree saw every training row (no bootstrap)"
+    if hasattr(model, "samplers_"):
+        return None, "each tree drew from its own resample of the classes"
     if accelerated:
         return None, "scikit-learn-intelex does not record which rows each tree saw"
     if not wanted:

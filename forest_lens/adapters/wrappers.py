@@ -53,6 +53,10 @@ def unwrap(model: Any) -> Unwrapped:
             return Unwrapped(model, steps, wrappers)
 
 
+def transforms_target(model: Any) -> bool:
+    return any(isinstance(outer, TransformedTargetRegressor) for outer in unwrap(model).wrappers)
+
+
 def is_search(model: Any) -> bool:
     return all(hasattr(model, setting) for setting in _SEARCH_SETTINGS)
 

@@ -4,9 +4,11 @@ import warnings
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from forest_lens.adapters import NoTreesError, other_models, read_model
+from forest_lens.adapters import as_one_model, other_models, read_model, wrappers
 from forest_lens.adapters.check import check_import, decides_as_read
 from forest_lens.adapters.files import loaded
+from forest_lens.adapters.predictor import Predictor
+from forest_lens.adapters.refusals import NoTreesError, OwnLinksError
 from forest_lens.core.model import Model
 from forest_lens.core.quiet import quietly
 from forest_lens.core.rows import Data, Rows, as_data, name_targets
@@ -32,6 +34,7 @@ def open_model(
     given = {name: as_data(rows) for name, rows in pairs if rows is not None}
     try:
         with quietly():  # Models warn of the unseen levels that the check's rows hold on purpose.
+            model = as_one_model(model, _first(given, "X"))
             opened, rows = _with_trees(model, given, declared)
     except TypeError as refusal:
         if not isinstance(refusal, NoTreesError) and not other_models.takes_tables(model):
@@ -62,12 +65,29 @@ def _without_trees(
     model: Any, given: dict[str, Data], declared: Declared, refusal: TypeError
 ) -> _Opened:
     read = other_models.read(model, _first(given, "X"), _first(given, "y"), str(refusal))
-    if not isinstance(refusal, NoTreesError):
+    if isinstance(refusal, OwnLinksError):
+        read = _with_pooled_trees(read, model, _first(given, "X"))
+    elif not isinstance(refusal, NoTreesError):
         read = replace(read, notes={**read.notes, "trees not read": str(refusal)})
     predictor, rows = _with_rows(read, given, declared)
     if declared.decision_threshold is None and not other_models.decides_as_read(read, rows):
         predictor = _undecided(predictor)
     return predictor, rows
+
+
+def _with_pooled_trees(predictor: Predictor, model: Any, X: Any) -> Predictor:
+    """With its members' trees, and their loss if it has none of its own."""
+    try:
+        forest = read_model(model, X, pooled=True).forest
+    except TypeError as refusal:
+        return replace(predictor, why_no_trees=str(refusal))
+    objective, members = predictor.objective, forest.objective
+    if objective.loss is None and not wrappers.transforms_target(model):
+        objective = replace(objective, loss=members.loss, class_weights=members.class_weights)
+    schema = forest.schema if X is None else forest.schema.named_after(X)
+    notes = {**forest.notes, "pooled": "the splits of members that each have a link of their own"}
+    pooled = replace(forest, schema=schema, notes=notes, objective=replace(members, loss=None))
+    return replace(predictor, objective=objective, pooled=pooled)
 
 
 def _with_rows(

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from forest_lens.adapters.sums import require_one_run
 from forest_lens.arrays import Floats, Floats2, Ints
 from forest_lens.core.arithmetic import share_of
 from forest_lens.core.forest import Forest
@@ -51,6 +52,7 @@ def rescoring(study: Study, on: str | None) -> Rescoring:
     """The rows that `on` names, or by default unseen ones if there are any that can be used."""
     try:
         rows = scoring_rows(study, on)
+        require_one_run(study.forest, "unseen gain")
         if rows.on == "cv":
             _kept_in_folds(study, rows)
         elif not study.forest.leaves_are_means:

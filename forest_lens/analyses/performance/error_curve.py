@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forest_lens.adapters.sums import require_one_run
 from forest_lens.arrays import Floats2
 from forest_lens.core.arithmetic import divide
 from forest_lens.core.forest import Forest
@@ -85,6 +86,7 @@ def error_curve(
 def loss_curve(study: Study, on: str | None, loss: Any) -> ErrorCurve:
     """`error_curve`, by default with the loss that the model minimised, whatever it predicts."""
     forest, sets = study.forest, {}
+    require_one_run(forest, "one curve of error by trees")
     n_trees = np.cumsum(np.bincount(forest.rounds))
     tables = []
     for name in sets_of_rows(study, on):

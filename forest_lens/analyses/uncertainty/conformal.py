@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from forest_lens.analyses.common.familiarity import UNFAMILIAR, unfamiliar
 from forest_lens.arrays import Flags, Floats, Ints
 from forest_lens.core.arithmetic import by_cluster, effective_rows, group_means
 from forest_lens.core.limits import NotApplicableError
@@ -108,6 +109,14 @@ def answer_and_check(
     if calibrating is None and why_no_evidence(study):
         return asked, None, "nothing (pass labelled rows that the model has not seen)"
     return asked, *cached(study, ("check", key, on), on_lens_rows)
+
+
+def marks(study: Study, rows: Rows, n_targets: int) -> dict[str, NDArray[Any]]:
+    """`unfamiliar` (rows, targets), where the promise may fail; or nothing if unknown."""
+    p_values = unfamiliar(study, rows)
+    if p_values is None:
+        return {}
+    return {"unfamiliar": np.repeat(p_values[:, None] <= UNFAMILIAR, n_targets, axis=1)}
 
 
 def coverage_table(

@@ -25,7 +25,8 @@ class PredictionIntervals(Result):
     """Where a new observation is likely to fall.
 
     Attributes:
-        table: `row, output, prediction, lower, upper`, and `observed` for labelled rows.
+        table: `row, output, prediction, lower, upper`, and `observed` for labelled rows. Given
+            rows are `unfamiliar` where `novelty` is 0.01 or less, if there are training rows.
         by_width: `output, group, width, interval_score, coverage, std_error, weight,
             effective_rows` on rows that took no part in calibration: for all of them, then from
             narrow intervals to wide. It is empty if there are none. `about["checked_on"]` names
@@ -133,6 +134,7 @@ def prediction_intervals(
     )
     by_width = pd.DataFrame() if checked is None else _by_width(study, *checked, level, kept)
     columns = bounds._asdict() | ({} if rows.target is None else {"observed": rows.target})
+    columns |= {} if given is None else conformal.marks(study, given, len(model.responses))
     more = {"level": level, "method": method, **_described(calibrating, rows)}
     more |= {"checked_on": checked_on, "coverage": conformal.overall(by_width)}
     return PredictionIntervals(

@@ -28,7 +28,8 @@ class PredictionSets(Result):
 
     Attributes:
         table: `row, output, prediction, classes, size`, and `observed` for labelled rows. `classes`
-            is a tuple in the model's order, and `output` is the target's name.
+            is a tuple in the model's order, and `output` is the target's name. Given rows are
+            `unfamiliar` where `novelty` is 0.01 or less, if there are training rows.
         by_size: `output, group, size, coverage, std_error, weight, effective_rows` on rows that
             took no part in calibration: for all of them, then by set size. `about["checked_on"]`
             names the rows. A cluster counts as one effective row.
@@ -127,6 +128,7 @@ def prediction_sets(
     )
     assert checked is not None
     by_size, by_class = _coverage(model, *checked, kept)
+    marks = {} if given is None else conformal.marks(study, given, len(names))
     manner = ", class by class" if per_class else ""
     more = {
         "level": level,
@@ -135,7 +137,7 @@ def prediction_sets(
         "coverage": conformal.overall(by_size),
     }
     return PredictionSets(
-        table=kept_table(rows.index, names, kept, **_columns(model, rows, sets)),
+        table=kept_table(rows.index, names, kept, **_columns(model, rows, sets), **marks),
         by_size=by_size,
         by_class=by_class,
         about=about(study, rows, model.response_scale, **more),

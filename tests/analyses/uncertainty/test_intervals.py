@@ -239,3 +239,17 @@ def test_promises_that_cannot_be_kept_are_refused(name, call, options, message):
     case = forests.case(name)
     with pytest.raises(ValueError, match=message):
         getattr(case.lens, call)(case.X, **options)
+
+
+def test_given_rows_unlike_the_training_rows_are_marked():
+    X, y = fl.datasets.additive()
+    new = fl.datasets.additive(random_state=1)[0]
+    new.iloc[0] += 100
+    for model, target, method in [
+        (fl.ForestRegressor(30), y, "prediction_intervals"),
+        (fl.ForestClassifier(30), y > 0, "prediction_sets"),
+    ]:
+        lens = fl.Lens(model.fit(X, target), train=(X, target))
+        marked = getattr(lens, method)(new).table["unfamiliar"]
+        assert marked.iloc[0] and marked.mean() < 0.04
+        assert marked.tolist() == (lens.novelty(new).table["p_value"] <= 0.01).tolist()

@@ -1,0 +1,233 @@
+"""The members of a vote, a bag or a list, or one model a target, read as one sum of trees."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from forest_lens.adapters.joining import Part, joined_features, joined_trees
+from forest_lens.adapters.members import Mean, Members
+from forest_lens.adapters.refusals import NoTreesError, OwnLinksError
+from forest_lens.adapters.source import Imported, fitted_names
+from forest_lens.arrays import Floats, Floats2, Ints
+from forest_lens.core.forest import Forest
+from forest_lens.core.limits import NotApplicableError
+from forest_lens.core.links import IDENTITY, LOG, UNKNOWN, Columns, Link
+from forest_lens.core.objective import ClassWeights, Objective
+from forest_lens.core.rows import Target
+from forest_lens.core.schema import Schema
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Blend(Forest):
+    """A sum of trees that were not all grown as one forest, nor as one run of boosting."""
+
+
+def require_one_run(forest: Forest, what: str) -> None:
+    """Decline what follows the trees as they were grown, if they were grown apart."""
+    if isinstance(forest, Blend):
+        raise NotApplicableError(
+            f"The members of this {forest.source} were grown apart, each correcting its own "
+            f"errors, so it has no {what}. Open one member for that."
+        )
+
+
+def read(model: Any, members: Members, each: Sequence[Imported], pooled: bool) -> Imported:
+    """`each` is a member as it was read. `pooled` adds up raw outputs whatever their links."""
+    forests = [imported.forest for imported in each]
+    if any(forest.schema.prepare is not None for forest in forests):
+        raise NoTreesError("Its members make features of their own from the columns.")
+    targets = _targets(model, members, forests)
+    if members.shares is not None and not pooled and any(f.link != IDENTITY for f in forests):
+        raise OwnLinksError(
+            "It averages its members after their links, so its prediction is no function of one "
+            "sum. Their splits are pooled in `split_map`, `pair_map` and `impurity_importance`."
+        )
+    schema, columns = _schema(model, members, forests)
+    forest = _summed(members, forests, schema, columns, targets)
+    objective = _objective(forests, members.shares is None)
+    if pooled:
+        objective = replace(
+            objective, link=UNKNOWN, name="its members' own", estimates_target=False
+        )
+    source = model.name if isinstance(model, Mean) else type(model).__name__
+    forest = replace(forest, source=source, objective=objective)
+
+    def by_position(name: str) -> dict[int, Any]:
+        pairs = zip(each, columns, strict=True)
+        return {int(at[j]): x for one, at in pairs for j, x in getattr(one, name).items()}
+
+    return Imported(
+        forest,
+        None if pooled else model,
+        respond=_response,
+        precision=max(imported.precision for imported in each),
+        dtypes=by_position("dtypes"),
+        blanks=by_position("blanks"),
+        refused=by_position("refused"),
+        sparse=any(imported.sparse for imported in each),
+        sparse_allows_missing=all(imported.sparse_allows_missing for imported in each),
+        splits_on_values=any(imported.splits_on_values for imported in each),
+    )
+
+
+def _response(model: Any, X: Any) -> Floats2:
+    answer = model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
+    return np.hstack(answer) if isinstance(answer, list) else np.asarray(answer)
+
+
+def _targets(model: Any, members: Members, forests: Sequence[Forest]) -> tuple[Target, ...]:
+    if members.shares is None:
+        return tuple(replace(f.targets[0], name=f"y{j}") for j, f in enumerate(forests))
+    # Members are fitted to the positions of the classes, and the model knows their labels.
+    targets = forests[0].targets
+    if hasattr(model, "classes_") and len(targets) == 1:
+        targets = (Target(classes=tuple(model.classes_.tolist())),)
+    if any(len(f.responses) != sum(target.width for target in targets) for f in forests):
+        raise NoTreesError("Some of its members saw only some of the classes or targets.")
+    return targets
+
+
+def _schema(model: Any, members: Members, forests: Sequence[Forest]) -> tuple[Schema, list[Ints]]:
+    """The columns that the members share, and where each one's own are among them."""
+    schemas = [forest.schema for forest in forests]
+    schema, columns = schemas[0], [np.arange(len(own)) for own in schemas]
+    names = list(schema.names)
+    if not isinstance(model, Mean):
+        names, named = fitted_names(model)
+        schema = replace(schema, named=named, spelling=schema.spelling if named else None)
+    elif any(list(own.names) != names for own in schemas):
+        raise NoTreesError("Its members do not all read the same columns in the same order.")
+    if members.columns is not None:
+        columns = [np.asarray(own) for own in members.columns]
+    parts = [Part(f, at, f.trees.value, 1.0) for f, at in zip(forests, columns, strict=True)]
+    largest = min(own.largest for own in schemas)
+    return replace(schema, features=joined_features(parts, names), largest=largest), columns
+
+
+def _summed(
+    members: Members,
+    forests: Sequence[Forest],
+    schema: Schema,
+    columns: Sequence[Ints],
+    targets: tuple[Target, ...],
+) -> Forest:
+    """The forest, still under its first member's name and objective."""
+    first, by_target = forests[0], members.shares is None
+    shares = np.ones(len(forests)) if members.shares is None else members.shares
+    values, outputs, base = _laid_out(forests, by_target)
+    averaged = all(f.averaged and (not by_target or f.n_rounds == first.n_rounds) for f in forests)
+    # Averaged rounds each estimate the target, and so follow one another. Others go in step.
+    ends = np.cumsum([f.n_rounds * (averaged and not by_target) for f in forests])
+    rounds = np.concatenate([f.rounds + n for f, n in zip(forests, [0, *ends], strict=False)])
+    order = np.argsort(rounds, kind="stable")
+    factors, gain_means = _gain_factors(forests, shares, by_target)
+    parts = [
+        Part(*part)
+        for part in zip(forests, columns, map(np.multiply, shares, values), factors, strict=True)
+    ]
+    trees = joined_trees(parts, schema.features, order)
+    alike = len({(f.objective.name, f.objective.class_weights) for f in forests}) == 1
+    one_bagging = averaged and alike and members.same_rows and not by_target
+    bags = [f.bags for f in forests if f.bags is not None and not f.bags_by_group]
+    has_bags = one_bagging and len(bags) == len(forests)
+    one_run = averaged or (by_target and not any(f.averaged for f in forests))
+    return (Forest if one_run else Blend)(
+        source=first.source,
+        objective=first.objective,
+        schema=schema,
+        targets=targets,
+        notes={key: note for f in forests for key, note in f.notes.items()},
+        trees=trees if has_bags else replace(trees, size=None),
+        base=np.concatenate(base) if by_target else shares @ np.array(base),
+        averaged=averaged,
+        tree_weights=np.concatenate(
+            [s * f.tree_weights for s, f in zip(shares, forests, strict=True)]
+        )[order],
+        first_output=np.concatenate(outputs).astype(np.uint32)[order],
+        rounds=rounds.astype(np.uint32)[order],
+        cover_means=" or ".join(dict.fromkeys(f.cover_means for f in forests)),
+        gain_means=gain_means,
+        leaves_are_means=not by_target and all(f.leaves_are_means for f in forests),
+        bags=np.concatenate(bags) if has_bags else None,
+        size_tolerance=max(f.size_tolerance for f in forests),
+        why_no_bags="its members are not all forests that drew bags from the same rows alike",
+    )
+
+
+def _laid_out(
+    forests: Sequence[Forest], by_target: bool
+) -> tuple[list[Floats2], list[Any], list[Floats]]:
+    """Each member's values, first outputs and base, so that all trees are of one width."""
+    if by_target or len({f.n_outputs for f in forests}) > 1:
+        forests = [_by_class(forest) for forest in forests]
+    sizes = [forest.n_outputs for forest in forests]
+    starts = np.cumsum([0, *sizes[:-1]]) * by_target
+    values = [forest.trees.value for forest in forests]
+    outputs = [forest.first_output + start for forest, start in zip(forests, starts, strict=True)]
+    if len({value.shape[1] for value in values}) > 1:
+        for j, forest in enumerate(forests):
+            served = np.repeat(outputs[j], np.diff(forest.trees.starts))[:, None]
+            wide = np.zeros((len(served), sum(sizes) if by_target else sizes[0]))
+            np.put_along_axis(wide, served + np.arange(values[j].shape[1]), values[j], axis=1)
+            values[j], outputs[j] = wide, 0 * outputs[j]
+    return values, outputs, [forest.base for forest in forests]
+
+
+def _by_class(forest: Forest) -> Forest:
+    """With a raw output for each class, where two shared one."""
+    if forest.n_outputs == len(forest.responses):
+        return forest
+    both = np.array([-1.0, 1.0] if forest.objective.positive else [1.0, -1.0])
+    trees = replace(forest.trees, value=forest.trees.value * both)
+    return replace(forest, trees=trees, base=forest.base * both)
+
+
+def _gain_factors(forests: Sequence[Forest], shares: Floats, by_target: bool) -> tuple[Floats, str]:
+    """What multiplies each member's gains, so that it counts by its share; and their meaning."""
+    n_trees = np.array([len(forest.trees) for forest in forests])
+    if len({forest.gain_means for forest in forests}) == 1:
+        evened = shares / shares.sum() * n_trees.sum() / n_trees
+        averaged = forests[0].averaged and not by_target
+        return evened if averaged else shares / shares.mean(), forests[0].gain_means
+    totals = np.array([forest.trees.gain.sum() or 1.0 for forest in forests])
+    return shares * n_trees.sum() / totals, "share of a member's own gain, times its weight"
+
+
+def _objective(forests: Sequence[Forest], by_target: bool) -> Objective:
+    """What the members have in common. Whatever they differ in is not known."""
+    first = forests[0].objective
+    each = [forest.objective for forest in forests]
+    losses = {None if own.loss is None else own.loss.name for own in each}
+    weights = {own.class_weights for own in each}
+    shared = len(weights) == 1 and (not by_target or weights <= {None, ClassWeights()})
+    if by_target and not all(own.link_is_known for own in each):
+        raise NoTreesError("Its members have a custom objective, whose link is not known.")
+    return Objective(
+        _link_by_target(forests) if by_target else IDENTITY,
+        first.loss if len(losses) == 1 and shared else None,
+        " and ".join(dict.fromkeys(own.name for own in each)),
+        all(own.estimates_target for own in each),
+        first.class_weights if shared else None,
+    )
+
+
+def _link_by_target(forests: Sequence[Forest]) -> Link:
+    if forests[0].link in (IDENTITY, LOG) and all(f.link == forests[0].link for f in forests):
+        return forests[0].link
+    starts = np.cumsum([0, *(len(forest.responses) for forest in forests)])
+    parts = [
+        (
+            forest.link.inverse,
+            np.arange(start, start + len(forest.responses))[forest.output_columns],
+        )
+        for forest, start in zip(forests, starts, strict=False)
+    ]
+    name = " or ".join(dict.fromkeys(forest.link.name for forest in forests))
+    return Link(name, partial(_each_own, parts=parts))
+
+
+def _each_own(raw: Columns, parts: Sequence[tuple[Callable[[Columns], Columns], Ints]]) -> Columns:
+    return np.concatenate([inverse(raw[..., columns]) for inverse, columns in parts], axis=-1)
