@@ -3,8 +3,9 @@
 import base64
 import html
 import os
+import re
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +15,7 @@ import pandas as pd
 
 from forest_lens.core.result import About, Result, Storable, describe, number
 from forest_lens.core.rows import Weighting
+from forest_lens.report.aggregates import aggregate
 
 _MAX_SUMMARY_ROWS, _MAX_TABLE_ROWS = 40, 700
 _MAX_CELL_ITEMS = 10
@@ -44,12 +46,24 @@ class Table:
         rows = [[_cell(value) for value in row] for row in shown.itertuples(index=False)]
         return cls(columns, rows, len(frame))
 
+    @classmethod
+    def as_given(cls, frame: pd.DataFrame) -> Self:
+        """A user's frame, with its own names and its index, unless that only counts the rows."""
+        if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
+            names = [name or "" for name in frame.index.names]
+            frame = frame.reset_index(names=names, allow_duplicates=True)
+        columns = [(_cell(name), dtype.kind in "iuf") for name, dtype in frame.dtypes.items()]
+        lines = frame.iloc[:_MAX_TABLE_ROWS].itertuples(index=False, name=None)
+        return cls(columns, [[_cell(value, 7) for value in line] for line in lines], len(frame))
 
-def _cell(value: object) -> str:
+
+def _cell(value: object, digits: int = 4) -> str:
     if isinstance(value, list | tuple):
         more = len(value) - _MAX_CELL_ITEMS
         return ", ".join(map(str, value[:_MAX_CELL_ITEMS])) + f" and {more:,} more" * (more > 0)
-    return "" if pd.isna(value) else number(value) if isinstance(value, float) else str(value)
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return ""
+    return number(value, digits) if isinstance(value, float) else str(value)
 
 
 @dataclass(frozen=True)
@@ -83,6 +97,28 @@ class Figure:
             title or result.title, result.guide, image, width, _caption(result.about), tables
         )
 
+    @classmethod
+    def without_rows(cls, result: Result, title: str | None = None, **plot: Any) -> Self | None:
+        """`of`, for the part of a result that shows no single row, if it has one."""
+        if (part := aggregate(result, plot)) is None:
+            return None
+        table = Table.of(_of_output(part.table, plot.get("output")))
+        figure = cls.of(part.result, title, **part.plot)
+        return replace(figure, guide=part.guide, tables=[table] if table.rows else [])
+
+    @classmethod
+    def as_given(cls, drawn: Any, title: str) -> Self:
+        """A user's own matplotlib figure, as pixels."""
+        from forest_lens.plots import export
+
+        if (png := export.as_png(drawn, _DRAWN_DPI)) is None:
+            raise ValueError(
+                "A report takes a result, such as lens.split_map(), or text, a DataFrame or a "
+                f"matplotlib figure; not a {type(drawn).__name__}."
+            )
+        width = int.from_bytes(png[16:20]) * _SHOWN_DPI // _DRAWN_DPI  # From the PNG's header.
+        return cls(title, "", base64.b64encode(png).decode(), width, "", [])
+
 
 def _of_output(table: pd.DataFrame, output: Hashable) -> pd.DataFrame:
     """The rows about the output that was drawn, if one was chosen."""
@@ -115,6 +151,7 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    paragraphs: tuple[str, ...] = ()
 
 
 @dataclass(repr=False)
@@ -125,20 +162,46 @@ class Report(Storable):
         title: The heading.
         sections: The sections, in order.
         record: The model, rows, seed and versions.
+        show_rows: Whether it may show the labels and values of single rows.
     """
 
     title: str
     subtitle: str
     sections: list[Section]
     record: Mapping[str, str]
+    show_rows: bool = True
 
-    def add(self, result: Result, title: str | None = None, **plot: Any) -> Self:
-        """Append any result as a section, and return this report. `plot` goes to its `.plot()`."""
-        if not isinstance(result, Result):
-            raise ValueError(
-                f"A report takes a result, such as lens.split_map(), not a {type(result).__name__}."
+    def add(self, result: Any, title: str | None = None, **plot: Any) -> Self:
+        """Append a section, and return this report.
+
+        Args:
+            result: Any result; or your own text, DataFrame or matplotlib figure, which is shown as
+                it is. Text is never read as HTML, and a blank line starts a paragraph. Without
+                `show_rows`, a result that shows single rows is refused.
+            title: The heading.
+            **plot: What to pass to a result's `.plot()`.
+        """
+        if isinstance(result, Result):
+            figure = (Figure.of if self.show_rows else Figure.without_rows)(result, title, **plot)
+            if figure is None:
+                raise ValueError(
+                    f"{result.title!r} can show single rows, which this report leaves out. If its "
+                    "readers may see it, add its `.plot()` or its `.table`."
+                )
+            section = Section(figure.title, figures=[figure])
+        elif plot:
+            raise ValueError(f"Only a result is plotted, so leave out {', '.join(plot)}.")
+        elif isinstance(result, str):
+            section = Section(
+                title or "Notes", paragraphs=tuple(re.split(r"\n\s*\n", result.strip()))
             )
-        self.sections.append(Section(title or result.title, figures=[Figure.of(result, **plot)]))
+        elif isinstance(result, pd.DataFrame | pd.Series):
+            section = Section(title or "Table", tables=[Table.as_given(pd.DataFrame(result))])
+        else:
+            section = Section(
+                title or "Figure", figures=[Figure.as_given(result, title or "Figure")]
+            )
+        self.sections.append(section)
         return self
 
     def to_html(self) -> str:

@@ -12,17 +12,24 @@ from forest_lens.analyses.importance.permutation import (
     permutation_importance,
 )
 from forest_lens.analyses.performance.performance import Performance, performance
+from forest_lens.analyses.performance.weak_segments import WeakSegments, weak_segments
 from forest_lens.analyses.pricing.lens_charts import lift
 from forest_lens.analyses.pricing.lift import Lift
 from forest_lens.analyses.splits.split_map import trees_for_plots
+from forest_lens.analyses.splits.thresholds import Thresholds, thresholds
 from forest_lens.analyses.uncertainty.intervals import PredictionIntervals, prediction_intervals
 from forest_lens.analyses.uncertainty.prediction_sets import PredictionSets, prediction_sets
+from forest_lens.core.forest import Forest
 from forest_lens.core.limits import NotApplicableError
 from forest_lens.core.rows import Rows
+from forest_lens.core.schema import Schema
 from forest_lens.study.evidence import sampled
 from forest_lens.study.study import Study, any_rows
 
 _ROWS_TO_CALIBRATE, _ROWS_TO_SCORE = 200_000, 20_000
+#: A model without trees is called for every shuffle and every point of a curve.
+_ROWS_TO_SCORE_BY_PREDICTING = 5_000
+_MAX_OUTPUTS_SEARCHED = 10
 
 
 @dataclass
@@ -35,6 +42,11 @@ class Evidence:
     study: Study
     seed: int | None
     output: Hashable
+    show_rows: bool
+
+    @property
+    def has_trees(self) -> bool:
+        return isinstance(self.study.model, Forest)
 
     @property
     def given(self) -> list[Rows]:
@@ -47,16 +59,24 @@ class Evidence:
     @property
     def is_huge(self) -> bool:
         """Whether to avoid the methods that visit, or keep a figure for, every node."""
-        return trees_for_plots(self.study.forest) < len(self.study.forest.trees)
+        model = self.study.model
+        return isinstance(model, Forest) and trees_for_plots(model) < len(model.trees)
 
     @property
     def target(self) -> Hashable:
         """The target that `output` is, or is a class of."""
-        forest = self.study.forest
-        pairs = zip(forest.targets, forest.target_columns, strict=True)
+        model = self.study.model
+        pairs = zip(model.targets, model.target_columns, strict=True)
         return next(
-            (t.name for t, columns in pairs if self.output in forest.responses[columns]), None
+            (t.name for t, columns in pairs if self.output in model.responses[columns]), None
         )
+
+    @property
+    def searched_output(self) -> Hashable:
+        """The one output that searches keep to, or None for all."""
+        responses = self.study.model.responses
+        many = self.output is None and len(responses) > _MAX_OUTPUTS_SEARCHED
+        return responses[0] if many else self.output
 
     @cached_property
     def importance(self) -> ImpurityImportance:
@@ -68,9 +88,10 @@ class Evidence:
 
     @cached_property
     def coverage(self) -> PredictionSets | PredictionIntervals:
-        if self.study.forest.is_classifier:
+        if self.study.model.is_classifier:
             return prediction_sets(self.bounded())
-        return prediction_intervals(self.bounded(), method="plain" if self.is_huge else "scaled")
+        method = "scaled" if self.has_trees and not self.is_huge else "plain"
+        return prediction_intervals(self.bounded(), method=method)
 
     @cached_property
     def lift(self) -> Lift:
@@ -78,7 +99,31 @@ class Evidence:
 
     @cached_property
     def shuffled(self) -> PermutationImportance:
-        return permutation_importance(self.on_unseen_sample(_ROWS_TO_SCORE), random_state=self.seed)
+        most = _ROWS_TO_SCORE if self.has_trees else _ROWS_TO_SCORE_BY_PREDICTING
+        return permutation_importance(self.on_unseen_sample(most), random_state=self.seed)
+
+    @cached_property
+    def segments(self) -> WeakSegments:
+        return weak_segments(self.bounded(), output=self.searched_output, random_state=self.seed)
+
+    @cached_property
+    def steps(self) -> Thresholds:
+        """Along the leading numeric features."""
+        schema = self.columns
+        numeric = [f.name for f in schema.features if f.levels is None and not f.ignored]
+        if not (names := [name for name in self.top_columns(9) if name in numeric][:6]):
+            raise NotApplicableError("None of the leading features is numeric.")
+        most = _ROWS_TO_SCORE if self.has_trees else _ROWS_TO_SCORE_BY_PREDICTING
+        return thresholds(self.bounded(most), names, output=self.searched_output)
+
+    @cached_property
+    def columns(self) -> Schema:
+        """The user's own columns, which may not be the trees' features."""
+        return in_users_columns(self.study, self.rows(1))[0].schema
+
+    def reason(self, refusal: Exception | str) -> str:
+        """Why an analysis declined, in its own words if those may quote the data."""
+        return str(refusal) if self.show_rows else "The report with show_rows=True says why."
 
     def top(self, count: int) -> list[Hashable]:
         """The most important of the trees' features, and one at least."""
@@ -89,11 +134,10 @@ class Evidence:
         return names or table.index[:1].tolist()
 
     def top_columns(self, count: int) -> list[Hashable]:
-        """The most important of the user's own columns, which may not be the trees' features."""
-        if not self.runs_steps:
+        """The most important of the user's own columns."""
+        if self.has_trees and not self.runs_steps:
             return self.top(count)
-        model, _ = in_users_columns(self.study, self.given[0][:1])
-        return self._by_shuffling(model.schema.names)[:count]
+        return self._by_shuffling(self.columns.names)[:count]
 
     @property
     def runs_steps(self) -> bool:
@@ -118,10 +162,11 @@ class Evidence:
         test = self.study.test
         return self.rows(most) if test is None else test.sample(most, self.seed)
 
-    def bounded(self) -> Study:
+    def bounded(self, most: int | None = None) -> Study:
         """The study itself, or where it has very many rows, a sample of its unseen ones."""
-        many = any(len(rows) > _ROWS_TO_CALIBRATE for rows in self.given)
-        return self.on_unseen_sample(_ROWS_TO_CALIBRATE) if many else self.study
+        most = most or _ROWS_TO_CALIBRATE
+        many = any(len(rows) > most for rows in self.given)
+        return self.on_unseen_sample(most) if many else self.study
 
     def on_unseen_sample(self, most: int) -> Study:
         """The study, with a sample of its unseen rows as all the evidence that there is."""

@@ -5,13 +5,14 @@ import platform
 import sys
 from collections.abc import Hashable, Iterable
 
-from forest_lens.core.limits import require_choice
+from forest_lens.core.forest import Forest
+from forest_lens.core.limits import NotApplicableError, require_choice
 from forest_lens.core.parallel import progress
 from forest_lens.core.rows import Rows
 from forest_lens.core.tables import listed
 from forest_lens.report.document import Report, Section
 from forest_lens.report.evidence import Evidence
-from forest_lens.report.sections import SECTIONS
+from forest_lens.report.sections import SECTIONS, default_sections, explain_gap
 from forest_lens.study.study import Study, facing, in_bag
 
 _LIBRARIES = (
@@ -32,23 +33,27 @@ def report(
     *,
     title: str = "Model review",
     output: Hashable = None,
+    show_rows: bool = True,
     random_state: int | None = 0,
 ) -> Report:
     """A review of the model, as one self-contained HTML page. Write it with `.save(path)`.
 
-    The page opens with the findings in words: what the audit found, how the model does against
-    using no features, and whether its intervals or sets keep their level. Each figure comes with
-    how to read it and its numbers. A part that does not apply says why. Costly figures use a
-    sample of the rows, and say so. The page shows some rows' labels and values, so treat it as
-    you would the data.
+    The page opens with the findings in words, gravest first: what the audit found, how the model
+    does against using no features, where it is weak, and whether its intervals or sets keep their
+    level. Each figure comes with how to read it and its numbers. A part that does not apply says
+    why. Costly figures use a sample of the rows, and say so. By default the page shows some rows'
+    labels and values, so treat it as you would the data.
 
     Args:
         sections: Any of `"findings"`, `"performance"`, `"importance"`, `"split_maps"`, `"pairs"`,
             `"effects"`, `"explanations"`, `"uncertainty"` and `"pricing"`, in the order wanted. The
-            default is all of them, with pricing only where the rows have an exposure.
+            default is all of them, with pricing only where the rows have an exposure, and split
+            maps and explanations only for trees and with `show_rows`.
         title: The heading.
         output: The class or target that figures follow where they show one. The default is the
             positive one of two classes, or else the first.
+        show_rows: False leaves out every label and value of a single row, and each figure that
+            could show one, for readers who may not see the data.
         random_state: The seed for samples and shuffles.
 
     Examples:
@@ -56,44 +61,48 @@ def report(
         >>> [section.title for section in page.sections]
         ['Findings', 'Pair map']
     """
-    forest = study.forest
-    if output is not None and output not in forest.responses:
-        raise ValueError(f"There is no output {output!r}. Choose from {listed(forest.responses)}.")
-    if output is not None and forest.is_binary:
-        study = facing(study, forest.responses.tolist().index(output))
-    evidence = Evidence(study, random_state, output)
+    model = study.model
+    if output is not None and output not in model.responses:
+        raise ValueError(f"There is no output {output!r}. Choose from {listed(model.responses)}.")
+    if show_rows not in (True, False):
+        raise ValueError(f"`show_rows` must be True or False, not {show_rows!r}.")
+    if output is not None and model.is_binary:
+        study = facing(study, model.responses.tolist().index(output))
+    evidence = Evidence(study, random_state, output, show_rows)
     if sections is None:
-        sections = [name for name in SECTIONS if evidence.is_priced or name != "pricing"]
+        sections = default_sections(evidence)
     names = [sections] if isinstance(sections, str) else list(sections)
     chosen = [SECTIONS[require_choice("sections", name, SECTIONS)] for name in names]
-    if study.train is not None:
+    if study.train is not None and evidence.has_trees:
         in_bag(study)  # Wrong training rows are an error, and not a note in every section.
     filled = []
     for heading, fill in progress(chosen, len(chosen), "Report"):
         filled.append(Section(heading))
-        fill(evidence, filled[-1])
+        try:
+            fill(evidence, filled[-1])
+        except NotApplicableError as refusal:
+            explain_gap(evidence, filled[-1], "The rest" if filled[-1].figures else "This", refusal)
     subtitle = (
-        f"{forest.source}, predicting {', '.join(str(target.name) for target in forest.targets)}"
+        f"{model.source}, predicting {', '.join(str(target.name) for target in model.targets)}"
     )
     subtitle += "".join(f"; {len(rows):,} {rows.name} rows" for rows in evidence.given)
-    return Report(title, subtitle, filled, _record(study, random_state))
+    subtitle += "; single rows are not shown" * (not show_rows)
+    return Report(title, subtitle, filled, _record(study, random_state), show_rows)
 
 
 def _record(study: Study, seed: int | None) -> dict[str, str]:
-    forest, trees, objective = study.forest, study.forest.trees, study.forest.objective
+    model, objective = study.model, study.model.objective
     loaded = (sys.modules[name] for name in _LIBRARIES if name in sys.modules)
     versions = ", ".join(f"{module.__name__} {module.__version__}" for module in loaded)
     return {
-        "Model": forest.source,
-        "Trees": f"{len(trees):,}, with {len(trees.nodes):,} nodes, up to {trees.max_depth} deep",
-        "Features": f"{len(forest.schema):,}: {listed(forest.schema.names, most=60)}",
-        "Outputs": listed(forest.responses, most=20),
+        "Model": model.source,
+        **(_trees(model) if isinstance(model, Forest) else {}),
+        "Features": f"{len(model.schema):,}: {listed(model.schema.names, most=60)}",
+        "Outputs": listed(model.responses, most=20),
         "Loss": "not known" if objective.loss is None else objective.loss.name,
         **({"Class weights": _class_weights(study)} if objective.class_weights else {}),
-        "Link": forest.link.name if objective.link_is_known else "not known",
-        "Gain": forest.gain_means,
-        "Cover": forest.cover_means,
-        **{name.replace("_", " ").capitalize(): note for name, note in forest.notes.items()},
+        "Link": model.link.name if objective.link_is_known else "not known",
+        **{name.replace("_", " ").capitalize(): note for name, note in model.notes.items()},
         "Training rows": _rows(study.train),
         "Test rows": _rows(study.test),
         "Seed": str(seed),
@@ -102,11 +111,17 @@ def _record(study: Study, seed: int | None) -> dict[str, str]:
     }
 
 
+def _trees(forest: Forest) -> dict[str, str]:
+    trees = forest.trees
+    size = f"{len(trees):,}, with {len(trees.nodes):,} nodes, up to {trees.max_depth} deep"
+    return {"Trees": size, "Gain": forest.gain_means, "Cover": forest.cover_means}
+
+
 def _class_weights(study: Study) -> str:
-    weights = study.forest.objective.class_weights
+    weights = study.model.objective.class_weights
     if weights is None or weights.factors is None:
         return "balanced"
-    pairs = zip(study.forest.responses, weights.factors, strict=True)
+    pairs = zip(study.model.responses, weights.factors, strict=True)
     return ", ".join(f"{label}: {factor:.4g}" for label, factor in pairs)
 
 

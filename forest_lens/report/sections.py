@@ -3,17 +3,18 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from forest_lens.analyses.audit.run import audit
+from forest_lens.analyses.common.what_if import in_users_columns
 from forest_lens.analyses.effects.dependence import pair_dependence, partial_dependence
 from forest_lens.analyses.effects.interactions import interactions
 from forest_lens.analyses.explanations.contributions import contributions
 from forest_lens.analyses.explanations.explain import Explanation
 from forest_lens.analyses.explanations.shapley import shap_values
 from forest_lens.analyses.performance.error_curve import loss_curve
+from forest_lens.analyses.performance.operating_points import operating_points
 from forest_lens.analyses.performance.performance import Performance
 from forest_lens.analyses.pricing.lens_charts import observed_vs_modelled
 from forest_lens.analyses.splits.pair_map import pair_grid
@@ -23,8 +24,10 @@ from forest_lens.core.limits import NotApplicableError
 from forest_lens.core.result import Result, choose_output
 from forest_lens.core.rows import Weighting
 from forest_lens.report import verdicts
-from forest_lens.report.document import Figure, Point, Section, Table
+from forest_lens.report.aggregates import common_grids
+from forest_lens.report.document import Figure, Section, Table
 from forest_lens.report.evidence import Evidence
+from forest_lens.report.findings import findings
 
 _Result = TypeVar("_Result", bound=Result)
 
@@ -33,10 +36,11 @@ _ROWS_TO_AVERAGE, _ROWS_FOR_PAIRS, _ROWS_TO_EXPLAIN = 2_000, 1_000, 500
 # Where a step must be run, ranking pairs takes the square of the rows.
 _ROWS_FOR_PAIRS_BY_PREDICTING = 150
 
-_INFLUENCE_ALONE = (
-    "Each bar is the share of all gain that the trees earn by cutting off one training row. A bar "
-    "that dwarfs the rest would deserve a look."
+_CURVES_ALONE = (
+    "Each curve is the mean prediction when every row is given that value and keeps its other "
+    "features. It covers the bulk of the data, and leaves out rare values."
 )
+_SHOWS_ROWS = "{} can show single rows, and so is left out."
 _METRICS = {
     "below": "share of rows below the prediction",
     "rmse": "root mean square error",
@@ -45,51 +49,67 @@ _METRICS = {
     "auc": "AUC",
     "log_loss": "log loss",
     "brier": "Brier score",
+    "gini": "Gini",
+    "ks": "KS",
+    "average_precision": "average precision",
 }
 
 
-def _attempt(section: Section, what: str, compute: Callable[[], _Result]) -> _Result | None:
-    """A result; or else None, and a note of the analysis's own reason why it does not apply."""
+def default_sections(evidence: Evidence) -> list[str]:
+    of_rows = evidence.has_trees and evidence.show_rows
+    applies = {"pricing": evidence.is_priced, "split_maps": of_rows, "explanations": of_rows}
+    return [name for name in SECTIONS if applies.get(name, True)]
+
+
+def explain_gap(evidence: Evidence, section: Section, what: str, refusal: Exception) -> None:
+    """Note an analysis's own reason why it does not apply, once."""
+    reason = evidence.reason(refusal)
+    if not any(reason in note for note in section.notes):
+        section.notes.append(f"{what} cannot be shown. {reason}")
+
+
+def _attempt(
+    evidence: Evidence, section: Section, what: str, compute: Callable[[], _Result]
+) -> _Result | None:
+    """A result; or else None, and a note of why not."""
     try:
         return compute()
     except NotApplicableError as refusal:
-        if not any(str(refusal) in note for note in section.notes):
-            section.notes.append(f"{what} cannot be shown. {refusal}")
+        explain_gap(evidence, section, what, refusal)
         return None
 
 
-def findings(evidence: Evidence, section: Section) -> None:
-    found = audit(evidence.study)
-    points = list(verdicts.of_audit(found))
-    try:
-        clustered = any(rows.groups is not None for rows in evidence.given)
-        points += verdicts.of_scores(evidence.scores, evidence.study.forest, clustered)
-    except NotApplicableError as refusal:
-        points.append(Point("Not scored", f"The model's accuracy is unknown. {refusal}"))
-    # Their own sections say why these are left out.
-    with contextlib.suppress(NotApplicableError):
-        points += verdicts.of_lift(evidence.lift) if evidence.is_priced else []
-    with contextlib.suppress(NotApplicableError):
-        points += verdicts.of_coverage(evidence.coverage)
-    points += verdicts.of_gains(evidence.importance.table)
-    section.points += sorted(points, key=lambda point: not point.tag)
-    if found.maps is not None:
-        section.figures.append(Figure.of(found))
-    elif not found.influence.empty:
-        section.figures.append(replace(Figure.of(found), guide=_INFLUENCE_ALONE))
+def _show(
+    evidence: Evidence, section: Section, result: Result, title: str | None = None, **plot: Any
+) -> None:
+    """Add a figure, or as much of it as the readers may see."""
+    if figure := (Figure.of if evidence.show_rows else Figure.without_rows)(result, title, **plot):
+        section.figures.append(figure)
 
 
 def performance(evidence: Evidence, section: Section) -> None:
-    forest = evidence.study.forest
-    if not (scores := _attempt(section, "Performance", lambda: evidence.scores)):
+    study = evidence.study
+    if not (scores := _attempt(evidence, section, "Performance", lambda: evidence.scores)):
         return
     section.tables += _score_tables(scores)
-    figure = Figure.of(scores, "Calibration and errors", output=evidence.target)
-    section.figures.append(replace(figure, tables=[Table.of(scores.calibration)]))
-    if forest.n_rounds > 1 and (
-        curve := _attempt(section, "The curve", lambda: loss_curve(evidence.study, None, None))
+    _show(evidence, section, scores, "Calibration and errors", output=evidence.target)
+    section.figures[-1] = replace(section.figures[-1], tables=[Table.of(scores.calibration)])
+    if (study.model.is_binary or (study.model.is_classifier and evidence.output is not None)) and (
+        points := _attempt(
+            evidence,
+            section,
+            "Operating points",
+            lambda: operating_points(study, output=evidence.output),
+        )
     ):
-        section.figures.append(Figure.of(curve))
+        _show(evidence, section, points)
+    with contextlib.suppress(NotApplicableError):  # The findings say what came of the search.
+        if len(evidence.segments.table):
+            _show(evidence, section, evidence.segments)
+    if (evidence.has_trees and study.forest.n_rounds > 1) and (
+        curve := _attempt(evidence, section, "The curve", lambda: loss_curve(study, None, None))
+    ):
+        _show(evidence, section, curve)
 
 
 def _score_tables(scores: Performance) -> list[Table]:
@@ -109,76 +129,91 @@ def _score_tables(scores: Performance) -> list[Table]:
 
 
 def importance(evidence: Evidence, section: Section) -> None:
-    section.figures.append(Figure.of(evidence.importance, top=15))
-    if shuffled := _attempt(section, "Permutation importance", lambda: evidence.shuffled):
+    if evidence.has_trees:
+        _show(evidence, section, evidence.importance, top=15)
+    if shuffled := _attempt(evidence, section, "Permutation importance", lambda: evidence.shuffled):
         section.points += verdicts.of_shuffling(shuffled.table)
-        section.figures.append(Figure.of(shuffled, top=15))
+        _show(evidence, section, shuffled, top=15)
 
 
 def split_maps(evidence: Evidence, section: Section) -> None:
+    if not evidence.show_rows:
+        section.notes.append(_SHOWS_ROWS.format("A split map"))
+        return
     forest = evidence.study.forest
     maps = split_map(evidence.study, evidence.top(9), n_trees=trees_for_plots(forest))
     section.figures.append(Figure.of(maps))
     if forest.is_classifier and len(forest.responses) > 2:
         section.figures.append(Figure.of(maps, "Split maps by class", by_class=True, top=6))
+    _steps(evidence, section)
+
+
+def _steps(evidence: Evidence, section: Section) -> None:
+    """Which peaks are steps in the data, where there are rows and numbers to judge."""
+    with contextlib.suppress(NotApplicableError):
+        _show(evidence, section, evidence.steps)
 
 
 def pairs(evidence: Evidence, section: Section) -> None:
-    study = evidence.study
-    pair = evidence.top(2)
-    title = "The two leading features"
-    if len(pair) < 2:
-        section.notes.append("The model splits on fewer than two features, so there are no pairs.")
+    study, title = evidence.study, "The two leading features"
+    if evidence.has_trees and evidence.show_rows and len(evidence.top(2)) == 2:
+        grid = pair_grid(study, evidence.top(4), n_trees=trees_for_plots(study.forest))
+        section.figures.append(Figure.of(grid))
+    if len(pair := evidence.top_columns(2)) < 2:
+        section.notes.append("The model uses fewer than two columns, so they make no pairs.")
         return
-    grid = pair_grid(study, evidence.top(4), n_trees=trees_for_plots(study.forest))
-    section.figures.append(Figure.of(grid))
-    pair = evidence.top_columns(2)
-    runs_steps = evidence.runs_steps
-    n_rows, n_features = (_ROWS_FOR_PAIRS_BY_PREDICTING, 6) if runs_steps else (_ROWS_FOR_PAIRS, 12)
-    if len(pair) < 2:
-        return
+    predicts = evidence.runs_steps or not evidence.has_trees
+    n_rows, n_features = (_ROWS_FOR_PAIRS_BY_PREDICTING, 6) if predicts else (_ROWS_FOR_PAIRS, 12)
     if evidence.is_huge:
         section.notes.append(
             "Pairs are not ranked here, as that visits every node of a very large forest. "
             "lens.interactions() does it."
         )
     elif strengths := _attempt(
+        evidence,
         section,
         "Interactions",
         lambda: interactions(
             study, evidence.top_columns(n_features), evidence.rows(n_rows), output=evidence.output
         ),
     ):
-        section.figures.append(Figure.of(strengths, top=10))
+        _show(evidence, section, strengths, top=10)
         pair = [strengths.table[side].iloc[0] for side in ("feature_a", "feature_b")]
         title = "The strongest pair"
-    if evidence.given:
-        surface = pair_dependence(
-            study, pair[0], pair[1], evidence.rows(_ROWS_TO_AVERAGE), grid=12 if runs_steps else 25
-        )
+    if evidence.given and evidence.show_rows:
+        rows = evidence.rows(_ROWS_TO_AVERAGE)
+        surface = pair_dependence(study, pair[0], pair[1], rows, grid=12 if predicts else 25)
         title = f"{title}: {pair[0]} and {pair[1]}"
         section.figures.append(Figure.of(surface, title, output=evidence.output))
 
 
 def effects(evidence: Evidence, section: Section) -> None:
-    if curves := _attempt(
-        section,
-        "Partial dependence",
-        lambda: partial_dependence(
-            evidence.study, evidence.top_columns(9), evidence.rows(_ROWS_TO_AVERAGE)
-        ),
-    ):
+    study, rows, names = evidence.study, evidence.rows(_ROWS_TO_AVERAGE), evidence.top_columns(9)
+    if evidence.show_rows:
+        curves = partial_dependence(study, names, rows)
         section.figures.append(Figure.of(curves, output=evidence.output))
+        if not evidence.has_trees:
+            _steps(evidence, section)
+        return
+    model, columns = in_users_columns(study, rows)
+    if not (grids := common_grids(model.schema, columns, names)):
+        section.notes.append(_SHOWS_ROWS.format("With so few rows, partial dependence"))
+        return
+    curves = partial_dependence(study, list(grids), rows, grids)
+    figure = Figure.of(
+        replace(curves, distribution=curves.distribution[:0]), output=evidence.output
+    )
+    section.figures.append(replace(figure, guide=_CURVES_ALONE))
 
 
 def explanations(evidence: Evidence, section: Section) -> None:
     study, count = evidence.study, _ROWS_TO_EXPLAIN
     method = contributions if evidence.is_huge else shap_values
-    parts = _attempt(section, "Explanations", lambda: method(study, evidence.new_rows(count)))
-    if parts is None:
+    if not evidence.show_rows:
+        section.notes.append(_SHOWS_ROWS.format("An explanation"))
         return
-    rows = evidence.new_rows(count)
-    outputs = study.forest.outputs
+    outputs, rows = study.forest.outputs, evidence.new_rows(count)
+    parts = method(study, rows)
     column = choose_output(outputs, evidence.output, parts.about["scale"])
     section.figures.append(Figure.of(parts, output=outputs[column]))
     prediction = parts.prediction.reshape(len(rows), -1)[:, column]
@@ -194,22 +229,30 @@ def explanations(evidence: Evidence, section: Section) -> None:
 
 def uncertainty(evidence: Evidence, section: Section) -> None:
     study = evidence.study
-    what = "Prediction sets" if study.forest.is_classifier else "Prediction intervals"
-    if coverage := _attempt(section, what, lambda: evidence.coverage):
-        section.figures.append(Figure.of(coverage, output=evidence.target))
+    what = "Prediction sets" if study.model.is_classifier else "Prediction intervals"
+    if coverage := _attempt(evidence, section, what, lambda: evidence.coverage):
+        _show(evidence, section, coverage, output=evidence.target)
+    if not (evidence.has_trees and evidence.show_rows):
+        return
     # A booster's trees are no predictions of their own, so it has no spread to be missed.
     if (study.forest.averaged and len(study.forest.trees) > 1) and (
         ranges := _attempt(
-            section, "The spread", lambda: spread(study, evidence.new_rows(_ROWS_TO_AVERAGE))
+            evidence,
+            section,
+            "The spread",
+            lambda: spread(study, evidence.new_rows(_ROWS_TO_AVERAGE)),
         )
     ):
         section.figures.append(Figure.of(ranges, output=evidence.output))
 
 
 def pricing(evidence: Evidence, section: Section) -> None:
-    if lift := _attempt(section, "Lift", lambda: evidence.lift):
-        section.figures.append(Figure.of(lift))
-    if charts := _attempt(
+    if lift := _attempt(evidence, section, "Lift", lambda: evidence.lift):
+        _show(evidence, section, lift)
+    if not evidence.show_rows:
+        section.notes.append(_SHOWS_ROWS.format("A one-way chart"))
+    elif charts := _attempt(
+        evidence,
         section,
         "Observed versus modelled",
         lambda: observed_vs_modelled(

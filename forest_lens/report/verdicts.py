@@ -8,7 +8,9 @@ import pandas as pd
 from forest_lens.analyses.audit.finding import percent
 from forest_lens.analyses.audit.run import Audit
 from forest_lens.analyses.performance.performance import Performance
+from forest_lens.analyses.performance.weak_segments import WeakSegments
 from forest_lens.analyses.pricing.lift import Lift
+from forest_lens.analyses.splits.thresholds import Thresholds
 from forest_lens.analyses.uncertainty.intervals import PredictionIntervals
 from forest_lens.analyses.uncertainty.prediction_sets import PredictionSets
 from forest_lens.core.links import Scale
@@ -18,23 +20,28 @@ from forest_lens.core.result import number
 from forest_lens.core.tables import listed
 from forest_lens.report.document import Point
 
-ROW_SETS = {"test": "test rows", "oob": "out-of-bag rows"}
+ROW_SETS = {"test": "test rows", "oob": "out-of-bag rows", "cv": "cross-validated rows"}
 
-_MAX_FINDINGS, _MAX_NAMED = 20, 6
+_MAX_FINDINGS, _MAX_NAMED, _MAX_SEGMENTS = 20, 6, 2
+#: Where one class has more than this share of the rows, accuracy says little.
+_LOPSIDED = 0.8
 _WORTH_NAMING = 0.01
 # Coverage is faulted when it is short by both this much and so many standard errors.
 _SHORTFALL, _STANDARD_ERRORS = 0.05, 3
 
 
-def of_audit(audit: Audit) -> Iterator[Point]:
+def of_audit(audit: Audit, show_rows: bool) -> Iterator[Point]:
     """The findings, with several overfitted features told as one, and what was not checked."""
     table = audit.table
+    if not show_rows:
+        yield from _kinds_of_finding(table)
+        table = table[table["kind"] == "overfit"]
     overfit = table[table["kind"] == "overfit"]
     advice = overfit["message"].map(lambda message: message.rpartition(". ")[2])
     alike = overfit[advice.map(advice.value_counts()) > 2]
     apart = table.drop(alike.index)
     for finding in apart[:_MAX_FINDINGS].itertuples():
-        yield Point(finding.kind.capitalize(), finding.message)
+        yield Point(finding.kind.replace("_", " ").capitalize(), finding.message)
     if len(apart) > _MAX_FINDINGS:
         yield Point("More", f"lens.audit() lists all {len(table):,} findings.")
     if len(alike):
@@ -44,10 +51,20 @@ def of_audit(audit: Audit) -> Iterator[Point]:
             "fitted rows between them, but no more than noise would on unseen rows. Do not trust "
             "their ranking; refit without them, or with larger leaves, and compare.",
         )
-    if table.empty:
+    if audit.table.empty:
         yield Point("", f"The audit found no {audit.about['checked']}.")
-    if "not_checked" in audit.about:
-        yield Point("Not checked", audit.about["not_checked"])
+
+
+def _kinds_of_finding(table: pd.DataFrame) -> Iterator[Point]:
+    """The faults in the data, without the messages, which quote rows and values."""
+    for kind, found in table[table["kind"] != "overfit"].groupby("kind", sort=False):
+        name, features = kind.replace("_", " "), found["feature"].dropna().unique()
+        count = "one finding" if len(found) == 1 else f"{len(found):,} findings"
+        where = f", concerning {_joined(features)}" if len(features) else ""
+        yield Point(
+            name.capitalize(),
+            f"The audit has {count} of this kind{where}. lens.audit() gives the details.",
+        )
 
 
 def of_gains(table: pd.DataFrame) -> Iterator[Point]:
@@ -80,7 +97,8 @@ def of_scores(scores: Performance, model: Model, clustered: bool) -> Iterator[Po
         groups = _on(scores.calibration, on, target.name)
         if target.classes is not None:
             confusion = _on(scores.confusion, on, target.name)
-            yield from _of_classes(score, confusion, target.name, opening)
+            table = _on(scores.table, on, target.name).set_index("metric")
+            yield from _of_classes(table, confusion, target.name, opening)
             yield from _of_probabilities(groups, opening, model, clustered)
         elif (loss := model.objective.loss) is not None and loss.quantiles:
             level = loss.quantiles[0] if target.quantile is None else target.quantile
@@ -91,6 +109,7 @@ def of_scores(scores: Performance, model: Model, clustered: bool) -> Iterator[Po
             )
         else:
             yield from _of_numbers(score, groups, target.name, opening, scores.about["scale"], loss)
+            yield from _of_level(groups, score, opening, scores.about["scale"], loss, clustered)
     if on == "oob" and not clustered:
         yield Point(
             "",
@@ -125,9 +144,39 @@ def _of_numbers(
     yield Point("", f"{opening} {skill} {target}, {error}. It predicts {level}.")
 
 
-def _of_classes(
-    score: pd.Series, confusion: pd.DataFrame, target: Hashable, opening: str
+def _of_level(
+    groups: pd.DataFrame,
+    score: pd.Series,
+    opening: str,
+    scale: Scale,
+    loss: Loss | None,
+    clustered: bool,
 ) -> Iterator[Point]:
+    """A mean prediction that is far from the mean outcome, if the model aims at that."""
+    predicted, observed, error = _means(groups, clustered)
+    gap = abs(predicted - observed)
+    large = abs(observed) / 10 if scale.is_rate else score["rmse"] / 3
+    if (loss is None or loss.for_mean) and gap > _STANDARD_ERRORS * error and gap > large:
+        yield Point(
+            "Biased",
+            f"{opening} puts {groups['output'].iloc[0]} too {'high' if predicted > observed else 'low'} "
+            f"by {number(gap, 3)} on average, which is more than chance explains.",
+        )
+
+
+def _means(groups: pd.DataFrame, clustered: bool) -> tuple[float, float, float]:
+    """From a calibration table, the mean prediction, the mean outcome and its standard error."""
+    shares = groups["weight"] / groups["weight"].sum()
+    # Clusters can move all the groups together, so their errors are added in full.
+    errors = (shares * groups["std_error"]).to_numpy()
+    error = errors.sum() if clustered else np.linalg.norm(errors)
+    return shares @ groups["predicted"], shares @ groups["observed"], error
+
+
+def _of_classes(
+    scores: pd.DataFrame, confusion: pd.DataFrame, target: Hashable, opening: str
+) -> Iterator[Point]:
+    score = scores["value"]
     observed, predicted = (
         confusion.groupby(side, sort=False, observed=True)["weight"].sum()
         / confusion["weight"].sum()
@@ -142,34 +191,95 @@ def _of_classes(
         )
     if score["auc"] <= 0.5:
         yield Point("No skill", f"{opening} ranks the classes of {target} no better than chance.")
-    auc = f" Its AUC is {score['auc']:.3f}, where 0.5 is chance and 1 is perfect."
-    yield Point(
-        "",
-        f"{opening} gets {target} right {score['accuracy']:.1%} of the time, against "
-        f"{observed.max():.1%} for always answering {listed([observed.idxmax()])}."
-        + (auc if np.isfinite(score["auc"]) else ""),
-    )
+    if np.isfinite(score["auc"]):
+        lower, upper = scores.loc["auc", ["lower", "upper"]]
+        limits = f" (95% interval {lower:.3f} to {upper:.3f})" if np.isfinite(lower) else ""
+        yield Point(
+            "",
+            f"{opening}'s {'mean ' * (len(observed) > 2)}AUC is {score['auc']:.3f} for {target}"
+            f"{limits}, where 0.5 is chance and 1 is perfect.",
+        )
+    if observed.max() <= _LOPSIDED:
+        yield Point(
+            "",
+            f"{opening} gets {target} right {score['accuracy']:.1%} of the time, against "
+            f"{observed.max():.1%} for always answering {listed([observed.idxmax()])}.",
+        )
+        return
+    rarest = observed[observed > 0].idxmin() if len(observed) > 2 else observed.idxmin()
+    right = confusion[(confusion["observed"] == rarest) & (confusion["predicted"] == rarest)]
+    if (share := observed.loc[rarest]) > 0 and (answered := predicted.loc[rarest]) > 0:
+        hits = right["weight"].sum() / confusion["weight"].sum()
+        yield Point(
+            "",
+            f"{opening} answers {listed([rarest])} for {percent(answered)} of rows, and is right "
+            f"about {percent(hits / answered)} of those, where {percent(share)} would be chance. "
+            f"That finds {percent(hits / share)} of the class.",
+        )
 
 
 def _of_probabilities(
     calibration: pd.DataFrame, opening: str, model: Model, clustered: bool
 ) -> Iterator[Point]:
-    """The classes whose mean probability is far from their share."""
-    cause = ", as its class weights would make it" * (model.objective.class_weights is not None)
+    """The mean probability against the share: for the positive class, and any that is far off."""
+    cause = " It was fitted with class weights." * (model.objective.class_weights is not None)
     for label, groups in calibration.groupby("class", sort=False):
-        shares = groups["weight"] / groups["weight"].sum()
-        predicted, observed = shares @ groups["predicted"], shares @ groups["observed"]
-        # Clusters can move all the groups together, so their errors are added in full.
-        errors = (shares * groups["std_error"]).to_numpy()
-        error = errors.sum() if clustered else np.linalg.norm(errors)
-        gap = abs(predicted - observed)
-        rarer = min(observed, 1 - observed)
-        if gap > _STANDARD_ERRORS * error and gap > rarer / 4 > 0:
-            yield Point(
-                "Miscalibrated",
-                f"{opening} gives {listed([label])} a mean probability of {predicted:.1%}, where "
-                f"its share is {observed:.1%}{cause}. Do not read its probabilities as risks.",
+        predicted, observed, error = _means(groups, clustered)
+        said = (
+            f"{opening} gives {listed([label])} a mean probability of {_share(predicted)}, where "
+            f"its share is {_share(observed)}."
+        )
+        gap, rarer = abs(predicted - observed), min(observed, 1 - observed)
+        if not error > 0:  # Rows that are all alike, or one cluster, give no standard error.
+            error = 0.05 / _STANDARD_ERRORS
+        if gap > _STANDARD_ERRORS * error and gap > rarer / 4:
+            yield Point("Miscalibrated", f"{said}{cause} Do not read its probabilities as risks.")
+        elif calibration["class"].nunique() == 1:
+            yield Point("", said)
+
+
+def _share(share: float) -> str:
+    return percent(share) if 0 < share < 0.01 else f"{share:.1%}"
+
+
+def of_segments(segments: WeakSegments, model: Model) -> Iterator[Point]:
+    """The surest weak segments. Noise is told without a warning, as nothing is known to mend it."""
+    loss = model.objective.loss
+    for line in segments.table[:_MAX_SEGMENTS].itertuples():
+        where = f"Where {line.rule} ({line.n_rows:,} {segments.about['rows'].split(' (')[0]} rows)"
+        whose = f" for {listed([line.output])}" * (len(model.responses) > 1 and not model.is_binary)
+        said = (
+            f"the mean {segments.about['loss']}{whose} is {number(line.loss, 3)}, against "
+            f"{number(line.loss_elsewhere, 3)} elsewhere"
+        )
+        if line.kind == "bias" and model.is_classifier:
+            said = (
+                f"the model gives {listed([line.output])} {_share(line.predicted)}, and "
+                f"{_share(line.observed)} is observed"
             )
+        elif line.kind == "bias" and not (loss and loss.quantiles):
+            said = (
+                f"the model predicts {number(line.predicted, 3)}{whose} on average, against "
+                f"{number(line.observed, 3)} observed"
+            )
+        if line.kind == "noise":
+            yield Point("", f"{where}, {said}. No pattern was found in those errors.")
+        else:
+            yield Point("Weak segment", f"{where}, {said}. Rows kept from the search confirm it.")
+    if segments.table.empty:
+        yield Point("", "A search for segments where the model is weak confirmed none.")
+
+
+def of_steps(found: Thresholds) -> Iterator[Point]:
+    """The surest steps in the data."""
+    steps = found.table[found.table["kind"] == "step"].drop_duplicates("feature")[:3]
+    places = (
+        f"{line['feature']} passes about "
+        + (f"{line['date']:%Y-%m-%d}" if pd.notna(line.get("date")) else number(line["value"]))
+        for _, line in steps.iterrows()
+    )
+    if len(steps):
+        yield Point("", f"The target jumps, beyond any smooth trend, where {_joined(places)}.")
 
 
 def of_coverage(result: PredictionSets | PredictionIntervals) -> Iterator[Point]:

@@ -31,7 +31,9 @@ def test_a_balanced_forest_on_the_motor_claims():
     lens = fl.Lens(model.fit(X, y), train=(X, y), test=(X_test, y_test))
     (_, said), risk = findings(lens, X), model.predict_proba(X_test)[:, 1]
     assert f"AUC is {metrics.roc_auc_score(y_test, risk):.3f}" in said
-    assert f"right {model.score(X_test, y_test):.1%} of the time" in said
+    assert said.startswith("Miscalibrated")
+    assert "always answering" not in said
+    assert f"finds {metrics.recall_score(y_test, model.predict(X_test)):.0%} of the class" in said
     assert f"mean probability of {risk.mean():.1%}, where its share is {y_test.mean():.1%}" in said
     assert "rests most on bm" in said
 

@@ -80,10 +80,11 @@ def rare_class():
 def test_a_high_accuracy_does_not_hide_a_class_that_is_never_found(rare_class):
     train, test = rare_class
     model = fl.ForestClassifier(20, min_samples_leaf=50).fit(*train)
-    said, common = findings(fl.Lens(model, train=train, test=test)), (test[1] == "ok").mean()
+    said = findings(fl.Lens(model, train=train, test=test))
     assert "never gives 'fraud'" in said["Never predicted"]
     assert "of the time for 'fraud'" in said["Class missed"]
-    assert f"{common:.1%} of the time, against {common:.1%} for always answering 'ok'" in said[""]
+    assert "right" not in said[""]
+    assert f"where its share is {(test[1] == 'ok').mean():.1%}" in said[""]
 
 
 @pytest.mark.parametrize("model", [fl.ForestClassifier(5), GradientBoostingClassifier(max_depth=1)])
@@ -115,7 +116,7 @@ def test_a_sound_model_gets_no_warning_and_a_drifted_one_does():
     assert list(sound) == [""]
     assert f"explains {r2_score(y[1000:], model.predict(X[1000:])):.0%} of" in sound[""]
     drifted = findings(fl.Lens(model, train=train, test=(X[1000:], y[1000:] + 2 * y.std())))
-    assert set(drifted) == {"", "No skill", "Undercovered"}
+    assert set(drifted) == {"", "No skill", "Biased", "Undercovered"}
 
 
 def test_many_overfitted_features_make_one_finding():
@@ -151,8 +152,8 @@ def test_sections_can_be_chosen_and_results_added():
     assert [section.title for section in page.sections] == ["Effects", "Findings", "A tree"]
     with pytest.raises(ValueError, match="'split_maps'"):
         lens.report(["maps"])
-    with pytest.raises(ValueError, match="not a DataFrame"):
-        page.add(lens.splits())
+    with pytest.raises(ValueError, match="not a dict"):
+        page.add({})
 
 
 def test_five_hundred_features_stay_under_five_megabytes(tmp_path):

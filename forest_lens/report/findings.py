@@ -1,0 +1,69 @@
+"""The first page of a review: what its readers should know, gravest first."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from forest_lens.analyses.audit.run import audit
+from forest_lens.core.limits import NotApplicableError
+from forest_lens.report import verdicts
+from forest_lens.report.document import Figure, Point, Section
+from forest_lens.report.evidence import Evidence
+
+#: What voids the scores, then what is wrong with the whole model, then what is wrong in places.
+_FIRST = ("Leak", "Overlap", "No skill", "Miscalibrated", "Biased", "Never predicted", "Not scored")
+_LAST = ("Weak segment", "More", "Not checked", "")
+_INFLUENCE_ALONE = (
+    "Each bar is the share of all gain that the trees earn by cutting off one training row. A bar "
+    "that dwarfs the rest would deserve a look."
+)
+
+
+def findings(evidence: Evidence, section: Section) -> None:
+    points = [*_of_scores(evidence), *_of_audit(evidence, section), *_of_features(evidence)]
+    order = {tag: place for place, tag in enumerate((*_FIRST, None, *_LAST))}
+    section.points += sorted(points, key=lambda point: order.get(point.tag, order[None]))
+
+
+def _of_scores(evidence: Evidence) -> Iterator[Point]:
+    model = evidence.study.model
+    try:
+        clustered = any(rows.groups is not None for rows in evidence.given)
+        yield from verdicts.of_scores(evidence.scores, model, clustered)
+    except NotApplicableError as refusal:
+        yield Point("Not scored", f"The model's accuracy is unknown. {evidence.reason(refusal)}")
+    # Their own sections say why these are left out.
+    with contextlib.suppress(NotApplicableError):
+        yield from verdicts.of_lift(evidence.lift) if evidence.is_priced else []
+    with contextlib.suppress(NotApplicableError):
+        yield from verdicts.of_coverage(evidence.coverage)
+    with contextlib.suppress(NotApplicableError):
+        yield from verdicts.of_segments(evidence.segments, model)
+
+
+def _of_audit(evidence: Evidence, section: Section) -> Iterator[Point]:
+    """Its findings; and its picture goes into the section."""
+    try:
+        found = audit(evidence.study)
+    except NotApplicableError as refusal:
+        reason = evidence.reason(refusal) if evidence.has_trees else "It needs a model of trees."
+        yield Point("Not checked", f"The audit was not run. {reason}")
+        return
+    yield from verdicts.of_audit(found, evidence.show_rows)
+    if gaps := found.about.get("not_checked"):
+        hidden = f"The audit left out some checks. {evidence.reason(gaps)}"
+        yield Point("Not checked", gaps if evidence.show_rows else hidden)
+    if evidence.show_rows and found.maps is not None:
+        section.figures.append(Figure.of(found))
+    elif evidence.show_rows and not found.influence.empty:
+        section.figures.append(replace(Figure.of(found), guide=_INFLUENCE_ALONE))
+
+
+def _of_features(evidence: Evidence) -> Iterator[Point]:
+    with contextlib.suppress(NotApplicableError):
+        if evidence.has_trees:
+            yield from verdicts.of_gains(evidence.importance.table)
+        else:
+            yield from verdicts.of_shuffling(evidence.shuffled.table)
+    with contextlib.suppress(NotApplicableError):
+        yield from verdicts.of_steps(evidence.steps)

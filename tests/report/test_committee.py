@@ -1,0 +1,99 @@
+"""A report that a committee can take: any model, their own content, and no single rows."""
+
+import base64
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+import forest_lens as fl
+from benchmarks.sign_off_rates import draw, fitted
+from tests.forests import case
+
+
+def sentences(report):
+    return " ".join(f"{tag} {sentence}" for tag, sentence in report.sections[0].points)
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The figures that a report would have turned into images."""
+    figures = []
+
+    def record(axes, dpi):
+        figures.append(np.ravel(axes)[0].figure)
+        return b""
+
+    monkeypatch.setattr("forest_lens.plots.layout.to_png", record)
+    return figures
+
+
+def test_text_tables_and_figures_are_added_as_inert_content():
+    figure = Figure(dpi=50)
+    figure.add_subplot().set_title("<script>")
+    table = pd.DataFrame(
+        {"<b>a_b</b>": [1.234567, np.nan], "c": [[1, 2], np.ones(2)]}, ["<i>", "y"]
+    )
+    page = case("regression").lens.report([]).add("One <script>.\n\nTwo.", "<u>Scope</u>")
+    page.add(table).add(table["c"]).add(figure).add(figure.axes[0], "Axes")
+    html = pickle.loads(pickle.dumps(page)).to_html()
+    assert "<p>One &lt;script&gt;.</p>\n<p>Two.</p>" in html
+    assert not any(tag in html for tag in ("<script", "<u>", "<i>", "<b>a"))
+    assert page.sections[1].tables[0].rows[0] == ["<i>", "1.234567", "1, 2"]
+    assert "a_b" in html
+    assert base64.b64decode(page.sections[3].figures[0].image).startswith(b"\x89PNG")
+    assert figure.dpi == 50
+    with pytest.raises(ValueError, match="leave out top"):
+        page.add("text", top=3)
+
+
+def test_without_rows_no_label_or_value_of_one_is_in_the_text_or_the_pictures(drawn):
+    X, y = fl.datasets.with_outlier()
+    X.index = y.index = [f"patient-{number}" for number in X.index]
+    X.loc["patient-0", "C"], y.iloc[5] = 98765.0, 4321.0
+    lens = fl.Lens(RandomForestRegressor(30, random_state=0).fit(X, y), train=(X, y))
+    assert all(secret in lens.report("findings").to_html() for secret in ("patient-0", "98765"))
+    drawn.clear()
+    every = ["findings", "performance", "importance", "split_maps", "pairs", "effects"]
+    page = lens.report([*every, "explanations", "uncertainty", "pricing"], show_rows=False)
+    page.add(lens.performance(by=np.where(np.arange(len(X)) == 0, "patient-0", "rest")))
+    assert "Outlier The audit has" in sentences(page)
+    assert len(drawn) >= 8
+    words = page.to_html() + " ".join(t.get_text() for f in drawn for t in f.findobj(Text))
+    assert not any(secret in words for secret in ("patient-", "98765", "98,765", "4321"))
+    for ax in (ax for figure in drawn for ax in figure.axes):
+        assert all(len(marks.get_offsets()) < 30 for marks in ax.collections)
+    for result in (lens.audit(), lens.split_map(), lens.shap_values(X[:2])):
+        with pytest.raises(ValueError, match="single rows"):
+            page.add(result)
+
+
+def test_a_model_without_trees_gets_every_section_that_needs_only_predictions(drawn):
+    train, test = (draw("rare class, balanced", seed, n_rows=1500) for seed in (0, 1))
+    model = LogisticRegression(class_weight="balanced").fit(train.X, train.y)
+    lens = fl.Lens(model, train=train, test=test)
+    page, risk = lens.report(), model.predict_proba(test.X)[:, 1]
+    titles = ["Findings", "Performance", "Importance", "Pairs", "Effects", "Uncertainty"]
+    assert [section.title for section in page.sections] == titles
+    assert all(section.figures and not section.notes for section in page.sections[1:])
+    first = page.sections[0].points[0]
+    assert first.tag == "Miscalibrated"
+    assert f"{risk.mean():.1%}, where its share is {test.y.mean():.1%}" in first.sentence
+    assert f"AUC is {roc_auc_score(test.y, risk):.3f}" in sentences(page)
+    assert all(
+        "about trees" in s.notes[0] for s in lens.report(["split_maps", "explanations"]).sections
+    )
+
+
+def test_a_weak_segment_is_a_finding(drawn):
+    lens = fl.Lens(fitted("number"), test=draw("number", 1, "bias"))
+    (found,) = lens.weak_segments().table.itertuples()
+    said = sentences(lens.report("findings"))
+    assert f"Weak segment Where {found.rule} ({found.n_rows} test rows)" in said
+    assert f"against {found.observed:.3g} observed" in said
