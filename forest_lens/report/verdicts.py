@@ -157,9 +157,10 @@ def _of_level(
     gap = abs(predicted - observed)
     large = abs(observed) / 10 if scale.is_rate else score["rmse"] / 3
     if (loss is None or loss.for_mean) and gap > _STANDARD_ERRORS * error and gap > large:
+        side = "high" if predicted > observed else "low"
         yield Point(
             "Biased",
-            f"{opening} puts {groups['output'].iloc[0]} too {'high' if predicted > observed else 'low'} "
+            f"{opening} puts {groups['output'].iloc[0]} too {side} "
             f"by {number(gap, 3)} on average, which is more than chance explains.",
         )
 

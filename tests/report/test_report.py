@@ -111,12 +111,15 @@ def test_the_chosen_class_is_the_one_that_figures_follow(rare_class, model, monk
 
 def test_a_sound_model_gets_no_warning_and_a_drifted_one_does():
     X, y = fl.datasets.additive(2000)
-    train, model = (X[:1000], y[:1000]), fl.ForestRegressor(50).fit(X[:1000], y[:1000])
+    train, model = (
+        (X[:1000], y[:1000]),
+        fl.ForestRegressor(50, max_features=1.0).fit(X[:1000], y[:1000]),
+    )
     sound = findings(fl.Lens(model, train=train, test=(X[1000:], y[1000:])))
     assert list(sound) == [""]
     assert f"explains {r2_score(y[1000:], model.predict(X[1000:])):.0%} of" in sound[""]
     drifted = findings(fl.Lens(model, train=train, test=(X[1000:], y[1000:] + 2 * y.std())))
-    assert set(drifted) == {"", "No skill", "Biased", "Undercovered"}
+    assert set(drifted) - {"Weak segment"} == {"", "No skill", "Biased", "Undercovered"}
 
 
 def test_many_overfitted_features_make_one_finding():

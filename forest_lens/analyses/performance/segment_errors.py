@@ -15,7 +15,7 @@ from forest_lens.core.bands import equal_groups
 
 # With enough rows every model is wrong everywhere. These say what is large enough to report.
 #: A bias, as a share of the usual error; or else as a share of a rate or of a probability.
-_BIAS_TO_ERROR, _BIAS_TO_RATE = 0.35, 0.25
+_BIAS_TO_ERROR, _BIAS_TO_RATE, _LEAST_RATE = 0.35, 0.25, 0.6
 #: A loss, as a multiple of that elsewhere; or of that which the probabilities themselves expect.
 _MUCH_WORSE, _OVERCONFIDENT = 2.0, 1.5
 #: Tossing a coin has a Brier score of 0.25.
@@ -111,12 +111,12 @@ class Errors:
         """Outcomes lie above the predictions, or below, both before calibration and after."""
         gaps = [sign * (self.observed - each) for each in (self.reference, self.calibrated)]
         size = min(self._mean(gap, inside) for gap in gaps)
-        level = self._mean(self.calibrated, inside)
+        levels = np.array([self._mean(self.calibrated, rows) for rows in (inside, outside)])
+        levels = np.minimum(levels, 1 - levels) if self.is_event else np.abs(levels)
+        # A risk of 3% that should be 1% is no weakness where the usual one is 40%.
+        of_rate = _BIAS_TO_RATE * max(levels[0], _LEAST_RATE * levels[1])
         large = _BIAS_TO_ERROR * np.sqrt(self._mean(self._squares, outside))
-        if self.is_event:
-            large = _BIAS_TO_RATE * min(level, 1 - level)
-        elif self.is_amount:
-            large = min(large, _BIAS_TO_RATE * abs(level))
+        large = of_rate if self.is_event else min(large, of_rate) if self.is_amount else large
         if not size > large:
             return 0.0
         return max(self.above_zero(gap, inside, self.variance) for gap in gaps)
