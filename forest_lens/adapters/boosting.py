@@ -122,6 +122,11 @@ def with_both_classes(probability: Any) -> Floats2:
     return np.column_stack([1 - probability, probability]) if probability.ndim == 1 else probability
 
 
+def raw_as_response(raw: Any, two_classes: bool) -> Floats2:
+    """A library's raw output, as the response of a model whose link is not known."""
+    return np.column_stack([-raw, raw]) if two_classes else np.asarray(raw)
+
+
 def refuse_objective(model: Any, name: str) -> NoReturn:
     raise TypeError(
         f"This {type(model).__name__} has the objective {name!r}, which forest_lens does not know, "

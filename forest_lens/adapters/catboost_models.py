@@ -1,18 +1,24 @@
 """CatBoost's models, read from their JSON export."""
 
 import json
-import sys
-import tempfile
-from collections.abc import Hashable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from forest_lens.adapters import boosting
 from forest_lens.adapters.boosting import boosted_forest, by_output
+from forest_lens.adapters.catboost_combinations import Combinations, Reader, combine
+from forest_lens.adapters.catboost_labels import Hasher, categorical, exported
+from forest_lens.adapters.catboost_statistics import (
+    Statistic,
+    hashes_behind,
+    keys_of,
+    read_statistics,
+)
+from forest_lens.adapters.dates import dated
 from forest_lens.adapters.source import (
     FLOAT32_MAX,
     Export,
@@ -24,12 +30,12 @@ from forest_lens.adapters.source import (
     numeric_schema,
     require_fitted,
     require_known,
-    response,
 )
+from forest_lens.adapters.versions import require_supported
 from forest_lens.arrays import Flags, Floats2, Ints
 from forest_lens.core import losses
-from forest_lens.core.links import IDENTITY, LOG, separate_logits
-from forest_lens.core.objective import ClassWeights, Decision, Objective
+from forest_lens.core.links import IDENTITY, LOG, SOFTMAX, separate_logits
+from forest_lens.core.objective import ClassWeights, Decision, Objective, unknown_objective
 from forest_lens.core.schema import Schema, default_names
 from forest_lens.core.trees import LevelSets, Trees
 
@@ -47,9 +53,9 @@ _OBJECTIVES = {
     "MultiCrossEntropy": boosting.SHARES,
     "LogCosh": Objective(IDENTITY, losses.LOG_COSH),
     "MAPE": Objective(IDENTITY, losses.PERCENTAGE_ERROR),
-    "YetiRank": boosting.RANKING,
-    "PairLogit": boosting.RANKING,
 }
+#: Losses whose sum is a score that only orders the rows, or a time on the log scale.
+_SCORES = ("Yeti", "Pair", "Query", "Stochastic", "LambdaMart", "Survival", "Cox")
 #: Losses of a plain sum that take numbers, with the name and the default of their parameter.
 _WITH_NUMBERS: dict[str, tuple[Any, str, str]] = {
     "Quantile": (losses.pinball, "alpha", "0.5"),
@@ -62,11 +68,17 @@ _EXTREMES = {
     -FLOAT32_MAX: (-np.inf, -FLOAT32_MAX),
     FLOAT32_MAX: (float(above(FLOAT32_MAX)), np.inf),
 }
+#: The raw output of a class that training lacked. Its probability is then exactly zero.
+_NEVER = -1000.0
+_ORDERED = (
+    "read as finally fitted; in fitting, each training row had them from earlier rows only, so "
+    "the model fits those rows more closely now than it did then"
+)
 _export = partial(Export, "CatBoost")
 
 
 class _Rule(NamedTuple):
-    """One split, on one of the user's columns: `x <= border`, or the levels that go left."""
+    """One split, on one feature: `x <= border`, or the levels that go left."""
 
     position: int
     border: float = 0.0
@@ -76,143 +88,164 @@ class _Rule(NamedTuple):
 
 def read(model: Any, given: Given) -> Imported:
     """Read any CatBoost model. The user's rows supply the labels, which it keeps only as hashes."""
+    require_supported("catboost")
     require_fitted(model, hasattr(model, "is_fitted") and model.is_fitted())
     if model.get_text_feature_indices() or model.get_embedding_feature_indices():
         raise TypeError(
             f"This {type(model).__name__} has text or embedding features, which its trees read "
             "through statistics of their own. Turn them into numeric columns first."
         )
-    names: list[Any] = model.feature_names_
-    named = names != [str(position) for position in range(len(names))]
-    schema = numeric_schema(names if named else [*default_names(len(names))], named, spelling=str)
-    labels = _labels(model, schema, given)
-    export = _exported(model, labels)
-    columns = export["features_info"]
-    if "ctrs" in columns:
-        raise TypeError(
-            f"This {type(model).__name__} splits on target statistics of its categories, which "
-            "depend on the order of the training rows and on several columns at once. Fit it with "
-            "`one_hot_max_size` at least as large as the number of levels."
-        )
-    if model.get_cat_feature_indices() and not labels:
-        raise ValueError(
-            f"This {type(model).__name__} keeps its categories only as hashes. Pass rows that hold "
-            "their labels, as Lens(model, train=X)."
-        )
-    if "params" not in model.get_metadata():  # As after `sum_models`.
-        boosting.refuse_objective(model, "unknown")
-    settings = json.loads(model.get_metadata()["params"], object_hook=_export)
-    objective = _objective(model, settings)
-    hashes = _hashes(columns, labels)
-    scale, base = export["scale_and_bias"]
-    trees = _trees(export, scale, hashes)
+    export = exported(model)
+    statistics = read_statistics(export)
+    schema, combinations, stand_ins = _columns(model, export["features_info"], statistics, given)
+    # A model from `sum_models` keeps no settings.
+    settings = json.loads(dict(model.get_metadata()).get("params", "{}"), object_hook=_export)
+    scale, bias = export["scale_and_bias"]
+    rule = partial(_rule, export["features_info"], statistics, combinations)
+    trees = _trees(export, scale, rule)
+    trees, base = _with_absent_classes(export, trees, bias)
+    objective = _objective(model, settings, len(base))
     forest = boosted_forest(
         model,
         trees,
-        _described(schema, columns, labels, hashes),
+        schema,
         objective,
-        base=np.broadcast_to(base or 0.0, trees.value.shape[1]),
-        tree_weights=scale * settings["boosting_options"]["learning_rate"],
+        base=base,
+        tree_weights=scale * settings.get("boosting_options", {}).get("learning_rate", 1.0),
         **by_output(len(trees), 1),
         cover_means="weighted rows",
         gain_means=None,
     )
-    respond: Any = response if hasattr(model, "score") else partial(_native_response, objective)
-    return Imported(forest, model, respond, dtypes=dict.fromkeys(labels, object))
+    if statistics:
+        forest = replace(forest, notes={**forest.notes, "target statistics": _ORDERED})
+    dtypes = dict.fromkeys(stand_ins, object)
+    return Imported(forest, model, partial(_response, objective), dtypes=dtypes, refused=stand_ins)
 
 
-def _native_response(objective: Objective, model: Any, X: Any) -> Floats2:
-    """The response of the general `CatBoost` class, whose `predict` gives the raw output."""
+def _response(objective: Objective, model: Any, X: Any) -> Floats2:
     link = objective.link
-    kind = "RawFormulaVal" if link == IDENTITY else "Exponent" if link == LOG else "Probability"
-    return np.asarray(model.predict(X, prediction_type=kind))
+    if link == IDENTITY or not objective.link_is_known:
+        return _predicted(model, X, "RawFormulaVal")
+    if boosting.classifies(model):
+        return np.asarray(model.predict_proba(X))
+    return _predicted(model, X, "Exponent" if link == LOG else "Probability")
 
 
-def _labels(model: Any, schema: Schema, given: Given) -> dict[int, list[Hashable]]:
-    """The distinct labels in each categorical column of the user's rows."""
-    positions = model.get_cat_feature_indices()
-    if not positions or (frame := given_frame(given, schema)) is None:
-        return {}
-    labels = {}
-    for position in positions:
-        found = frame.iloc[:, position].dropna().unique().tolist()
-        whole = {int(x) if isinstance(x, float) else x for x in found}
-        labels[position] = sorted(whole, key=lambda x: (isinstance(x, str), x))
-    return labels
+def _predicted(model: Any, X: Any, kind: str) -> Floats2:
+    is_ranker = "CatBoostRanker" in [ancestor.__name__ for ancestor in type(model).__mro__]
+    return np.asarray(model.predict(X) if is_ranker else model.predict(X, prediction_type=kind))
 
 
-def _exported(model: Any, labels: dict[int, list[Hashable]]) -> Any:
-    """The JSON export, which lists the hash of each label in the pool that it is given."""
-    pool = None
-    if labels:
-        table = np.zeros((max(map(len, labels.values())), len(model.feature_names_)), object)
-        for position, levels in labels.items():
-            table[:, position] = np.resize(np.array([str(x) for x in levels], object), len(table))
-        pool = sys.modules["catboost"].Pool(table, cat_features=list(labels))
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.json"
-        model.save_model(str(path), format="json", pool=pool)
-        return json.loads(path.read_bytes(), object_hook=_export)
+def _columns(
+    model: Any, columns: Any, statistics: dict[int, Statistic], given: Given
+) -> tuple[Schema, Combinations | None, dict[int, Ints]]:
+    """The schema, how categories are read if there are any, and the codes that have no label."""
+    names: list[Any] = model.feature_names_
+    named = names != [str(position) for position in range(len(names))]
+    schema = numeric_schema(names if named else [*default_names(len(names))], named, spelling=str)
+    features = list(schema.features)
+    numeric = columns.get("float_features", ())  # The export leaves out an empty list.
+    for column in numeric:
+        j = column["flat_feature_index"]
+        # A missing value is stored as the most extreme float32, with a border of its own.
+        ranges = tuple(_EXTREMES[x] for x in column["borders"] or () if x in _EXTREMES)
+        features[j] = replace(features[j], missing_ranges=ranges)
+    if not model.get_cat_feature_indices():
+        return replace(schema, features=tuple(features)), None, {}
+    X = given()
+    frame, hasher, stand_ins = given_frame(lambda: X, schema), Hasher(), {}
+    for j, recorded in _recorded_hashes(columns, statistics).items():
+        labels = None if frame is None else frame.iloc[:, j]
+        features[j], stand_ins[j] = categorical(features[j].name, labels, recorded, hasher)
+    schema = replace(schema, features=tuple(features))
+    inputs = schema if X is None else dated(schema.named_after(X), X)
+    high = frozenset(
+        c["flat_feature_index"] for c in numeric if c["nan_value_treatment"] == "AsTrue"
+    )
+    table = None if frame is None else frame.set_axis(inputs.names, axis=1)
+    combinations = combine(Reader(inputs, hasher, high), statistics.values(), table)
+    if combinations.members:
+        own = (replace(f, name=name) for f, name in zip(features, inputs.names, strict=True))
+        schema = Schema((*own, *combinations.features), inputs.named, prepare=combinations)
+    return schema, combinations, stand_ins
 
 
-def _hashes(columns: Any, labels: dict[int, list[Hashable]]) -> dict[int, Ints]:
-    """The hash of each label, signed as the splits have it."""
-    entries = columns["cat_features_hash"] if labels else []
-    signed = {entry["value"]: (entry["hash"] + 2**31) % 2**32 - 2**31 for entry in entries}
-    return {j: np.array([signed[str(x)] for x in levels]) for j, levels in labels.items()}
+def _recorded_hashes(columns: Any, statistics: dict[int, Statistic]) -> dict[int, set[int]]:
+    """For each categorical column, the hashes that splits test for or that have a statistic."""
+    recorded = {
+        column["flat_feature_index"]: set(column.get("values", ()))
+        for column in columns["categorical_features"]
+    }
+    for statistic in set(statistics.values()):
+        if len(statistic.projection) == 1:
+            hashes = hashes_behind(statistic.table.keys.to_numpy())
+            recorded[statistic.projection[0].position].update(hashes.tolist())
+    return recorded
 
 
-def _objective(model: Any, settings: dict[str, Any]) -> Objective:
-    saved = settings["loss_function"]
-    objective = _named_objective(model, saved["type"], saved["params"])
-    weights = settings["data_processing_options"]["class_weights"]
+def _with_absent_classes(export: Any, trees: Trees, bias: Any) -> tuple[Trees, Any]:
+    """The trees and the base, with an output for each class of `classes_count` that had no row."""
+    base = np.broadcast_to(bias or 0.0, trees.value.shape[1])
+    classes = export["model_info"].get("class_params", {})
+    if len(base) == 1 or (n_classes := classes.get("classes_count", 0)) <= len(base):
+        return trees, base
+    present = np.array(classes["class_to_label"], int)
+    value, whole = np.zeros((len(trees.value), n_classes)), np.full(n_classes, _NEVER)
+    value[:, present], whole[present] = trees.value, base
+    return replace(trees, value=value), whole
+
+
+def _objective(model: Any, settings: dict[str, Any], n_outputs: int) -> Objective:
+    saved = settings.get("loss_function", {"type": "not recorded", "params": {}})
+    objective = _named_objective(saved["type"], saved["params"])
+    if objective is None and boosting.classifies(model):  # Its `predict_proba` shows the link.
+        objective = Objective(SOFTMAX if n_outputs > 1 else boosting.BINARY.link, None)
+    objective = objective or unknown_objective(saved["type"])
+    weights = (
+        settings["data_processing_options"]["class_weights"] if "loss_function" in settings else []
+    )
     objective = replace(objective, name=saved["type"], class_weights=ClassWeights.listed(weights))
-    has_cut = objective.link is boosting.BINARY.link and hasattr(model, "score")
+    has_cut = objective.link is boosting.BINARY.link and boosting.classifies(model)
     threshold = model.get_probability_threshold() if has_cut else 0.5
     return objective if threshold == 0.5 else replace(objective, decision=Decision(threshold))
 
 
-def _named_objective(model: Any, name: str, options: dict[str, str]) -> Objective:
+def _named_objective(name: str, options: dict[str, str]) -> Objective | None:
     if name == "Tweedie":
         return Objective(LOG, losses.deviance(float(options["variance_power"])))
     if name in _WITH_NUMBERS:
         loss, parameter, default = _WITH_NUMBERS[name]
         return Objective(IDENTITY, loss(*map(float, options.get(parameter, default).split(","))))
-    if name not in _OBJECTIVES:
-        boosting.refuse_objective(model, name)
-    return _OBJECTIVES[name]
+    return boosting.RANKING if name.startswith(_SCORES) else _OBJECTIVES.get(name)
 
 
-def _described(
-    schema: Schema, columns: Any, labels: dict[int, list[Hashable]], hashes: dict[int, Ints]
-) -> Schema:
-    """The schema with its levels and missing values. The export leaves out an empty list."""
-    features = list(schema.features)
-    for column in columns.get("float_features", ()):
-        j = column["flat_feature_index"]
-        # A missing value is stored as the most extreme float32, with a border of its own.
-        ranges = tuple(_EXTREMES[x] for x in column["borders"] or () if x in _EXTREMES)
-        features[j] = replace(features[j], missing_ranges=ranges)
-    for column in columns["categorical_features"] if labels else ():
-        j = column["flat_feature_index"]
-        # A new label could be one that the trees test for but the user's rows did not hold.
-        complete = set(column.get("values", ())) <= set(hashes[j].tolist())
-        features[j] = replace(
-            features[j], levels=tuple(labels[j]), allows_missing=False, allows_unseen=complete
-        )
-    return replace(schema, features=tuple(features))
-
-
-def _rule(split: Any, columns: Any, hashes: dict[int, Ints]) -> _Rule:
-    """A split of any kind, in the user's columns. A row goes right when its test holds."""
-    require_known("CatBoost", "splits", [split["split_type"]], ["FloatFeature", "OneHotFeature"])
-    if split["split_type"] == "FloatFeature":
+def _rule(
+    columns: Any, statistics: dict[int, Statistic], combinations: Combinations | None, split: Any
+) -> _Rule:
+    """A split of any kind, on a column or a combination. A row goes right when its test holds."""
+    kind = split["split_type"]
+    require_known("CatBoost", "splits", [kind], ["FloatFeature", "OneHotFeature", "OnlineCtr"])
+    if kind == "FloatFeature":
         column = columns["float_features"][split["float_feature_index"]]
         missing_left = column["nan_value_treatment"] != "AsTrue"
         return _Rule(column["flat_feature_index"], split["border"], missing_left)
-    position = columns["categorical_features"][split["cat_feature_index"]]["flat_feature_index"]
-    # The last code is that of an unseen label.
-    return _Rule(position, levels_left=np.append(hashes[position] != split["value"], True))
+    assert combinations is not None
+    hashes = combinations.reader.hashes
+    if kind == "OneHotFeature":
+        position = columns["categorical_features"][split["cat_feature_index"]]["flat_feature_index"]
+        return _Rule(position, levels_left=hashes[position] != split["value"])
+    statistic = statistics[split["split_index"]]
+    projection = statistic.projection
+    if len(projection) == 1:
+        position, keys = projection[0].position, keys_of(projection, hashes)
+    else:
+        place = combinations.places[projection]
+        position, keys = (
+            len(combinations.inputs) + place,
+            combinations.members[place].keys(projection),
+        )
+    values = statistic.values[statistic.table.keys.get_indexer(keys)]
+    return _Rule(position, levels_left=values <= np.float32(split["border"]))
 
 
 def _nested(tree: Any) -> Any:
@@ -239,7 +272,7 @@ def _breadth_first(root: Any) -> list[Any]:
     return nodes
 
 
-def _trees(export: Any, scale: float, hashes: dict[int, Ints]) -> Trees:
+def _trees(export: Any, scale: float, rule_of: Callable[[Any], _Rule]) -> Trees:
     roots = export["trees"] if "trees" in export else map(_nested, export["oblivious_trees"])
     members = [_breadth_first(root) for root in roots]
     nodes = [node for member in members for node in member]
@@ -249,7 +282,7 @@ def _trees(export: Any, scale: float, hashes: dict[int, Ints]) -> Trees:
     value[left < 0] = scale * leaf_values.reshape(len(leaf_values), -1)
     # Each distinct split is read once. Leaves share a spare rule, which comes first.
     splits = {node["split"]["split_index"]: node["split"] for node in nodes if "split" in node}
-    rules = [_Rule(0), *(_rule(x, export["features_info"], hashes) for x in splits.values())]
+    rules = [_Rule(0), *map(rule_of, splits.values())]
     numbers = {index: number for number, index in enumerate(splits, start=1)}
     which = np.array([numbers[x["split"]["split_index"]] if "split" in x else 0 for x in nodes])
     level_sets = LevelSets(len(rules))

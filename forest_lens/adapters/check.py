@@ -1,6 +1,7 @@
 """Every import is compared with the model's own predictions before it is used."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,16 +14,21 @@ from sklearn.utils import _safe_indexing
 from forest_lens.adapters.boosting import classifies
 from forest_lens.adapters.missing_code import require_no_missing_code
 from forest_lens.adapters.pipeline.feed import with_plain_types
-from forest_lens.adapters.source import Imported, above
+from forest_lens.adapters.source import Imported, above, combinations_of, packages_of
 from forest_lens.arrays import Floats, Floats2
 from forest_lens.core.rows import Rows
-from forest_lens.core.schema import NONE, UNSEEN, Feature
+from forest_lens.core.schema import NONE, UNSEEN, Feature, Schema
 from forest_lens.core.tables import as_one_row, as_table
 from forest_lens.kernels.probes import place_on_thresholds
 
 _N_PROBES = 256
 N_USER_ROWS = 256
 _WALKS = 4
+#: A wide model gets fewer made-up rows, and more walks with each, to stay within this many cells.
+_MAX_CELLS = 2**20
+_MIN_PROBES = 4
+#: Packages whose own classes treat missing values as their adapters say.
+_READ_WHOLE = ("sklearn", "xgboost", "lightgbm", "catboost")
 
 
 def check_import(imported: Imported, given: Sequence[tuple[Any, Rows]] = ()) -> None:
@@ -33,7 +39,7 @@ def check_import(imported: Imported, given: Sequence[tuple[Any, Rows]] = ()) -> 
     if imported.model is None:
         return
     forest = imported.forest
-    if forest.schema.prepare is None:
+    if _own_columns(forest.schema) is not None:
         probes = _as_input(imported, probe_rows(imported))
         _compare(imported, forest.read(probes, "made-up"), imported.respond(imported.model, probes))
     for X, rows in given:
@@ -44,13 +50,30 @@ def check_import(imported: Imported, given: Sequence[tuple[Any, Rows]] = ()) -> 
             require_no_missing_code(forest, rows)
 
 
+def with_missing_as_tested(imported: Imported) -> Imported:
+    """Takes missing values out of what a model accepts, if only those set it apart from its trees.
+
+    A subclass may fill them in before it predicts, and is still its trees for complete rows.
+    """
+    forest, model = imported.forest, imported.model
+    if model is None or forest.schema.prepare is not None or packages_of(model)[0] in _READ_WHOLE:
+        return imported
+    features = tuple(replace(f, allows_missing=False) for f in forest.schema.features)
+    complete = replace(forest, schema=replace(forest.schema, features=features))
+    for candidate in (imported, replace(imported, forest=complete)):
+        with suppress(TypeError, ValueError):
+            check_import(candidate)
+            return candidate
+    return imported
+
+
 def decides_as_read(imported: Imported, given: Sequence[Rows]) -> bool:
     """Whether a classifier's `predict` picks the classes that our rule for it picks."""
     forest, model = imported.forest, imported.model
     if not (forest.is_classifier and classifies(model) and forest.objective.link_is_known):
         return True
     samples = [rows[:: -(-len(rows) // N_USER_ROWS)] for rows in given]
-    if forest.schema.prepare is None:
+    if _own_columns(forest.schema) is not None:
         matrices = [probe_rows(imported), *(sample.matrix for sample in samples)]
         X = _as_input(imported, np.concatenate(matrices))
     elif (X := imported.sample) is None:
@@ -71,6 +94,13 @@ def decides_as_read(imported: Imported, given: Sequence[Rows]) -> bool:
     return True
 
 
+def _own_columns(schema: Schema) -> Schema | None:
+    """The first features, which are the user's columns. None if no rows can be made up."""
+    if schema.prepare is None:
+        return schema
+    return None if combinations_of(schema) is None else schema.prepare.inputs
+
+
 def _take(X: Any, rows: Rows, step: int) -> Any:
     if len(rows) == 1 and isinstance(X, Mapping | pd.Series):
         return as_one_row(X)
@@ -81,7 +111,7 @@ def models_response(imported: Imported, X: Any, rows: Rows) -> Floats2:
     """The model's answer for the user's rows as they came, with the columns in its order."""
     schema = imported.forest.schema
     if schema.prepare is not None:
-        X = schema.prepare.table(X)
+        X = with_plain_types(schema.prepare.table(X))
     elif not sparse.issparse(X):
         X = with_plain_types(schema.select(as_table(X)))
     if isinstance(X, pd.DataFrame):
@@ -91,7 +121,7 @@ def models_response(imported: Imported, X: Any, rows: Rows) -> Floats2:
     except Exception:
         # We read tables that the model refuses, such as text where it wants a pandas category.
         # The model then has no answer of its own but that for the same values in its own types.
-        if schema.prepare is not None:
+        if _own_columns(schema) is None:
             raise
         return imported.respond(imported.model, _as_input(imported, rows.matrix))
 
@@ -129,12 +159,20 @@ def _compare(imported: Imported, rows: Rows, answer: Floats2) -> None:
 
 def _as_input(imported: Imported, matrix: Floats2) -> Any:
     """A matrix in the form that the model was fitted on."""
-    schema = imported.forest.schema
-    if schema.all_numeric and not imported.dtypes and not imported.blanks:
+    schema = _own_columns(imported.forest.schema)
+    assert schema is not None
+    if schema.all_numeric and not (imported.dtypes or imported.blanks or schema.has_dates):
+        if not (schema.named or imported.sparse):
+            return matrix
         frame = pd.DataFrame(matrix, columns=schema.names)
     else:
         columns = {}
         for position, feature in enumerate(schema.features):
+            if feature.date_type is not None:
+                # Days hold no single nanosecond, so the dates are whole seconds, and plausible.
+                days = np.round(matrix[:, position].clip(-1e5, 1e5) * 86_400) / 86_400
+                columns[feature.name] = feature.dates(days).dt.round("s")
+                continue
             dtype = imported.dtypes.get(position)
             blank = imported.blanks.get(position, np.nan)
             values = examples(feature, matrix[:, position], blank, as_labels=dtype is not None)
@@ -178,24 +216,25 @@ def probe_rows(imported: Imported) -> Floats2:
     rng = np.random.default_rng(0)
     forest = imported.forest
     trees, features = forest.trees, forest.schema.features
-    shape = (_N_PROBES, len(features))
+    n_probes = int(np.clip(_MAX_CELLS // len(features), _MIN_PROBES, _N_PROBES))
+    shape = (n_probes, len(features))
     matrix = np.ones(shape)
 
     # Start each numeric column on its own thresholds, so that it has a plausible size.
-    drawn = trees.nodes[rng.integers(len(trees.nodes), size=4 * matrix.size)]
+    drawn = trees.nodes[rng.integers(len(trees.nodes), size=min(4 * matrix.size, _MAX_CELLS))]
     drawn = drawn[np.isfinite(drawn["threshold"])]
     matrix[:, drawn["feature"][:4096]] = drawn["threshold"][:4096]
-    matrix[rng.integers(_N_PROBES, size=len(drawn)), drawn["feature"]] = drawn["threshold"]
+    matrix[rng.integers(n_probes, size=len(drawn)), drawn["feature"]] = drawn["threshold"]
     for position, feature in enumerate(features):
         if feature.levels is not None:
             unseen = feature.allows_unseen and _has_unseen_example(feature)
             codes = np.arange(max(len(feature.levels) + unseen, 1))
             legal = np.setdiff1d(codes, imported.refused.get(position, []))
-            matrix[:, position] = np.resize(rng.permutation(legal), _N_PROBES)
+            matrix[:, position] = np.resize(rng.permutation(legal), n_probes)
 
     choice = rng.random(shape)
     matrix[(choice > 0.9) & [feature.allows_missing for feature in features]] = np.nan
-    roots = rng.choice(trees.roots, (_N_PROBES, _WALKS))
+    roots = rng.choice(trees.roots, (n_probes, _WALKS * _N_PROBES // n_probes))
     place_on_thresholds(trees.nodes, trees.sets, roots, choice, matrix)
     for column, feature in zip(matrix.T, features, strict=True):
         for low, high in feature.refused_ranges:
@@ -207,5 +246,7 @@ def probe_rows(imported: Imported) -> Floats2:
 
 def _has_unseen_example(feature: Feature) -> bool:
     """Whether a new label can be made up that is of the same kind as the feature's own."""
+    if feature.aliases is not None:
+        return True
     kinds = {type(level) for level in feature.levels or ()}
     return feature.edges is None and (kinds <= {str} or kinds <= {int, float})

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -25,6 +26,7 @@ from forest_lens.adapters.source import (
     require_known,
     response,
 )
+from forest_lens.adapters.versions import require_supported
 from forest_lens.arrays import Flags2, Floats, Floats2
 from forest_lens.core.links import IDENTITY, LOG, Link, logit, separate_logits
 from forest_lens.core.losses import (
@@ -83,6 +85,7 @@ _OBJECTIVES = {
 
 def read(model: Any, given: Given) -> Imported:
     """Read a wrapper or a `Booster`. The user's rows tell which columns were pandas categories."""
+    require_supported("lightgbm")
     wrapped = hasattr(model, "fit")
     require_fitted(model, model.__sklearn_is_fitted__() if wrapped else hasattr(model, "num_trees"))
     booster = model.booster_ if wrapped else model
@@ -122,7 +125,7 @@ def read(model: Any, given: Given) -> Imported:
     labelled = [j for j, f in enumerate(schema.features) if f.levels is not None and not f.to_code]
     respond = response if wrapped else _probabilities if forest.is_classifier else _predictions
     if not objective.link_is_known:
-        respond = _raw_scores
+        respond = partial(_raw_scores, forest.is_binary and n_outputs == 1, scale)
     return Imported(forest, model, respond, dtypes=dict.fromkeys(labelled, "category"))
 
 
@@ -130,9 +133,9 @@ def _predictions(booster: Any, X: Any) -> Floats2:
     return np.asarray(booster.predict(X))
 
 
-def _raw_scores(model: Any, X: Any) -> Floats2:
-    raw = np.asarray(model.predict(X, raw_score=True))
-    return np.column_stack([-raw, raw]) if raw.ndim == 1 and boosting.classifies(model) else raw
+def _raw_scores(two_classes: bool, scale: float, model: Any, X: Any) -> Floats2:
+    """A forest's raw score is the sum of its trees, which `scale` makes their mean."""
+    return boosting.raw_as_response(scale * model.predict(X, raw_score=True), two_classes)
 
 
 def _probabilities(booster: Any, X: Any) -> Floats2:
@@ -160,17 +163,17 @@ def _require_plain_trees(model: Any, members: list[dict[str, str]]) -> None:
 def _objective(model: Any, saved: str, settings: dict[str, str], n_outputs: int) -> Objective:
     name, *words = saved.split()
     options = {key: value for key, _, value in (word.partition(":") for word in words)}
-    if name == "custom":
-        objective = unknown_objective(name, boosting.classifies(model) and n_outputs == 1)
-    else:
-        objective = _named_objective(model, name, float(options.get("sigmoid", 1)), settings)
+    known = _named_objective(model, name, float(options.get("sigmoid", 1)), settings)
+    objective = known or unknown_objective(name, boosting.classifies(model) and n_outputs == 1)
     if "sqrt" in options and objective.loss is not None:
         loss = of_transformed(objective.loss, _signed_root, "square root")
         objective = Objective(Link("square root", _signed_square, _signed_root), loss)
     return replace(objective, name=name, class_weights=_class_weights(model, name, settings))
 
 
-def _named_objective(model: Any, name: str, slope: float, settings: dict[str, str]) -> Objective:
+def _named_objective(
+    model: Any, name: str, slope: float, settings: dict[str, str]
+) -> Objective | None:
     if name in ("binary", "cross_entropy"):
         if is_classifier(model) if hasattr(model, "fit") else name == "binary":
             return replace(boosting.BINARY, link=logit(slope))
@@ -184,9 +187,7 @@ def _named_objective(model: Any, name: str, slope: float, settings: dict[str, st
         return Objective(IDENTITY, loss(float(settings["alpha"])))
     if name == "fair":
         return Objective(IDENTITY, fair(float(settings["fair_c"])))
-    if name not in _OBJECTIVES:
-        boosting.refuse_objective(model, name)
-    return _OBJECTIVES[name]
+    return _OBJECTIVES.get(name)
 
 
 def _class_weights(model: Any, name: str, settings: dict[str, str]) -> ClassWeights | None:

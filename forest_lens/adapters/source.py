@@ -61,6 +61,11 @@ class Imported:
     sample: Any = None
 
 
+def combinations_of(schema: Schema) -> Any:
+    """What adds features after the columns that the model itself reads, as for CatBoost; or None."""
+    return schema.prepare if hasattr(schema.prepare, "combined") else None
+
+
 def require_fitted(model: Any, is_fitted: bool) -> None:
     if not is_fitted:
         raise ValueError(f"This {type(model).__name__} is not fitted. Call its `fit` method first.")

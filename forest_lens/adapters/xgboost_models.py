@@ -28,9 +28,10 @@ from forest_lens.adapters.source import (
     require_known,
     response,
 )
+from forest_lens.adapters.versions import require_supported
 from forest_lens.arrays import Floats, Floats2
 from forest_lens.core.links import IDENTITY, LOG, SORTED
-from forest_lens.core.losses import SQUARED_LOG_ERROR, deviance, pinball, pseudo_huber
+from forest_lens.core.losses import SQUARED_LOG_ERROR, deviance, expectile, pinball, pseudo_huber
 from forest_lens.core.objective import ClassWeights, Decision, Objective, unknown_objective
 from forest_lens.core.schema import Feature, Schema, default_names
 from forest_lens.core.tables import as_numbers
@@ -69,6 +70,7 @@ _export = partial(Export, "XGBoost")
 
 def read(model: Any, given: Given) -> Imported:
     """Read a wrapper or a `Booster`. The user's rows supply labels that the model did not keep."""
+    require_supported("xgboost")
     wrapped = hasattr(model, "get_booster")
     require_fitted(model, model.__sklearn_is_fitted__() if wrapped else hasattr(model, "save_raw"))
     booster = model.get_booster() if wrapped else model
@@ -94,7 +96,7 @@ def read(model: Any, given: Given) -> Imported:
         _trees(members, drop_weights, schema),
         schema,
         objective,
-        base=np.broadcast_to(_base(learner, recorded), n_outputs),
+        base=np.broadcast_to(_base(booster, learner, recorded), n_outputs),
         tree_weights=rate / n_parallel,
         first_output=outputs,
         rounds=rounds,
@@ -108,6 +110,8 @@ def read(model: Any, given: Given) -> Imported:
         if feature.levels is not None and feature.to_code is None
     }
     respond = partial(_response, learner["objective"]["name"], wrapped, forest.is_classifier)
+    if not recorded.link_is_known:
+        respond = partial(_margin, wrapped, forest.is_binary and n_outputs == 1)
     return Imported(
         forest,
         model,
@@ -134,6 +138,15 @@ def _response(objective: str, wrapped: bool, classifies: bool, model: Any, X: An
     return with_both_classes(answer) if classifies else np.asarray(answer)
 
 
+def _margin(wrapped: bool, two_classes: bool, model: Any, X: Any) -> Floats2:
+    raw = (
+        model.predict(X, output_margin=True)
+        if wrapped
+        else model.inplace_predict(X, predict_type="margin")
+    )
+    return boosting.raw_as_response(raw, two_classes)
+
+
 def _members(model: Any, learner: Any, wrapped: bool) -> tuple[list[Any], Any, Any, Floats]:
     """The trees that `predict` uses, with the output, round and dart weight of each."""
     outer = learner["gradient_booster"]
@@ -143,7 +156,7 @@ def _members(model: Any, learner: Any, wrapped: bool) -> tuple[list[Any], Any, A
             "with the tree booster."
         )
     inner = outer.get("gbtree", outer)["model"]
-    firsts = inner["iteration_indptr"]
+    firsts = inner.get("iteration_indptr") or _round_starts(inner)
     # After early stopping, the wrapper leaves out the later rounds and the Booster does not.
     if wrapped and "best_iteration" in learner["attributes"]:
         firsts = firsts[: int(learner["attributes"]["best_iteration"]) + 2]
@@ -154,6 +167,12 @@ def _members(model: Any, learner: Any, wrapped: bool) -> tuple[list[Any], Any, A
     outputs = np.array(inner["tree_info"][: len(members)])
     rounds = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
     return members, outputs, rounds, np.array(drop_weights[: len(members)], np.float64)
+
+
+def _round_starts(inner: Any) -> list[int]:
+    """Before XGBoost 2, which lists them, every round had as many trees."""
+    each = int(inner["gbtree_model_param"]["num_parallel_tree"]) * len(set(inner["tree_info"]))
+    return list(range(0, len(inner["trees"]) + 1, max(each, 1)))
 
 
 def _objective(model: Any, recorded: Objective, learner: Any, members: list[Any]) -> Objective:
@@ -212,13 +231,11 @@ def _recorded_objective(model: Any, booster: Any, saved: Any, n_outputs: int) ->
         quantiles = _numbers(saved["quantile_loss_param"]["quantile_alpha"]).round(6)
         sorts = n_outputs > 1 and _sorts_quantiles(booster, n_outputs)
         return Objective(SORTED if sorts else IDENTITY, pinball(*quantiles))
-    if name == "binary:hinge":
-        raise TypeError(
-            f"This {type(model).__name__} has the objective 'binary:hinge', which gives labels but "
-            "no probabilities. Fit it with 'binary:logistic'."
-        )
+    if name == "reg:expectileerror" and n_outputs == 1:
+        level = _numbers(saved["expectile_loss_param"]["expectile_alpha"]).round(6)
+        return Objective(IDENTITY, expectile(*level))
     if name not in _OBJECTIVES:
-        boosting.refuse_objective(model, name)
+        return unknown_objective(name, boosting.classifies(model) and n_outputs == 1)
     if name in ("binary:logistic", "binary:logitraw", "reg:logistic"):
         two_classes = is_classifier(model) if hasattr(model, "fit") else name != "reg:logistic"
         return boosting.BINARY if two_classes and n_outputs == 1 else boosting.SHARES
@@ -230,7 +247,14 @@ def _numbers(text: str) -> Floats:
     return np.array(text.strip("[]()").split(","), np.float32).astype(np.float64)
 
 
-def _base(learner: Any, objective: Objective) -> Floats:
+def _base(booster: Any, learner: Any, objective: Objective) -> Floats:
+    if not objective.link_is_known:  # The score is saved on the scale of the response.
+        row = np.zeros((1, booster.num_features()))
+        margin = partial(
+            booster.inplace_predict, row, predict_type="margin", validate_features=False
+        )
+        whole = margin()
+        return np.ravel(whole - margin(base_margin=np.zeros_like(whole))).astype(np.float64)
     score = _numbers(learner["learner_model_param"]["base_score"])
     if learner["objective"]["name"] in ("binary:logistic", "reg:logistic"):
         score = special.logit(score)
@@ -257,13 +281,18 @@ def _learning_rate(booster: Any, first: Any, n_parallel: int) -> float:
     return float(f"{implied:.3g}") if fits and abs(implied / rate - 1) > 0.05 else rate
 
 
+def _spelling(name: Hashable) -> str:
+    """The parts of a MultiIndex's name are joined."""
+    return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+
+
 def _schema(export: Any, members: list[Any], given: Given, missing: float | None) -> Schema:
     learner = export["learner"]
     names = learner["feature_names"] or default_names(
         int(learner["learner_model_param"]["num_feature"])
     )
     schema = numeric_schema(
-        names, bool(learner["feature_names"]), spelling=str, absent_is_missing=True
+        names, bool(learner["feature_names"]), spelling=_spelling, absent_is_missing=True
     )
     ranges: tuple[tuple[float, float], ...] = ()
     if missing is not None and not np.isnan(missing):
@@ -281,6 +310,9 @@ def _schema(export: Any, members: list[Any], given: Given, missing: float | None
             codes = _codes(members, position, column)
             features[position] = replace(features[position], levels=codes, to_code=np.floor)
         else:
+            # Before 3.1 the labels are those of the user's rows, which may lack the last ones.
+            n_codes = max(_codes(members, position, None), default=-1) + 1
+            labels += tuple(f"(code {code})" for code in range(len(labels), n_codes))
             features[position] = Feature(names[position], labels, allows_unseen=False)
     return replace(schema, features=tuple(features), arrays_hold_codes=True)
 

@@ -1,10 +1,10 @@
 """The columns that a model reads, and the path from a user's table to a checked matrix."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Protocol, Self, cast
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -47,6 +47,8 @@ class Feature:
         ignored: Whether the model drops the column unread, so that it may hold anything.
         date_type: Set for a column of dates, which the matrix holds as days since 1970.
         open_ended: Whether the levels are only those that some rows held, and may be any number.
+        aliases: Given labels that are not levels, gives for each the level or the missing value
+            that the model takes it for, or else the label itself.
     """
 
     name: Hashable
@@ -60,6 +62,7 @@ class Feature:
     ignored: bool = False
     date_type: Any = None
     open_ended: bool = False
+    aliases: Callable[[Sequence[Hashable]], Sequence[Hashable]] | None = None
 
     @property
     def n_codes(self) -> int:
@@ -124,6 +127,11 @@ class Feature:
         if self.edges is not None:
             bands = np.searchsorted(self.edges, self._numbers(pd.Series(labels)))
             return np.asarray(len(levels) - len(self.edges) - 1 + bands, np.float64)
+        if self.aliases is not None:
+            meant = self.aliases(labels)
+            return np.array(
+                [self._codes.get(x, np.nan if pd.isna(x) else len(levels)) for x in meant], float
+            )
         # Text where the model saw none, or the reverse, is a wrong type and not a new level.
         kinds = {isinstance(level, str) for level in levels} or {True, False}
         spelt = {str(level) for level in levels}
@@ -149,6 +157,12 @@ class Feature:
     @cached_property
     def _codes(self) -> dict[Hashable, int]:
         return {level: code for code, level in enumerate(self.levels or ())}
+
+
+class Coded(NamedTuple):
+    """What a `Preparation` may give in place of a table: the checked matrix itself."""
+
+    matrix: Floats2
 
 
 class Preparation(Protocol):
@@ -205,6 +219,10 @@ class Schema:
         return all(feature.levels is None for feature in self.features)
 
     @cached_property
+    def has_dates(self) -> bool:
+        return any(feature.date_type is not None for feature in self.features)
+
+    @cached_property
     def _refused_ranges(self) -> list[tuple[int, float, float]]:
         return [(j, *ends) for j, f in enumerate(self.features) for ends in f.refused_ranges]
 
@@ -253,6 +271,10 @@ class Schema:
         """The user's rows as a new (rows, features) matrix, and their index labels."""
         index = X.index if isinstance(X, pd.DataFrame) else None
         rows = X if self.prepare is None else self.prepare(X)
+        matrix = rows.matrix if isinstance(rows, Coded) else self._matrix(rows)
+        return matrix, pd.RangeIndex(len(matrix)) if index is None else index
+
+    def _matrix(self, rows: Any) -> Floats2:
         table = self.select(as_table(rows, np.nan if self.absent_is_missing else 0.0))
         if self.refuses_float32 and np.float32 in _dtypes(table):
             raise ValueError(
@@ -262,7 +284,7 @@ class Schema:
             )
         if isinstance(table, np.ndarray) and _is_all_numbers(table):
             table = self._as_the_model_reads(table)
-        if self.all_numeric and _is_all_numbers(table):
+        if self.all_numeric and _is_all_numbers(table) and not self.has_dates:
             matrix = np.array(table, np.float64, order="C")
             for position, feature in enumerate(self.features):
                 if feature.missing_ranges:
@@ -275,7 +297,7 @@ class Schema:
             for position, (_, column) in enumerate(frame.items()):
                 matrix[:, position] = self.features[position].encode(column)
         self._check_values(matrix)
-        return matrix, pd.RangeIndex(len(matrix)) if index is None else index
+        return matrix
 
     def _as_the_model_reads(self, array: NDArray[Any]) -> Any:
         if self.rounds_integer_arrays and array.dtype.kind in "iu":

@@ -372,10 +372,11 @@ def test_raw_logits_and_several_labels_give_probabilities():
     opened(xgboost("XGBClassifier").fit(X, np.column_stack([y, X["b"] > 0])), X)
 
 
-def test_a_sum_of_catboost_models_is_refused_for_keeping_no_settings():
-    model = catboost().fit(*rows())
-    with pytest.raises(TypeError, match="objective 'unknown'"):
-        fl.Lens(pytest.importorskip("catboost").sum_models([model, model]))
+def test_a_sum_of_catboost_models_gives_its_raw_output():
+    X, y = rows()
+    model = catboost().fit(X, y)
+    lens = fl.Lens(pytest.importorskip("catboost").sum_models([model, model]))
+    assert_predicts(lens, X, 2 * model.predict(X))
 
 
 def test_catboosts_general_class_scale_and_saved_file_are_read(tmp_path):
@@ -394,10 +395,8 @@ def test_catboost_labels_that_the_rows_lack_are_not_taken_for_unseen(policy):
     X, y = rows(labels="object")
     model = catboost(**ONE_HOT, grow_policy=policy).fit(X, y)
     assert_predicts(fl.Lens(model, train=X), X.assign(d="new"), model.predict(X.assign(d="new")))
-    with pytest.raises(ValueError, match="'d' holds 'm'"):
-        fl.Lens(model, test=X[X["d"] != "m"]).predict(X)
-    with pytest.raises(ValueError, match="only as hashes"):
-        fl.Lens(model)
+    assert_predicts(fl.Lens(model, test=X[X["d"] != "m"]), X, model.predict(X))
+    assert_predicts(fl.Lens(model), X, model.predict(X))
 
 
 @pytest.mark.parametrize(
@@ -413,10 +412,7 @@ def test_catboost_labels_that_the_rows_lack_are_not_taken_for_unseen(policy):
         (lambda: scikit("IsolationForest"), {}, "IsolationForest"),
         (lambda: scikit("RandomTreesEmbedding"), {}, "RandomTreesEmbedding"),
         (lambda: xgboost(booster="gblinear", enable_categorical=False), {}, "gblinear"),
-        (lambda: xgboost("XGBClassifier", objective="binary:hinge"), {"target": "binary"}, "hinge"),
         (lambda: lightgbm(linear_tree=True), {}, "linear trees"),
-        (lambda: catboost(cat_features=["d"]), {"labels": "object"}, "target statistics"),
-        (lambda: catboost(loss_function="RMSEWithUncertainty"), {}, "RMSEWithUncertainty"),
     ],
 )
 def test_what_the_model_form_cannot_express_is_refused_by_name(build, traits, reason):

@@ -15,7 +15,8 @@ from sklearn.utils import _safe_indexing
 
 from forest_lens.adapters import imblearn_private, sklearn_private
 from forest_lens.adapters.boosting import missing_note
-from forest_lens.adapters.check import N_USER_ROWS, check_import, examples
+from forest_lens.adapters.check import N_USER_ROWS, check_import, examples, with_missing_as_tested
+from forest_lens.adapters.dates import in_days
 from forest_lens.adapters.pipeline.features import (
     Prober,
     Uses,
@@ -30,7 +31,13 @@ from forest_lens.adapters.pipeline.names import named_apart
 from forest_lens.adapters.pipeline.splits import Splits
 from forest_lens.adapters.pipeline.steps import Effect
 from forest_lens.adapters.pipeline.supervision import may_have_seen_y
-from forest_lens.adapters.source import Given, Imported, fitted_names, numeric_schema
+from forest_lens.adapters.source import (
+    Given,
+    Imported,
+    combinations_of,
+    fitted_names,
+    numeric_schema,
+)
 from forest_lens.core.forest import Forest
 from forest_lens.core.objective import ClassWeights
 from forest_lens.core.schema import Feature, Schema
@@ -46,10 +53,11 @@ def read(steps: NamedSteps, read_last: Callable[[Given], Imported], X: Any) -> I
     """Fold `steps` into the model after them, which `read_last` reads given its own rows."""
     active = tuple(step for _, step in steps if not passes_on(step))
     if not active:
-        inner = read_last(lambda: X)
+        inner = in_days(with_missing_as_tested(read_last(lambda: X)), X)
         return replace(inner, forest=_with_steps_allowed_for(inner.forest, steps, Graph(None)))
     inputs = _inputs(active[0])
     inner = read_last(lambda: None if X is None else run_feed(active, as_fitted(inputs, X)))
+    inner = with_missing_as_tested(inner)
     rows = None if X is None else as_fitted(inputs, X)
     graph, table = _trace(steps, inputs, rows, inner.forest.schema)
     imported = _fold(inner, graph, table, inputs, rows)
@@ -58,7 +66,7 @@ def read(steps: NamedSteps, read_last: Callable[[Given], Imported], X: Any) -> I
     if schema.prepare is not None:
         check_import(inner)
     forest = replace(imported.forest, source=f"{inner.forest.source} in a Pipeline", notes=notes)
-    return replace(imported, forest=_with_steps_allowed_for(forest, steps, graph))
+    return in_days(replace(imported, forest=_with_steps_allowed_for(forest, steps, graph)), X)
 
 
 def _inputs(first: Any) -> Schema | None:
@@ -85,12 +93,14 @@ def _trace(
     if rows is not None:
         n_rows = rows.shape[0] if hasattr(rows, "shape") else len(rows)
         sample = with_plain_types(_safe_indexing(rows, slice(0, None, -(-n_rows // N_USER_ROWS))))
-    graph = Graph(sample)
+    graph = Graph(sample, rows)
     names = [] if inputs is None else list(inputs.names)
     if isinstance(rows, pd.DataFrame) and inputs is not None:
         table = graph.add_sources(list(rows.columns), list(rows.dtypes))
     else:
         table = graph.add_sources(names, [getattr(rows, "dtype", np.dtype(float))] * len(names))
+    combinations = combinations_of(model)
+    model = model if combinations is None else combinations.inputs
     expected = Expected(len(model), list(model.names) if model.named else None)
     table = graph.trace_all(steps, table._replace(is_sparse=sparse.issparse(rows)), expected)
     if len(table.columns) != len(model):
@@ -104,6 +114,10 @@ def _trace(
                 f"XGBoost reads zeros as missing if the step {step.label!r} gives a sparse matrix, "
                 "which only rows can show. Pass some, as Lens(model, train=X)."
             )
+    if combinations is not None:
+        names = [feature.name for feature in combinations.features]
+        added = graph.add_opaque("combinations", combinations, table, Expected(len(names), names))
+        table = table._replace(columns=table.columns + added.columns)
     return graph, table
 
 
@@ -119,7 +133,7 @@ def _fold(
         model = replace(model, features=tuple(complete))
     splits = Splits.of(inner.forest.trees, model, graph, ends)
     prober = Prober(graph, ends, model)
-    uses = find_uses(graph, ends, model)
+    uses = find_uses(graph, ends, model, inner.refused)
     given = _given_columns(rows, inputs)
     features = _features(prober, splits, uses, given)
     answers = prober({s: _probes(feature, uses[s]) for s, feature in features.items()})
@@ -152,9 +166,12 @@ def _fold(
         dtypes=_dtypes(graph, ends, inner),
         blanks={s: use.blank for s, use in uses.items() if use.blank is not np.nan},
         refused={
-            source: np.flatnonzero(answers.refused[source, 1 : feature.n_codes])
+            source: np.flatnonzero(
+                answers.refused[source, 1 : feature.n_codes]
+                | np.array([level in uses[source].stand_ins for level in feature.levels], bool)
+            )
             for source, feature in features.items()
-            if feature.levels is not None
+            if feature.levels is not None and source in uses
         },
         sparse=sparse.issparse(rows),
         sample=graph.sample if graph.opaque else None,
@@ -194,7 +211,7 @@ def _features(
         used.setdefault(prober.graph.columns[prober.ends[position]].source, []).append(position)
     features = settle_special(prober, uses, used, given)
     for source, use in uses.items():
-        if not use.levels and not use.cuts:
+        if not (use.levels or use.cuts or use.aliases):
             continue
         name = features[source].name
         ordered = splits.ordered & (splits.source == source)
@@ -204,7 +221,9 @@ def _features(
             cuts = np.concatenate([cuts, splits.edges.limit[ordered]])
             features[source] = banded(name, use.levels, cuts, shown)
         else:
-            features[source] = Feature(name, tuple(use.levels), to_code=use.to_code)
+            features[source] = Feature(
+                name, tuple(use.levels), to_code=use.to_code, aliases=use.aliases
+            )
     return features
 
 
@@ -279,7 +298,7 @@ def _notes(graph: Graph, schema: Schema) -> dict[str, str]:
 
 def _with_steps_allowed_for(forest: Forest, steps: NamedSteps, graph: Graph) -> Forest:
     """The forest without bags, if its steps leave no row unseen or make the bags unrepeatable."""
-    transformers = [step.transformer for step in graph.steps + graph.opaque]
+    transformers = graph.transformers
     reason = None
     objective = forest.objective
     if supervised := [step for step in transformers if may_have_seen_y(step)]:

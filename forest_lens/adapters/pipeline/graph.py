@@ -20,9 +20,12 @@ from sklearn.preprocessing import FunctionTransformer
 
 from forest_lens.adapters import sklearn_private
 from forest_lens.adapters.pipeline.feed import Feed, Pick, run_feed
+from forest_lens.adapters.pipeline.foreign import Plan, plan_of
+from forest_lens.adapters.pipeline.frame_steps import filler, parts_of, transformed
 from forest_lens.adapters.pipeline.steps import Effect, Step, can_fold
 from forest_lens.adapters.source import below
 from forest_lens.arrays import Flags, Flags2, Floats, Ints
+from forest_lens.core.tables import as_table
 
 NamedSteps = Sequence[tuple[str, Any]]
 
@@ -84,18 +87,20 @@ class Edges(NamedTuple):
 
 @dataclass(eq=False)
 class Graph:
-    """The columns and steps of a pipeline. `sample` is some of the user's rows, or None."""
+    """The columns and steps of a pipeline. `sample` is some of the user's `rows`, or None."""
 
     sample: Any
+    rows: Any = None
     columns: list[Column] = field(default_factory=list)
     names: dict[int, Hashable] = field(default_factory=dict)
     dtypes: dict[int, np.dtype[Any]] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     opaque: list[Opaque] = field(default_factory=list)
+    transformers: list[Any] = field(default_factory=list)
 
     def add_sources(self, names: Sequence[Hashable], dtypes: Sequence[Any]) -> Table:
         numbers = list(range(len(self.columns), len(self.columns) + len(names)))
-        plain = [dtype if isinstance(dtype, np.dtype) else np.dtype(object) for dtype in dtypes]
+        plain = [_plain(dtype) for dtype in dtypes]
         self.columns += map(Column, numbers)
         self.names.update(zip(numbers, names, strict=True))
         self.dtypes.update(zip(numbers, plain, strict=True))
@@ -120,9 +125,15 @@ class Graph:
             branches = [(name, part) for name, part in step.transformer_list if part != "drop"]
             parts = [self.trace_all([branch], table, Expected()) for branch in branches]
             return _side_by_side(step, parts, any(part.is_sparse for part in parts))
+        self.transformers.append(step)
         if can_fold(step) and table.columns:
-            return self._add_step(step, table)
-        return self._add_opaque(name, step, table, expected)
+            folded = Step(step, table.columns, _common(table.dtypes) == np.float32, table.is_sparse)
+            numbers = self._add_step(folded)
+            return Table(numbers, [folded.dtype] * len(numbers), folded.gives_sparse, ())
+        plan = plan_of(step, table.dtypes) if table.columns else None
+        if plan is not None and (self.sample is not None or not plan.run):
+            return self._trace_plan(name, step, plan, table)
+        return self.add_opaque(name, step, table, expected)
 
     def _trace_columns(self, step: Any, table: Table) -> Table:
         parts = []
@@ -137,21 +148,43 @@ class Graph:
                 parts.append(self.trace_all([(name, transformer)], part, width))
         return _side_by_side(step, parts, step.sparse_output_)
 
-    def _add_step(self, transformer: Any, table: Table) -> Table:
-        single = _common(table.dtypes) == np.float32
-        step = Step(transformer, table.columns, single, table.is_sparse)
+    def _trace_plan(self, label: str, step: Any, plan: Plan, table: Table) -> Table:
+        """Follow a step that takes a whole frame, and changes only some of its columns."""
+        names = list(step.feature_names_in_)
+        given = None
+        if self.sample is not None:
+            rows = run_feed(table.feed, self.sample if plan.lists_all else self.rows)
+            given = pd.DataFrame(as_table(rows)).set_axis(names, axis=1).infer_objects()
+            plan = plan if plan.lists_all else plan.with_labels_of(given)
+        row = filler(names, plan, given)
+        made = transformed(step, row)
+        inputs = dict(zip(names, zip(table.columns, table.dtypes, strict=True), strict=True))
+        columns = dict(zip(names, table.columns, strict=True))
+        for part, outputs in parts_of(step, plan, row, made.columns, inputs):
+            columns.update(zip(outputs, self._add_step(part), strict=True))
+        if run := [output for outputs in plan.run.values() for output in outputs]:
+            feed = (*table.feed, step, Pick(made.columns.get_indexer(run).tolist()))
+            sources = self.add_sources(run, list(made.dtypes[run])).columns
+            reads = {self.columns[inputs[name][0]].source for name in plan.run}
+            self.opaque.append(Opaque(label, step, sources, feed, reads))
+            columns.update(zip(run, sources, strict=True))
+        kept = dict(inputs.values())
+        numbers = [columns[name] for name in made.columns]
+        dtypes = [kept.get(n, _plain(d)) for n, d in zip(numbers, made.dtypes, strict=True)]
+        return Table(numbers, dtypes, False, ())
+
+    def _add_step(self, step: Step) -> list[int]:
         first = len(self.columns)
         for slot, effect in step.outputs:
-            parent = self.columns[table.columns[slot]]
+            parent = self.columns[step.inputs[slot]]
             overall = max(effect, parent.effect, key=lambda kind: kind.value)
             self.columns.append(
-                Column(parent.source, overall, table.columns[slot], len(self.steps), slot, effect)
+                Column(parent.source, overall, step.inputs[slot], len(self.steps), slot, effect)
             )
         self.steps.append(step)
-        numbers = list(range(first, len(self.columns)))
-        return Table(numbers, [step.dtype] * len(numbers), step.gives_sparse, ())
+        return list(range(first, len(self.columns)))
 
-    def _add_opaque(self, label: str, step: Any, table: Table, expected: Expected) -> Table:
+    def add_opaque(self, label: str, step: Any, table: Table, expected: Expected) -> Table:
         feed = (*table.feed, step)
         made = None if self.sample is None else run_feed(feed, self.sample)
         count = expected.width if made is None else made.shape[1]
@@ -227,6 +260,10 @@ def passes_on(step: Any) -> bool:
 
 def _expected_by(step: Any) -> Expected:
     return Expected(getattr(step, "n_features_in_", None), getattr(step, "feature_names_in_", None))
+
+
+def _plain(dtype: Any) -> np.dtype[Any]:
+    return dtype if isinstance(dtype, np.dtype) else np.dtype(object)
 
 
 def _common(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:

@@ -95,6 +95,8 @@ class Step:
         vars(self.transformer).pop("feature_names_in_", None)
         self.transformer.feature_name_combiner = "concat"
         sklearn_private.give_arrays(self.transformer)
+        if self.categories:  # Dates are looked up as objects, among other labels.
+            self.transformer.categories_ = self.categories
 
     @cached_property
     def outputs(self) -> list[tuple[int, Effect]]:
@@ -113,9 +115,15 @@ class Step:
         ]
 
     @property
+    def aliases(self) -> list[Any]:
+        """For each input, its `Feature.aliases`."""
+        return [None] * len(self.inputs)
+
+    @cached_property
     def categories(self) -> list[NDArray[Any]]:
         """An encoder's labels for each input."""
-        return list(self.transformer.categories_) if isinstance(self.transformer, _ENCODERS) else []
+        found = self.transformer.categories_ if isinstance(self.transformer, _ENCODERS) else []
+        return [pd.Index(x).to_numpy(object) if x.dtype.kind == "M" else x for x in found]
 
     @property
     def band_edges(self) -> list[Floats]:

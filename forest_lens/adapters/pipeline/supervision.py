@@ -9,6 +9,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from forest_lens.adapters import sklearn_private
+from forest_lens.adapters.pipeline import foreign
 
 #: Packages whose transformers say so in their tags if they use the target.
 _TRUTHFUL = (
@@ -29,6 +30,8 @@ def may_have_seen_y(step: Any) -> bool:
     """True unless the step is of a kind that ignores `y`, or has learnt nothing at all."""
     if isinstance(step, str) or step is None or type(step) is VarianceThreshold:
         return False
+    if foreign.ignores_y(step):
+        return False
     if (parts := _parts(step)) is not None:
         return any(may_have_seen_y(part) for part in parts)
     if type(step).__module__.startswith(_TRUTHFUL):
@@ -45,7 +48,7 @@ def _parts(step: Any) -> list[Any] | None:
         return [part for _, part in step.transformer_list]
     if type(step) is ColumnTransformer:
         return [part for _, part, _ in step.transformers_]
-    return None
+    return list(step.transformers_.values()) if foreign.is_vectorizer(step) else None
 
 
 def _is_stateless(step: Any) -> bool:
