@@ -68,6 +68,30 @@ def _race(name, X, y):
     )
 
 
+def _statistics_races(X, y):
+    """Default CatBoost on a table with a category, beside its fit and its own Shapley values."""
+    from catboost import CatBoostRegressor, Pool
+
+    def fit():
+        settings = {"thread_count": THREADS, "verbose": 0, "allow_writing_files": False}
+        return CatBoostRegressor(cat_features=["place"], **settings).fit(X, y)
+
+    def own_values():
+        pool = Pool(X[:2000], cat_features=["place"])
+        return model().get_feature_importance(pool, type="ShapValues", thread_count=THREADS)
+
+    def opened():
+        return fl.Lens(model(), train=(X, y), n_jobs=THREADS)
+
+    model, lens = cache(fit), cache(opened)
+    yield Race("open CatBoost with statistics", opened, lambda: [Peer("its fit", fit, None, 10)])
+    yield Race(
+        "SHAP of CatBoost with statistics",
+        lambda: lens().shap_values(X[:2000]),
+        lambda: [Peer("CatBoost", own_values, None, 2)],
+    )
+
+
 def races(work):
     if work.shape == "booster":
         for name in ("XGBoost", "LightGBM", "CatBoost", "HistGradientBoosting"):
@@ -75,3 +99,4 @@ def races(work):
     if work.shape == "pipeline":
         numbers = work.X.select_dtypes("number").to_numpy()
         yield _race(f"a pipeline with {N_LEVELS} one-hot levels", *_with_places(numbers, work.y))
+        yield from _statistics_races(*_with_places(numbers, work.y))

@@ -176,7 +176,7 @@ def combine(reader: Reader, statistics: Iterable[Statistic], table: Any) -> Comb
             group = groups.setdefault(tuple(sorted({part.position for part in projection})), {})
             group[projection] = group[projection].union(keys) if projection in group else keys
     members: list[Grid | Listing] = []
-    places = {}
+    places: dict[Projection, int] = {}
     matrix = None if table is None or not groups else reader.schema.encode(table)[0]
     for positions, group in sorted(groups.items(), key=lambda item: (len(item[0]), item[0])):
         parts = [part for projection in group for part in projection]
@@ -231,7 +231,7 @@ def _described(reader: Reader, part: Part) -> str:
     if part.equals is None:
         return str(feature.name)
     code = np.flatnonzero(reader.hashes[part.position] == part.equals)
-    return f"{feature.name} = {feature.decode(code)[0]}"
+    return f"{feature.name} = {feature.decode(code * 1.0)[0]}"
 
 
 def _distinct(names: list[Any]) -> list[Any]:

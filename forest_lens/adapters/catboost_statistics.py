@@ -84,7 +84,7 @@ class Statistic:
         counts = np.pad(self.table.counts, ((0, 1), (0, 0)))
         kind, target = settings["ctr_type"], settings["target_border_idx"]
         if kind in _COUNTS:
-            good, total = counts[:, 0], single(self.table.n_rows)
+            good, total = counts[:, 0], np.full(len(counts), self.table.n_rows, single)
         elif kind in _MEANS:
             good, total = counts.T
         else:

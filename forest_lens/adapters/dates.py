@@ -17,7 +17,7 @@ _NOT_A_TIME = float(np.iinfo(np.int64).min)
 
 
 def _ticks_a_day(feature: Feature) -> float:
-    unit = getattr(feature.date_type, "unit", None) or np.datetime_data(feature.date_type)[0]
+    unit: Any = getattr(feature.date_type, "unit", None) or np.datetime_data(feature.date_type)[0]
     return float(np.timedelta64(1, "D") / np.timedelta64(1, unit))
 
 

@@ -1,14 +1,17 @@
 """Model files, opened by their own library. Nothing is ever unpickled."""
 
 import os
+import re
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from forest_lens.adapters.versions import require_supported
+from forest_lens.adapters.versions import is_before, require_supported
 
 _HEAD = 4096
+#: A leaf size above one, in JSON or in its binary form.
+_VECTOR_LEAVES = re.compile(rb'size_leaf_vector(":\s*"|SL\x00{7}.)([2-9]|1\d)', re.DOTALL)
 
 
 def loaded(model: Any) -> Any:
@@ -32,7 +35,7 @@ def loaded(model: Any) -> Any:
     except Exception as error:  # Each library has errors of its own.
         raise ValueError(
             f"{package} {library.__version__} cannot load {path}, which may be damaged or from "
-            f"another version. It says: {error!s:.300}"
+            f"another version. The cause: {error!s:.300}"
         ) from error
 
 
@@ -58,6 +61,9 @@ def _xgboost(library: Any, path: Path) -> Any:
     """The wrapper, if one saved the file: after early stopping it predicts with fewer rounds."""
     # XGBoost takes a file's format from its name, and a buffer's from its content.
     content = bytearray(path.read_bytes())
+    is_old = b"leaf_weights" not in content and _VECTOR_LEAVES.search(content)
+    if is_old and not is_before("xgboost", "3.2"):  # It would end the whole process.
+        raise ValueError("its vector leaves are in the form that XGBoost read only before 3.2")
     booster = library.Booster(model_file=content)
     if (saved_by := booster.attr("scikit_learn")) is None:
         return booster

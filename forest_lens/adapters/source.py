@@ -62,7 +62,7 @@ class Imported:
 
 
 def combinations_of(schema: Schema) -> Any:
-    """What adds features after the columns that the model itself reads, as for CatBoost; or None."""
+    """What adds features after the model's own columns, as for CatBoost; or None."""
     return schema.prepare if hasattr(schema.prepare, "combined") else None
 
 

@@ -3,17 +3,21 @@
 import re
 import sys
 
-OLDEST = {"xgboost": "1.7.6", "lightgbm": "4.4.0", "catboost": "1.2.8"}
+OLDEST = {"xgboost": "2.1.4", "lightgbm": "4.4.0", "catboost": "1.2.8"}
 
 
 def require_supported(package: str) -> None:
     """Refuse a library, already imported, that is older than that."""
-    found = sys.modules[package].__version__
-    if _numbers(found) < _numbers(OLDEST[package]):
-        raise ImportError(
+    if is_before(package, OLDEST[package]):
+        found = sys.modules[package].__version__
+        raise ValueError(
             f"forest_lens reads {package} from version {OLDEST[package]}, and this is {found}. "
             f"Save the model with `save_model`, upgrade {package}, and pass the file's path."
         )
+
+
+def is_before(package: str, version: str) -> bool:
+    return _numbers(sys.modules[package].__version__) < _numbers(version)
 
 
 def _numbers(version: str) -> list[int]:

@@ -4,12 +4,11 @@ import json
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import special
 from sklearn.base import is_classifier
 
@@ -29,13 +28,13 @@ from forest_lens.adapters.source import (
     response,
 )
 from forest_lens.adapters.versions import require_supported
+from forest_lens.adapters.xgboost_trees import category_lists, read_trees, with_counted_covers
 from forest_lens.arrays import Floats, Floats2
 from forest_lens.core.links import IDENTITY, LOG, SORTED
 from forest_lens.core.losses import SQUARED_LOG_ERROR, deviance, expectile, pinball, pseudo_huber
 from forest_lens.core.objective import ClassWeights, Decision, Objective, unknown_objective
 from forest_lens.core.schema import Feature, Schema, default_names
 from forest_lens.core.tables import as_numbers
-from forest_lens.core.trees import LevelSets, Trees
 
 _SURVIVAL = Objective(LOG, None, estimates_target=False)
 _OBJECTIVES = {
@@ -91,17 +90,19 @@ def read(model: Any, given: Given) -> Imported:
         outputs = outputs[order]
         rounds = order % n_parallel
     rate = 1.0 if averaged else _learning_rate(booster, members[0], n_parallel) * drop_weights
+    trees = read_trees(members, drop_weights, schema)
+    has_covers = "sum_hessian" in members[0]
     forest = boosted_forest(
         model,
-        _trees(members, drop_weights, schema),
+        trees if has_covers else with_counted_covers(trees, schema, given()),
         schema,
         objective,
         base=np.broadcast_to(_base(booster, learner, recorded), n_outputs),
         tree_weights=rate / n_parallel,
         first_output=outputs,
         rounds=rounds,
-        cover_means="sum of hessians",
-        gain_means=boosting.NEWTON_GAIN,
+        cover_means="sum of hessians" if has_covers else "rows given, as the model keeps no cover",
+        gain_means=boosting.NEWTON_GAIN if has_covers else None,
         averaged=averaged,
     )
     labelled = {
@@ -156,7 +157,7 @@ def _members(model: Any, learner: Any, wrapped: bool) -> tuple[list[Any], Any, A
             "with the tree booster."
         )
     inner = outer.get("gbtree", outer)["model"]
-    firsts = inner.get("iteration_indptr") or _round_starts(inner)
+    firsts = inner["iteration_indptr"]
     # After early stopping, the wrapper leaves out the later rounds and the Booster does not.
     if wrapped and "best_iteration" in learner["attributes"]:
         firsts = firsts[: int(learner["attributes"]["best_iteration"]) + 2]
@@ -167,12 +168,6 @@ def _members(model: Any, learner: Any, wrapped: bool) -> tuple[list[Any], Any, A
     outputs = np.array(inner["tree_info"][: len(members)])
     rounds = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
     return members, outputs, rounds, np.array(drop_weights[: len(members)], np.float64)
-
-
-def _round_starts(inner: Any) -> list[int]:
-    """Before XGBoost 2, which lists them, every round had as many trees."""
-    each = int(inner["gbtree_model_param"]["num_parallel_tree"]) * len(set(inner["tree_info"]))
-    return list(range(0, len(inner["trees"]) + 1, max(each, 1)))
 
 
 def _objective(model: Any, recorded: Objective, learner: Any, members: list[Any]) -> Objective:
@@ -204,6 +199,8 @@ def _looks_custom(learner: Any, members: list[Any]) -> bool:
     estimated = sizes["boost_from_average"] == "1"
     if estimated and (_numbers(sizes["base_score"]) == 0.5).all():
         return bool(abs(members[0]["base_weights"][0]) > 1e-6)
+    if "sum_hessian" not in members[0]:
+        return False
     covers = np.array([tree["sum_hessian"][0] for tree in members[:: int(sizes["num_target"])]])
     # Covers that vary by chance alone turn at two points in three (the turning point test).
     turns = np.count_nonzero(np.diff(np.sign(np.diff(covers))))
@@ -352,7 +349,7 @@ def _codes(members: list[Any], position: int, column: Any) -> tuple[int, ...]:
     codes = {
         code
         for tree in members
-        for node, listed in _category_lists(tree)
+        for node, listed in category_lists(tree)
         if tree["split_indices"][node] == position
         for code in listed
     }
@@ -360,64 +357,3 @@ def _codes(members: list[Any], position: int, column: Any) -> tuple[int, ...]:
         numbers = as_numbers(column, f"Column {column.name!r}")
         codes.update(np.unique(numbers[numbers >= 0].astype(int)).tolist())
     return tuple(sorted(codes))
-
-
-def _category_lists(tree: Any) -> list[tuple[int, list[int]]]:
-    """Each categorical node of a tree, with the codes that it sends right."""
-    spans = zip(tree["categories_segments"], tree["categories_sizes"], strict=True)
-    lists = [tree["categories"][start : start + size] for start, size in spans]
-    return list(zip(tree["categories_nodes"], lists, strict=True))
-
-
-def _trees(members: list[Any], drop_weights: Floats, schema: Schema) -> Trees:
-    def joined(name: str, dtype: Any) -> NDArray[Any]:
-        return np.fromiter(chain.from_iterable(tree[name] for tree in members), dtype)
-
-    sizes = [len(tree["left_children"]) for tree in members]
-    starts = np.cumsum([0, *sizes])
-    left, right = joined("left_children", np.int64), joined("right_children", np.int64)
-    feature = joined("split_indices", np.int64)
-    # The text is the shortest that gives back the float32, and not the same float64.
-    shown = joined("split_conditions", np.float64)
-    condition = shown.astype(np.float32)
-    value = condition[:, None]
-    if (width := int(members[0]["tree_param"]["size_leaf_vector"])) > 1:
-        firsts = np.cumsum([0, *(len(tree["leaf_weights"]) // width for tree in members[:-1])])
-        row = np.where(left < 0, right + np.repeat(firsts, sizes), 0)
-        value = joined("leaf_weights", np.float32).reshape(-1, width)[row]
-    threshold = before_float32(below(condition).astype(np.float64))
-    return Trees.from_links(
-        starts=starts,
-        left=left,
-        right=right,
-        feature=feature,
-        threshold=threshold,
-        shown=shown,
-        missing_left=joined("default_left", bool),
-        level_sets=None if schema.all_numeric else _level_sets(members, starts, feature, schema),
-        value=np.where(left[:, None] < 0, value, 0) * np.repeat(drop_weights, sizes)[:, None],
-        cover=joined("sum_hessian", np.float32),
-        gain=joined("loss_changes", np.float32),
-    )
-
-
-def _level_sets(members: list[Any], starts: Any, feature: Any, schema: Schema) -> LevelSets:
-    listed = {
-        start + node: codes
-        for start, tree in zip(starts, members, strict=False)
-        for node, codes in _category_lists(tree)
-    }
-    nodes = np.fromiter(listed, np.int64)
-    level_sets = LevelSets(starts[-1])
-    for position, column in enumerate(schema.features):
-        if column.levels is None:
-            continue
-        on_column = nodes[feature[nodes] == position]
-        lists = [listed[node] for node in on_column]
-        codes = np.fromiter(chain.from_iterable(lists), np.int64)
-        if column.to_code is not None:
-            codes = np.searchsorted(np.array(column.levels), codes)
-        goes_left = np.ones((len(lists), column.n_codes), bool)
-        goes_left[np.repeat(np.arange(len(lists)), [len(x) for x in lists]), codes] = False
-        level_sets.add(on_column, goes_left)
-    return level_sets

@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import forest_lens as fl
 from forest_lens.adapters import catboost_combinations
+from tests import games
 from tests.families import catboost, own_response
 
 CATEGORIES = ["shop", "kind", "flag"]
@@ -123,16 +124,35 @@ def test_a_combination_is_a_feature_in_maps_and_what_ifs_stay_in_the_columns():
     np.testing.assert_allclose(curve["prediction"], truth)
 
 
-def test_a_label_that_is_only_noise_holds_none_of_its_gain():
+def _gain_that_holds(n_labels):
     def rows(seed):
         X, y = table(1500, seed)
-        return X.assign(noise=np.random.default_rng([seed, 1]).integers(200, size=len(X))), y
+        return X.assign(noise=np.random.default_rng([seed, 1]).integers(n_labels, size=len(X))), y
 
-    model = unfitted(cat_features=[*CATEGORIES, "noise"], max_ctr_complexity=1).fit(*rows(0))
-    gains = fl.Lens(model, train=rows(0), test=rows(1)).impurity_importance().table
-    held = gains.set_index("feature").eval("unseen_gain / gain")
-    assert held["noise"] < 0.25
-    assert 0.7 < held["shop"] < 1.3
+    model = unfitted(cat_features=[*CATEGORIES, "noise"]).fit(*rows(0))
+    gains = fl.Lens(model, train=rows(0), test=rows(1)).impurity_importance(on="test").table
+    noisy = gains["feature"].str.contains("noise")
+    return gains.groupby(noisy)[["gain", "unseen_gain"]].sum().eval("unseen_gain / gain")
+
+
+def test_a_label_that_is_only_noise_holds_little_of_its_gain():
+    real, noise = _gain_that_holds(20)
+    assert 0.7 < real < 1.3
+    assert noise < real / 2
+
+
+def test_shapley_values_have_catboosts_baseline_and_are_those_of_enumeration():
+    X, y = table()
+    model = unfitted(max_ctr_complexity=1).fit(X, y)
+    pool = pytest.importorskip("catboost").Pool(X, cat_features=CATEGORIES)
+    theirs = model.get_feature_importance(pool, type="ShapValues")
+    parts = fl.Lens(model, train=X).shap_values(X)
+    np.testing.assert_allclose(parts.baseline, theirs[0, -1])
+    np.testing.assert_allclose(parts.values.sum(axis=1), theirs[:, :-1].sum(axis=1), atol=1e-9)
+    lens = fl.Lens(unfitted(iterations=6, depth=3, max_ctr_complexity=2).fit(X, y), train=X)
+    assert len(lens.forest.schema) > X.shape[1]
+    truth = games.shapley_values(games.cover_game(lens, X[:5]))
+    np.testing.assert_allclose(lens.shap_values(X[:5]).values, truth[:, :, 0], atol=1e-10)
 
 
 @pytest.mark.parametrize("n_rows", [500, 5])

@@ -90,12 +90,22 @@ def test_a_file_that_is_cut_short_or_absent_is_named(package, suffix, tmp_path):
         fl.Lens(tmp_path / "absent")
 
 
+def test_an_old_file_of_vector_leaves_is_kept_from_a_version_that_crashes_on_it(tmp_path):
+    pytest.importorskip("xgboost", "3.2")
+    X, y = rows(target="two numbers")
+    path = saved(xgboost(multi_strategy="multi_output_tree").fit(X, y), tmp_path / "model.json")
+    assert fl.Lens(path).predict(X).shape == y.shape
+    path.write_text(re.sub(r'"leaf_weights":\[.*?\],', "", path.read_text()))
+    with pytest.raises(ValueError, match="vector leaves"):
+        fl.Lens(path)
+
+
 @pytest.mark.parametrize("package", BUILDERS)
 def test_an_older_library_is_refused_by_name(package, monkeypatch):
     model = BUILDERS[package]().fit(*rows())
     monkeypatch.setattr(f"{package}.__version__", "1.1")
     with pytest.raises(
-        ImportError, match=f"{package} from version {OLDEST[package]}, and this is 1.1"
+        ValueError, match=f"{package} from version {OLDEST[package]}, and this is 1.1"
     ):
         fl.Lens(model)
 
@@ -104,7 +114,7 @@ def test_the_oldest_versions_are_those_that_are_stated_and_installed():
     root = Path(__file__).parents[2]
     project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
     peers = " ".join(project["optional-dependencies"]["peers"])
-    assert dict(re.findall(r"(\w+)>=([\d.]+)", peers)) == OLDEST
+    assert dict(re.findall(r"(\w+)(?:-cpu)?>=([\d.]+)", peers)) == OLDEST
     assert all(version in (root / "docs/models.md").read_text() for version in OLDEST.values())
 
 
@@ -128,7 +138,6 @@ def test_rows_may_have_fewer_categories_than_xgboost_was_fitted_on():
 
 
 def test_vector_leaves_have_the_covers_of_the_training_rows():
-    pytest.importorskip("xgboost", "2.0")
     X, y = rows(target="two numbers")
     model = xgboost(multi_strategy="multi_output_tree", tree_method="hist").fit(X, y)
     assert_same(lens := fl.Lens(model, train=(X, y)), model, X)

@@ -70,6 +70,10 @@ def _after(step, last=forest):
     return lambda: make_pipeline(FunctionTransformer(step), last())
 
 
+def _behind(module, step):
+    return lambda: make_pipeline(getattr(pytest.importorskip(module), step)(), forest())
+
+
 def _voters():
     return scikit("RandomForestClassifier", min_samples_leaf=5)
 
@@ -158,6 +162,27 @@ RECIPES = families.RECIPES | {
     "pipeline that selects": Recipe(
         lambda: make_pipeline(SelectKBest(k=3), _voters()), FOREST | Trait.SAW_Y, "binary"
     ),
+    "catboost with statistics": cat(cat_features=["d"], labels="object"),
+    "catboost with combinations": cat(
+        "CatBoostClassifier",
+        cat_features=["d"],
+        max_ctr_complexity=2,
+        labels="object",
+        target="binary",
+        traits=Trait.OFFSET | Trait.DERIVED,
+    ),
+    "catboost cox": cat(
+        loss_function="Cox", target="time", traits=Trait.SCORE_ONLY | Trait.NO_WEIGHTS
+    ),
+    "pipeline with category_encoders": Recipe(
+        _behind("category_encoders", "CatBoostEncoder"),
+        FOREST | Trait.SAW_Y | Trait.CROSS_FITTED,
+        labels="object",
+    ),
+    "pipeline with feature-engine": Recipe(
+        _behind("feature_engine.encoding", "OneHotEncoder"), FOREST, labels="object"
+    ),
+    "pipeline with skrub": Recipe(_behind("skrub", "TableVectorizer"), FOREST, labels="object"),
     "pickled forest": Recipe(forest, FOREST, then=pickled),
     "xgboost reloaded": xgb(then=reloaded, **_SLOW),
     "xgboost class-weighted reloaded": xgb(

@@ -45,8 +45,6 @@ from forest_lens.core.tables import listed
 
 #: A dropped column of text keeps this many of its commonest labels, as levels.
 _MAX_DROPPED_LEVELS = 30
-#: The strategies by which imbalanced-learn leaves every class about equally common.
-_BALANCING = ("auto", "all", "not majority", "not minority", 1)
 
 
 def read(steps: NamedSteps, read_last: Callable[[Given], Imported], X: Any) -> Imported:
@@ -310,7 +308,7 @@ def _with_steps_allowed_for(forest: Forest, steps: NamedSteps, graph: Graph) -> 
     samplers = [step for _, step in steps if hasattr(step, "fit_resample")]
     for sampler in samplers:
         reason = "its pipeline resampled the training rows"
-        if imblearn_private.resizes_classes(sampler) and sampler.sampling_strategy in _BALANCING:
+        if imblearn_private.balances_classes(sampler):
             objective = replace(objective, class_weights=ClassWeights())
     if reason is None:
         return forest

@@ -36,8 +36,8 @@ _BLIND_SELECTORS = {
     "DropConstantFeatures", "DropCorrelatedFeatures", "DropDuplicateFeatures", "DropFeatures",
 }  # fmt: skip
 _SKRUB_BLIND = {
-    "DatetimeEncoder", "Drop", "DropCols", "SelectCols", "MinHashEncoder", "PassThrough", "StringEncoder",
-    "ToCategorical",
+    "DatetimeEncoder", "Drop", "DropCols", "MinHashEncoder", "PassThrough", "SelectCols",
+    "StringEncoder", "ToCategorical",
 }  # fmt: skip
 
 

@@ -96,10 +96,10 @@ class FrameStep(Step):
 
     @cached_property
     def _legal(self) -> NDArray[Any]:
-        return self.row[list(self.names)].to_numpy(object)[0]
+        return np.asarray(self.row[list(self.names)].to_numpy(object)[0])
 
     def _probes(self, slot: int) -> NDArray[Any]:
-        labels = self.categories[slot] if self.categories else []
+        labels: Any = self.categories[slot] if self.categories else []
         return np.fromiter([*labels, *[np.nan] * (not self._refuses_missing[slot])], object)
 
     @cached_property
