@@ -231,7 +231,7 @@ def _described(reader: Reader, part: Part) -> str:
     if part.equals is None:
         return str(feature.name)
     code = np.flatnonzero(reader.hashes[part.position] == part.equals)
-    return f"{feature.name} = {feature.decode(code * 1.0)[0]}"
+    return f"{feature.name} = {feature.decode(code.astype(np.float64))[0]}"
 
 
 def _distinct(names: list[Any]) -> list[Any]:

@@ -126,7 +126,7 @@ def _response(objective: Objective, model: Any, X: Any) -> Floats2:
     link = objective.link
     if link == IDENTITY or not objective.link_is_known:
         return _predicted(model, X, "RawFormulaVal")
-    if boosting.classifies(model):
+    if hasattr(model, "predict_proba"):
         return np.asarray(model.predict_proba(X))
     return _predicted(model, X, "Exponent" if link == LOG else "Probability")
 
@@ -198,14 +198,14 @@ def _with_absent_classes(export: Any, trees: Trees, bias: Any) -> tuple[Trees, A
 def _objective(model: Any, settings: dict[str, Any], n_outputs: int) -> Objective:
     saved = settings.get("loss_function", {"type": "not recorded", "params": {}})
     objective = _named_objective(saved["type"], saved["params"])
-    if objective is None and boosting.classifies(model):  # Its `predict_proba` shows the link.
+    if objective is None and hasattr(model, "predict_proba"):  # That shows the link.
         objective = Objective(SOFTMAX if n_outputs > 1 else boosting.BINARY.link, None)
     objective = objective or unknown_objective(saved["type"])
     weights = (
         settings["data_processing_options"]["class_weights"] if "loss_function" in settings else []
     )
     objective = replace(objective, name=saved["type"], class_weights=ClassWeights.listed(weights))
-    has_cut = objective.link is boosting.BINARY.link and boosting.classifies(model)
+    has_cut = objective.link is boosting.BINARY.link and hasattr(model, "predict_proba")
     threshold = model.get_probability_threshold() if has_cut else 0.5
     return objective if threshold == 0.5 else replace(objective, decision=Decision(threshold))
 

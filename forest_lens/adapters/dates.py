@@ -1,5 +1,6 @@
 """Columns of dates that a model took as numbers: as counts of their type's unit since 1970."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -51,10 +52,13 @@ def dated(schema: Schema, X: Any) -> Schema:
     return replace(schema, features=tuple(features))
 
 
-def in_days(imported: Imported, X: Any) -> Imported:
-    """The model with its thresholds on dates in days, so that a date's unit no longer matters."""
+def in_days(imported: Imported, X: Any, answer: Callable[[Any], Any]) -> Imported:
+    """The model with its thresholds on dates in days, so that a date's unit no longer matters.
+
+    `answer` gives the whole model's answer for rows, and so shows whether it takes dates at all.
+    """
     forest = imported.forest
-    if imported.model is None or not _has_dates(X):
+    if imported.model is None or forest.schema.has_dates or not _has_dates(X):
         return imported
     if (combinations := combinations_of(forest.schema)) is None:
         schema = dated(forest.schema, X)
@@ -63,7 +67,7 @@ def in_days(imported: Imported, X: Any) -> Imported:
             forest.schema, features=combinations.inputs.features + combinations.features
         )
     dates = {j: f for j, f in enumerate(schema.features) if f.date_type is not None}
-    if not dates:
+    if not dates or not _takes(answer, X):
         return imported
     trees = forest.trees
     nodes, shown = trees.nodes.copy(), trees.shown_threshold(np.arange(len(trees.nodes)))
@@ -78,3 +82,11 @@ def in_days(imported: Imported, X: Any) -> Imported:
     notes = {**forest.notes, "in days since 1970": listed([f.name for f in dates.values()])}
     trees = replace(trees, nodes=nodes, shown=shown)
     return replace(imported, forest=replace(forest, trees=trees, schema=schema, notes=notes))
+
+
+def _takes(answer: Callable[[Any], Any], X: Any) -> bool:
+    try:
+        answer(as_table(X).iloc[:2])
+    except Exception:  # Each library has errors of its own. Reading the rows will name the column.
+        return False
+    return True

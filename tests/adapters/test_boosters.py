@@ -11,6 +11,7 @@ from sklearn import ensemble, metrics
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import forest_lens as fl
+from forest_lens.adapters import read_model
 from tests.families import NAMES, catboost, family, lightgbm, own_response, rows, scikit, xgboost
 
 pytestmark = pytest.mark.filterwarnings(
@@ -409,18 +410,17 @@ def test_catboost_labels_that_the_rows_lack_are_not_taken_for_unseen(policy):
             "LogisticRegression",
         ),
         (lambda: scikit(CLASSIC, init=LinearRegression()), {}, "varies by row"),
-        (lambda: scikit("IsolationForest"), {}, "IsolationForest"),
         (lambda: scikit("RandomTreesEmbedding"), {}, "RandomTreesEmbedding"),
         (lambda: xgboost(booster="gblinear", enable_categorical=False), {}, "gblinear"),
         (lambda: lightgbm(linear_tree=True), {}, "linear trees"),
     ],
 )
-def test_what_the_model_form_cannot_express_is_refused_by_name(build, traits, reason):
+def test_trees_that_the_model_form_cannot_express_are_refused_by_name(build, traits, reason):
     X, y = rows(**traits)
     model = build().fit(X, y)
     for given in ({}, {"train": X}):
         with pytest.raises(TypeError, match=reason):
-            fl.Lens(model, **given)
+            read_model(model, given.get("train"))
 
 
 @pytest.mark.parametrize(
@@ -431,7 +431,7 @@ def test_an_unfitted_booster_is_refused(build):
         fl.Lens(build())
 
 
-def test_a_learning_rate_set_after_fitting_is_followed_and_an_altered_predict_is_refused():
+def test_a_learning_rate_set_after_fitting_is_followed_and_so_is_an_altered_predict():
     X, y = rows()
     opened(scikit(CLASSIC).fit(X, y).set_params(learning_rate=0.7), X)
 
@@ -439,8 +439,8 @@ def test_a_learning_rate_set_after_fitting_is_followed_and_an_altered_predict_is
         def predict(self, X):
             return super().predict(X).clip(max=12)
 
-    with pytest.raises(TypeError, match="could not be read faithfully"):
-        fl.Lens(Capped(max_iter=12).fit(X, y))
+    with pytest.warns(UserWarning, match="could not be read faithfully"):
+        assert fl.Lens(Capped(max_iter=12).fit(X, y)).predict(X).max() == 12
 
 
 def test_boosters_ask_for_test_rows_and_have_no_spread():

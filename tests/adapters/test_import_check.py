@@ -53,12 +53,14 @@ class _ReadsIntegersAsCents(RandomForestRegressor):
         return super().predict(X / 100 if (X.dtypes == "int64").any() else X)
 
 
-def test_a_model_that_reads_the_users_rows_in_another_way_is_refused():
+def test_a_model_that_reads_the_users_rows_in_another_way_is_not_taken_for_its_trees():
     X, y = numbers(0)
     model = _ReadsIntegersAsCents(3).fit(X, y)
     np.testing.assert_allclose(fl.Lens(model, test=X).predict(X), model.predict(X))
-    with pytest.raises(TypeError, match="test rows"):
-        fl.Lens(model, test=X.astype("int64"))
+    with pytest.warns(UserWarning, match="test rows"):
+        lens = fl.Lens(model, test=X.astype("int64"))
+    with pytest.raises(fl.NotApplicableError, match="faithfully"):
+        lens.splits()
 
 
 def test_lenses_opened_from_several_threads_leave_the_warning_filters_alone():

@@ -23,8 +23,8 @@ def test_training_rows_with_gaps_replay_and_shuffled_ones_do_not(kind, depth):
 
 def test_a_model_that_is_more_than_its_trees_points_to_them():
     X, y = rows(array=True)
-    with pytest.raises(TypeError, match=r"Lens\(model.ensemble_\)"):
-        fl.Lens(fl.ResidualEnsemble().fit(X, y))
+    with pytest.raises(fl.NotApplicableError, match=r"Lens\(model.ensemble_\)"):
+        fl.Lens(fl.ResidualEnsemble().fit(X, y), train=X).splits()
 
 
 def test_a_large_forest_opens_in_little_more_memory_than_it_keeps():

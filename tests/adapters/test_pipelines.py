@@ -415,7 +415,7 @@ def test_the_import_check_runs_the_whole_pipeline(step):
             return super().predict(X + 0.5)
 
     X, y = rows()
-    with pytest.raises(TypeError, match="could not be read faithfully"):
+    with pytest.warns(UserWarning, match="could not be read faithfully"):
         fl.Lens(Altered([("step", step()), ("model", forest())]).fit(X, y), train=X)
 
 

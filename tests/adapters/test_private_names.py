@@ -22,7 +22,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import forest_lens as fl
 from forest_lens import adapters
-from forest_lens.adapters import intelex_private, sklearn_private
+from forest_lens.adapters import intelex_private, read_model, sklearn_private
 from tests.families import lightgbm, xgboost
 from tests.forests import HAS_CATEGORIES
 
@@ -54,7 +54,7 @@ def test_a_missing_attribute_of_scikit_learn_is_named(name):
     fl.Lens(model)
     delattr(model[0] if hasattr(model, "steps") else model, name)
     with pytest.raises(TypeError, match=f"{name}.*Upgrade forest_lens"):
-        fl.Lens(model)
+        read_model(model)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_missing_method_of_scikit_learn_is_named(name, model, monkeypatch):
     model.fit(X, Y)
     monkeypatch.delattr(next(kind for kind in type(model).__mro__ if name in vars(kind)), name)
     with pytest.raises(TypeError, match=name):
-        fl.Lens(model)
+        read_model(model)
 
 
 def test_a_pickled_tree_without_nodes_is_refused():
@@ -90,7 +90,7 @@ def test_a_missing_attribute_of_imbalanced_learn_is_named(monkeypatch):
         if "_sampling_type" in vars(kind):
             monkeypatch.delattr(kind, "_sampling_type")
     with pytest.raises(TypeError, match="_sampling_type"):
-        fl.Lens(model)
+        read_model(model)
 
 
 def test_trees_that_look_accelerated_need_the_attribute_of_intelex():
@@ -108,7 +108,7 @@ def test_a_missing_entry_of_xgboosts_export_is_named(monkeypatch):
     saved = model.get_booster().save_raw("json").replace(b"scale_pos_weight", b"renamed")
     monkeypatch.setattr(model.get_booster(), "save_raw", lambda form: saved)
     with pytest.raises(TypeError, match="'scale_pos_weight'"):
-        fl.Lens(model)
+        read_model(model)
 
 
 def test_a_missing_entry_of_lightgbms_export_is_named(monkeypatch):
@@ -116,7 +116,7 @@ def test_a_missing_entry_of_lightgbms_export_is_named(monkeypatch):
     saved = model.booster_.model_to_string().replace("scale_pos_weight", "renamed")
     monkeypatch.setattr(model.booster_, "model_to_string", lambda: saved)
     with pytest.raises(TypeError, match="'scale_pos_weight'"):
-        fl.Lens(model)
+        read_model(model)
 
 
 @pytest.mark.filterwarnings("ignore:The total space")

@@ -90,6 +90,7 @@ _LEVELS = [0.2, 0.5, 0.8]
 _SEVERAL = {"minimises": ("quantile", _LEVELS)}
 _CUSTOM = COUNTS | {"declared": {"link": "log", "loss": "poisson"}}
 _SLOW = {"learning_rate": 0.1, "reg_lambda": 5}
+_ORDERED = Trait.OFFSET | Trait.CROSS_FITTED
 _RANKS = {"target": "grade", "traits": Trait.SCORE_ONLY | Trait.NO_WEIGHTS}
 
 RECIPES = families.RECIPES | {
@@ -162,14 +163,14 @@ RECIPES = families.RECIPES | {
     "pipeline that selects": Recipe(
         lambda: make_pipeline(SelectKBest(k=3), _voters()), FOREST | Trait.SAW_Y, "binary"
     ),
-    "catboost with statistics": cat(cat_features=["d"], labels="object"),
+    "catboost with statistics": cat(cat_features=["d"], labels="object", traits=_ORDERED),
     "catboost with combinations": cat(
         "CatBoostClassifier",
         cat_features=["d"],
         max_ctr_complexity=2,
         labels="object",
         target="binary",
-        traits=Trait.OFFSET | Trait.DERIVED,
+        traits=_ORDERED | Trait.DERIVED,
     ),
     "catboost cox": cat(
         loss_function="Cox", target="time", traits=Trait.SCORE_ONLY | Trait.NO_WEIGHTS

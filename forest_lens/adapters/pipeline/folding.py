@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from forest_lens.adapters.pipeline.features import (
     rounded,
     settle_special,
 )
-from forest_lens.adapters.pipeline.feed import Prepare, as_fitted, run_feed, with_plain_types
+from forest_lens.adapters.pipeline.feed import Feed, Prepare, as_fitted, run_feed, with_plain_types
 from forest_lens.adapters.pipeline.graph import Expected, Graph, NamedSteps, Table, passes_on
 from forest_lens.adapters.pipeline.names import named_apart
 from forest_lens.adapters.pipeline.splits import Splits
@@ -51,7 +52,9 @@ def read(steps: NamedSteps, read_last: Callable[[Given], Imported], X: Any) -> I
     """Fold `steps` into the model after them, which `read_last` reads given its own rows."""
     active = tuple(step for _, step in steps if not passes_on(step))
     if not active:
-        inner = in_days(with_missing_as_tested(read_last(lambda: X)), X)
+        inner = with_missing_as_tested(read_last(lambda: X))
+        columns = getattr(inner.forest.schema.prepare, "inputs", inner.forest.schema)
+        inner = in_days(inner, X, partial(_answer, inner, columns, ()))
         return replace(inner, forest=_with_steps_allowed_for(inner.forest, steps, Graph(None)))
     inputs = _inputs(active[0])
     inner = read_last(lambda: None if X is None else run_feed(active, as_fitted(inputs, X)))
@@ -64,7 +67,12 @@ def read(steps: NamedSteps, read_last: Callable[[Given], Imported], X: Any) -> I
     if schema.prepare is not None:
         check_import(inner)
     forest = replace(imported.forest, source=f"{inner.forest.source} in a Pipeline", notes=notes)
-    return in_days(replace(imported, forest=_with_steps_allowed_for(forest, steps, graph)), X)
+    imported = replace(imported, forest=_with_steps_allowed_for(forest, steps, graph))
+    return in_days(imported, X, partial(_answer, inner, inputs, active))
+
+
+def _answer(last: Imported, inputs: Schema | None, steps: Feed, X: Any) -> Any:
+    return last.respond(last.model, run_feed(steps, as_fitted(inputs, X)))
 
 
 def _inputs(first: Any) -> Schema | None:
