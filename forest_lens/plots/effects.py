@@ -73,14 +73,14 @@ def effect_panels(
             if curves:
                 _individual_curves(panel, axis, line, curves[name])
             entry = style.text(output) if several else "Mean" if curves else None
-            _effect(panel, axis, line, column, series, entry, marked=several)
+            draw_effect(panel, axis, line, column, series, entry, marked=several)
         axis.draw_beneath(panel)
     labels.shared_y_title(axes, label)
     labels.legend(axes)
     return layout.unwrap(axes)
 
 
-def _effect(
+def draw_effect(
     ax: Axes,
     axis: FeatureAxis,
     line: pd.DataFrame,

@@ -1,0 +1,193 @@
+"""Several models side by side. Each keeps the colour and the marker of its place in `models`."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from forest_lens.core.result import About
+from forest_lens.plots import effects, labels, layout, pricing, style
+from forest_lens.plots.feature_axis import MISSING, FeatureAxis, of_feature
+
+_Names = Sequence[Hashable]
+_BINS = 30
+_HIGHER_IS_BETTER = ("r2", "accuracy", "precision", "recall", "auc", "gini", "ks")
+
+
+def _each(table: pd.DataFrame, models: _Names) -> Iterator[tuple[int, str, pd.DataFrame]]:
+    """The place, the safe name and the rows of each model that the table has."""
+    for place, name in enumerate(models):
+        if len(own := table[table["model"].isin([name])]):
+            yield place, style.text(name), own
+
+
+def scores(table: pd.DataFrame, models: _Names, about: About, ax: Axes | None) -> Any:
+    """A panel for each score, with the interval of each model's difference from the first."""
+    metrics = list(dict.fromkeys(table["metric"]))[: None if ax is None else 1]
+    axes = layout.panels(len(metrics), ax, size=(3.1, 0.8 + 0.3 * len(models)))
+    for panel, metric in zip(axes, metrics, strict=True):
+        (_, _, first), *others = _each(table[table["metric"] == metric], models)
+        layout.ranked_axes([name for _, name, _ in others], panel)
+        layout.zero_line(panel, "x")
+        for line, (place, _, own) in enumerate(others):
+            panel.hlines(line, own["lower"], own["upper"], color=style.colour(place))
+            panel.plot(own["difference"], line, style.marker(place), color=style.colour(place))
+        panel.locator_params(axis="x", nbins=3)
+        higher = metric in (*_HIGHER_IS_BETTER, "average_precision")
+        better = "" if metric == "below" else f" ({'higher' if higher else 'lower'} is better)"
+        panel.set_title(f"{metric.replace('_', ' ')}{better}", fontsize="small")
+        value = style.number(first["value"].item(), 3)
+        panel.set_xlabel(f"Difference from {value}", fontsize="small")
+    if ax is None:
+        heading = f"Against {style.text(models[0])}, with {style.percent(about['level'])} intervals"
+        axes[0].figure.suptitle(heading, fontsize="medium")
+    return layout.unwrap(axes)
+
+
+def dislocation(table: pd.DataFrame, models: _Names, about: About, ax: Axes | None) -> Any:
+    """For each model, the share of volume in each band of change."""
+    axes = layout.panels(len(models) - 1, ax, columns=1, size=(7.0, 3.2))
+    for panel, (_, name, own) in zip(axes, _each(table, models), strict=True):
+        pricing.stability(own, about | {"feature": "", "action": ""}, panel)
+        labels.title(panel, f"From {style.text(models[0])} to {name}{', rebased' * about['rebased']}")
+    return layout.unwrap(axes)
+
+
+def swaps(table: pd.DataFrame, models: _Names, about: About, ax: Axes | None) -> Axes:
+    """The observed rate where the models decide differently, and where they agree."""
+    what = style.class_name
+    lines = [
+        (place, f"{name}: " * (len(models) > 2), cell)
+        for place, name, own in _each(table, models)
+        for cell in own[own["n_rows"] > 0].nlargest(12, "share").sort_index().itertuples()
+    ]
+    names = [f"{name}{what(c.before)} → {what(c.after)} ({c.share:.1%})" for _, name, c in lines]
+    ax = layout.ranked_axes(names, ax, line_height=0.35)
+    observed = table["observed"].notna().any()
+    for line, (place, _, cell) in enumerate(lines):
+        colour = style.GREY if cell.before == cell.after else style.colour(place)
+        ax.hlines(line, cell.lower, cell.upper, color=colour)
+        ax.plot(cell.observed if observed else cell.share, line, style.marker(place), color=colour)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_xlim(left=0)
+    rate = f"Observed share of {what(about['output'])} ({style.percent(about['level'])} interval)"
+    labels.axis_titles(ax, rate if observed else "Share of volume")
+    labels.title(ax, f"Decisions, from {style.text(models[0])}, with their share of volume")
+    return ax
+
+
+def segments(table: pd.DataFrame, models: _Names, about: About, ax: Axes | None) -> Axes:
+    """The change in each segment, beside that of the other rows."""
+    rules = (style.wrapped(style.text(rule, 120), 42) for rule in table["rule"])
+    names = [f"{rule} ({share:.0%})" for rule, share in zip(rules, table["share"], strict=True)]
+    ax = layout.ranked_axes(["x" * min(len(name), 46) for name in names], ax, line_height=0.5)
+    ax.set_yticks(np.arange(len(names)), names, fontsize="small")
+    layout.zero_line(ax, "x")
+    for place, name, own in _each(table, models):
+        ax.barh(own.index, own["change"], 0.6, color=style.colour(place), label=name)
+    ax.plot(table["change_elsewhere"], table.index, "|", color=style.ink(), ms=12, label="Other rows")
+    unit = " (%)" * (about["change_in"] == "percent")
+    what = style.quantity(about["output"], about["scale"])
+    labels.axis_titles(ax, f"Change from {style.text(models[0])} in predicted {what}{unit}")
+    labels.legend([ax])
+    return ax
+
+
+def importance(
+    table: pd.DataFrame, features: _Names, models: _Names, about: About, ax: Axes | None
+) -> Axes:
+    ax = _bars(table, "importance", features, models, ax)
+    labels.axis_titles(ax, f"Rise in {style.text(about['importance_in'], 50)} (± 2 standard errors)")
+    return ax
+
+
+def contributions(
+    table: pd.DataFrame, features: _Names, models: _Names, about: About, ax: Axes | None
+) -> Axes:
+    ax = _bars(table, "difference", features, models, ax)
+    what = style.quantity(about["output"], about["contributions_in"])
+    labels.axis_titles(ax, f"Mean size of the difference from {style.text(models[0])} in {what}")
+    return ax
+
+
+def _bars(
+    table: pd.DataFrame, column: str, features: _Names, models: _Names, ax: Axes | None
+) -> Axes:
+    """A line for each feature, with a bar for each model."""
+    each = list(_each(table[table["feature"].isin(features)], models))
+    names, height = [*map(style.text, features)], 0.8 / len(each)
+    ax = layout.ranked_axes(names, ax, table["feature"].nunique(), 0.14 + 0.14 * len(each))
+    layout.zero_line(ax, "x")
+    for slot, (place, name, own) in enumerate(each):
+        lines = np.array([features.index(key) for key in own["feature"]]) - 0.4
+        look = {"color": style.colour(place), "label": name, "error_kw": {"lw": 1}}
+        whiskers = {"xerr": 2 * own["std_error"], "ecolor": style.ink()} if "std_error" in own else {}
+        ax.barh(lines + (slot + 0.5) * height, own[column], height, **look, **whiskers)
+    labels.legend([ax])
+    return ax
+
+
+def dependence(
+    table: pd.DataFrame,
+    features: _Names,
+    distribution: pd.DataFrame,
+    models: _Names,
+    about: About,
+    ax: Axes | None,
+) -> Any:
+    """A panel for each feature, with each model's partial dependence."""
+    axes = layout.panels(len(features), ax, sharey=True)
+    for panel, feature in zip(axes, features, strict=True):
+        axis, curves = _on_one_axis(feature, table, distribution)
+        for place, name, own in _each(curves, models):
+            effects.draw_effect(panel, axis, own, "prediction", place, name, marked=True)
+        axis.draw_beneath(panel)
+    labels.shared_y_title(axes, f"Mean predicted {style.quantity(about['output'], about['scale'])}")
+    labels.legend(axes)
+    return layout.unwrap(axes)
+
+
+def splits(
+    table: pd.DataFrame,
+    features: _Names,
+    distribution: pd.DataFrame,
+    models: _Names,
+    _: About,
+    ax: Axes | None,
+) -> Any:
+    """A panel for each feature, with where each model earns its gain."""
+    axes = layout.panels(len(features), ax, sharey=True)
+    for panel, feature in zip(axes, features, strict=True):
+        axis, cuts = _on_one_axis(feature, table, distribution)
+        for place, name, own in _each(cuts, models):
+            centres, _widths, heights = axis.binned(own, "share", _BINS)
+            n_bins, look = _BINS * axis.numeric, {"color": style.colour(place), "label": name}
+            if n_bins:
+                panel.step(centres[:n_bins], heights[:n_bins], where="mid", **look)
+            panel.plot(centres[n_bins:], heights[n_bins:], style.marker(place), **look)
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
+        axis.draw_beneath(panel)
+    labels.shared_y_title(axes, "Share of the model's gain")
+    labels.legend(axes)
+    return layout.unwrap(axes)
+
+
+def _on_one_axis(
+    feature: Hashable, table: pd.DataFrame, distribution: pd.DataFrame
+) -> tuple[FeatureAxis, pd.DataFrame]:
+    """A feature's axis, and its rows. One model may read as levels what another reads as numbers."""
+    data, own = of_feature(distribution, feature), of_feature(table, feature)
+    if data["value"].notna().any() or own["value"].notna().any():
+        data, own = _as_numbers(data), _as_numbers(own)
+    return FeatureAxis(feature, data, own), own
+
+
+def _as_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """Levels that are numbers as values. Others, such as bands, have no place and are dropped."""
+    is_missing = table["level"] == MISSING
+    value = table["value"].fillna(pd.to_numeric(table["level"], errors="coerce").astype(float))
+    numbers = table.assign(value=value, level=table["level"].where(is_missing, None))
+    return numbers[is_missing | value.notna()]
