@@ -35,6 +35,8 @@ def scores(table: pd.DataFrame, models: _Names, about: About, ax: Axes | None) -
         for line, (place, _, own) in enumerate(others):
             panel.hlines(line, own["lower"], own["upper"], color=style.colour(place))
             panel.plot(own["difference"], line, style.marker(place), color=style.colour(place))
+        if not table.loc[table["metric"] == metric, ["difference", "lower"]].any(axis=None):
+            panel.set_xlim(-0.05, 0.05)
         panel.locator_params(axis="x", nbins=3)
         higher = metric in (*_HIGHER_IS_BETTER, "average_precision")
         better = "" if metric == "below" else f" ({'higher' if higher else 'lower'} is better)"
@@ -52,7 +54,9 @@ def dislocation(table: pd.DataFrame, models: _Names, about: About, ax: Axes | No
     axes = layout.panels(len(models) - 1, ax, columns=1, size=(7.0, 3.2))
     for panel, (_, name, own) in zip(axes, _each(table, models), strict=True):
         pricing.stability(own, about | {"feature": "", "action": ""}, panel)
-        labels.title(panel, f"From {style.text(models[0])} to {name}{', rebased' * about['rebased']}")
+        labels.title(
+            panel, f"From {style.text(models[0])} to {name}{', rebased' * about['rebased']}"
+        )
     return layout.unwrap(axes)
 
 
@@ -82,13 +86,15 @@ def swaps(table: pd.DataFrame, models: _Names, about: About, ax: Axes | None) ->
 def segments(table: pd.DataFrame, models: _Names, about: About, ax: Axes | None) -> Axes:
     """The change in each segment, beside that of the other rows."""
     rules = (style.wrapped(style.text(rule, 120), 42) for rule in table["rule"])
-    names = [f"{rule} ({share:.0%})" for rule, share in zip(rules, table["share"], strict=True)]
+    names = [f"{rule} ({share:.1%})" for rule, share in zip(rules, table["share"], strict=True)]
     ax = layout.ranked_axes(["x" * min(len(name), 46) for name in names], ax, line_height=0.5)
     ax.set_yticks(np.arange(len(names)), names, fontsize="small")
     layout.zero_line(ax, "x")
     for place, name, own in _each(table, models):
         ax.barh(own.index, own["change"], 0.6, color=style.colour(place), label=name)
-    ax.plot(table["change_elsewhere"], table.index, "|", color=style.ink(), ms=12, label="Other rows")
+    ax.plot(
+        table["change_elsewhere"], table.index, "|", color=style.ink(), ms=12, label="Other rows"
+    )
     unit = " (%)" * (about["change_in"] == "percent")
     what = style.quantity(about["output"], about["scale"])
     labels.axis_titles(ax, f"Change from {style.text(models[0])} in predicted {what}{unit}")
@@ -100,7 +106,9 @@ def importance(
     table: pd.DataFrame, features: _Names, models: _Names, about: About, ax: Axes | None
 ) -> Axes:
     ax = _bars(table, "importance", features, models, ax)
-    labels.axis_titles(ax, f"Rise in {style.text(about['importance_in'], 50)} (± 2 standard errors)")
+    labels.axis_titles(
+        ax, f"Rise in {style.text(about['importance_in'], 50)} (± 2 standard errors)"
+    )
     return ax
 
 
@@ -124,7 +132,9 @@ def _bars(
     for slot, (place, name, own) in enumerate(each):
         lines = np.array([features.index(key) for key in own["feature"]]) - 0.4
         look = {"color": style.colour(place), "label": name, "error_kw": {"lw": 1}}
-        whiskers = {"xerr": 2 * own["std_error"], "ecolor": style.ink()} if "std_error" in own else {}
+        whiskers = (
+            {"xerr": 2 * own["std_error"], "ecolor": style.ink()} if "std_error" in own else {}
+        )
         ax.barh(lines + (slot + 0.5) * height, own[column], height, **look, **whiskers)
     labels.legend([ax])
     return ax
@@ -178,7 +188,7 @@ def splits(
 def _on_one_axis(
     feature: Hashable, table: pd.DataFrame, distribution: pd.DataFrame
 ) -> tuple[FeatureAxis, pd.DataFrame]:
-    """A feature's axis, and its rows. One model may read as levels what another reads as numbers."""
+    """A feature's axis, and its rows. One model's levels may be another's numbers."""
     data, own = of_feature(distribution, feature), of_feature(table, feature)
     if data["value"].notna().any() or own["value"].notna().any():
         data, own = _as_numbers(data), _as_numbers(own)

@@ -58,7 +58,9 @@ def segments(banded: Banded, moved: pd.DataFrame, scale: str) -> pd.DataFrame:
     return table.loc[apart.sort_values(ascending=False, kind="stable").index]
 
 
-def swaps(first: Entry, other: Entry, labels: Sequence[Hashable], selected: float | None, level: float) -> pd.DataFrame:
+def swaps(
+    first: Entry, other: Entry, labels: Sequence[Hashable], selected: float | None, level: float
+) -> pd.DataFrame:
     """The rows by the class that each model gives them, and the outcome observed in each cell."""
     rows = first.rows
     before, after = _decided(first, selected), _decided(other, selected)
@@ -88,4 +90,4 @@ def _decided(entry: Entry, selected: float | None) -> Ints:
         score: Floats = entry.followed.round(12)
         cut = -np.quantile(-score, selected, weights=entry.rows.weights, method="inverted_cdf")
         own = np.where(score >= cut, entry.column - columns.start, 1 + columns.start - entry.column)
-    return np.argsort(entry.order)[own + columns.start] - columns.start
+    return np.asarray(np.argsort(entry.order)[own + columns.start] - columns.start)

@@ -142,7 +142,9 @@ class Overlays:
 
 def stacked(tables: Mapping[Hashable, pd.DataFrame]) -> pd.DataFrame:
     """Tables end to end, under a first column `model`."""
-    table = pd.concat([each for each in tables.values() if len(each)] or [*tables.values()], ignore_index=True)
+    table = pd.concat(
+        [each for each in tables.values() if len(each)] or [*tables.values()], ignore_index=True
+    )
     names = pd.Index(list(tables), tupleize_cols=False)
     table.insert(0, "model", names.repeat([len(each) for each in tables.values()]))
     return table

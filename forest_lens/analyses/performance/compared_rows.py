@@ -142,11 +142,19 @@ def _evidence(
     for_train = first.train is not None and sizes == {len(first.train)}
     use_test = all(lens.test is not None for lens in lenses.values())
     use_test = use_test and not (for_train and sizes != {len(first.test or ())})
+    source = "test" if (use_test if on is None else on == "test") else "train"
+    given = {name: getattr(lens, source) for name, lens in lenses.items()}
+    if lacking := [name for name, rows in given.items() if rows is None]:
+        raise NotApplicableError(
+            f"Every lens needs the same rows, all as `test` or all as `train`, and "
+            f"{listed(lacking)} has no `{source}` rows. Pass them as Lens(model, test=(X, y))."
+        )
     chosen = {}
     for name, lens in lenses.items():
         try:
-            usable = (each for each in sets_of_rows(lens, on) if (each == "test") == use_test)
-            own = on or ("test" if use_test else next(usable, "oob"))
+            own = on or "test"
+            if on is None and not use_test:
+                own = next((each for each in sets_of_rows(lens, None) if each != "test"), "oob")
             chosen[name] = scoring_rows(lens, own)
         except NotApplicableError as refusal:
             reason = f"{name!r}: {refusal}"
@@ -154,14 +162,9 @@ def _evidence(
     else:
         return chosen, None
     # What would change can be told without targets, and for rows that a model was fitted to.
-    source = "test" if use_test else "train"
-    given = {name: getattr(lens, source) for name, lens in lenses.items()}
-    present = [rows for rows in given.values() if rows is not None]
-    wants_scores = on is not None or (not columns and any(r.target is not None for r in present))
-    if wants_scores or len(present) < len(given):
-        raise NotApplicableError(
-            f"{reason} Every lens needs the same rows. To compare on fitted ones, pass on='train'."
-        )
+    if on is not None or (not columns and any(r.target is not None for r in given.values())):
+        hint = " To compare on the fitted rows, pass on='train'." * (source == "train" != on)
+        raise NotApplicableError(reason + hint)
     return {name: replace(rows, on=source) for name, rows in given.items()}, reason
 
 
@@ -195,10 +198,10 @@ def _difference(lens_a: Study, a: Rows, lens_b: Study, b: Rows) -> str | None:
     # The columns of two arrays can be matched only if there are as many.
     if lens_a.model.schema.named or lens_b.model.schema.named or len(ours) == len(others):
         for name in [name for name in ours if name in others]:
-            if n_rows := _n_unequal(*ours[name], *others[name]):
+            if n_values := _n_unequal(*ours[name], *others[name]):
                 return (
-                    f"column {name!r} is not the same in {n_rows:,} row(s); if it was prepared for "
-                    "one model, put that step in a pipeline"
+                    f"column {name!r} is not the same in {n_values:,} row(s); if it was "
+                    "prepared for one model, put that step in a pipeline"
                 )
     return None
 
@@ -236,7 +239,10 @@ def all_columns(entries: Mapping[Hashable, Entry]) -> tuple[Schema, Floats2]:
 
 def _read_column(what: str, values: Any, lead: Entry, whole: Rows, shared: Ints) -> Floats2:
     """(rows, response columns) from predictions given for every one of the `whole` rows."""
-    model, index = lead.model, None if whole.index.equals(pd.RangeIndex(len(whole))) else whole.index
+    model, index = (
+        lead.model,
+        None if whole.index.equals(pd.RangeIndex(len(whole))) else whole.index,
+    )
     if isinstance(values, pd.Series | pd.DataFrame) and values.index.isin(whole.index).all():
         index = whole.index  # The same labels, which may be in another order.
     if isinstance(values, pd.DataFrame) and set(values.columns) == set(model.responses):

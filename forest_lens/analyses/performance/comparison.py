@@ -83,7 +83,12 @@ class Comparison(Result):
         return self.table[[name != self.models[0] for name in self.table["model"]]]
 
     def plot(
-        self, kind: str | None = None, features: FeatureKeys = None, *, top: int = 12, ax: Any = None
+        self,
+        kind: str | None = None,
+        features: FeatureKeys = None,
+        *,
+        top: int = 12,
+        ax: Any = None,
     ) -> Drawn:
         """Draw one of the tables.
 
@@ -235,7 +240,9 @@ def _swaps(
     )
 
 
-def _score_table(entries: Mapping[Hashable, Entry], loss: Loss | None, level: float) -> pd.DataFrame:
+def _score_table(
+    entries: Mapping[Hashable, Entry], loss: Loss | None, level: float
+) -> pd.DataFrame:
     first = next(iter(entries.values()))
     weights, clusters = first.rows.weights, first.rows.clusters
     scores = {name: _scores(entry, loss) for name, entry in entries.items()}
@@ -249,7 +256,9 @@ def _score_table(entries: Mapping[Hashable, Entry], loss: Loss | None, level: fl
             with np.errstate(invalid="ignore"):
                 error = estimates.std_error(own.influence - base.influence, weights, clusters)
             # Different models that happen to agree on every row leave the error unknown.
-            half = 0.0 if same and not error else estimates.quantile(units, level) * (error or np.nan)
+            half = (
+                0.0 if same and not error else estimates.quantile(units, level) * (error or np.nan)
+            )
             gap = own.value - base.value
             lines.append((metric, own.value, gap, gap - half, gap + half))
         tables[name] = pd.DataFrame(lines, columns=_SCORE_COLUMNS)

@@ -54,7 +54,10 @@ def line_of(result, model, metric):
 @pytest.fixture(scope="module")
 def credit():
     forest = encoded(RandomForestClassifier(10, min_samples_leaf=10, random_state=0))
-    models = {"logistic": encoded(LogisticRegression()), "new": CalibratedClassifierCV(forest, cv=2)}
+    models = {
+        "logistic": encoded(LogisticRegression()),
+        "new": CalibratedClassifierCV(forest, cv=2),
+    }
     test = fl.Data(X_new, labels_new, weights=WEIGHTS)
     lenses = {
         name: fl.Lens(model.fit(X, labels), test=test, decision_threshold=cut)
@@ -84,7 +87,9 @@ def test_the_swap_set_follows_each_models_own_threshold(credit):
     old, new = chances["logistic"] >= 0.3, chances["new"] >= 0.4
     cell, out = result.swaps.set_index(["before", "after"]).loc["late", "fine"], old & ~new
     assert cell["n_rows"] == out.sum() > 0
-    assert cell["observed"] == pytest.approx(np.average(labels_new == "late", weights=WEIGHTS * out))
+    assert cell["observed"] == pytest.approx(
+        np.average(labels_new == "late", weights=WEIGHTS * out)
+    )
     swaps = fl.compare(lenses, selected=0.2, explain=False).swaps
     for side in ("before", "after"):
         assert swaps["share"][swaps[side] == "late"].sum() == pytest.approx(0.2, abs=0.01)
@@ -93,7 +98,9 @@ def test_the_swap_set_follows_each_models_own_threshold(credit):
 def test_a_column_of_probabilities_scores_as_its_model_does(credit):
     lenses, chances, result = credit
     given = fl.compare({"logistic": lenses["logistic"], "new": chances["new"]})
-    assert line_of(given, "new", "auc").tolist() == pytest.approx(line_of(result, "new", "auc").tolist())
+    assert line_of(given, "new", "auc").tolist() == pytest.approx(
+        line_of(result, "new", "auc").tolist()
+    )
     with pytest.raises(ValueError, match="probabilities"):
         fl.compare({"logistic": lenses["logistic"], "points": 600 * chances["new"]})
 
@@ -104,7 +111,9 @@ def test_the_interval_is_the_paired_t_interval_of_the_clusters(size):
     # One lens's clusters serve for all.
     tree = fl.Lens(TREE, test=fl.Data(X_new, y_new, groups=groups))
     result = fl.compare({"line": fl.Lens(LINE, test=(X_new, y_new)), "tree": tree}, explain=False)
-    old, new = ((y_new - m.predict(X_new[NUMBERS])).abs().groupby(groups).mean() for m in (LINE, TREE))
+    old, new = (
+        (y_new - m.predict(X_new[NUMBERS])).abs().groupby(groups).mean() for m in (LINE, TREE)
+    )
     found = line_of(result, "tree", "mae")[["lower", "upper"]].tolist()
     assert found == pytest.approx(list(stats.ttest_rel(new, old).confidence_interval()))
 
@@ -160,7 +169,9 @@ def test_a_column_for_the_training_rows_is_compared_there():
 def trees():
     stumps = GradientBoostingRegressor(n_estimators=60, max_depth=1, learning_rate=0.5)
     old = stumps.fit(X[NUMBERS], X["a"])
-    new = GradientBoostingRegressor(**stumps.get_params()).fit(X[["c", "a"]], X["a"] + 3 * (X["c"] > 0))
+    new = GradientBoostingRegressor(**stumps.get_params()).fit(
+        X[["c", "a"]], X["a"] + 3 * (X["c"] > 0)
+    )
     models = {"old": old, "$new$": new, "line": LINE}
     return old, fl.compare({name: fl.Lens(m, test=(X_new, y_new)) for name, m in models.items()})
 
