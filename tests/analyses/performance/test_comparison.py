@@ -53,10 +53,10 @@ def line_of(result, model, metric):
 
 @pytest.fixture(scope="module")
 def credit():
-    forest = encoded(RandomForestClassifier(10, min_samples_leaf=10, random_state=0))
+    forest = RandomForestClassifier(10, min_samples_leaf=10, random_state=0)
     models = {
         "logistic": encoded(LogisticRegression()),
-        "new": CalibratedClassifierCV(forest, cv=2),
+        "new": encoded(CalibratedClassifierCV(forest, cv=2)),
     }
     test = fl.Data(X_new, labels_new, weights=WEIGHTS)
     lenses = {
