@@ -4,7 +4,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forest_lens.adapters.source import Export
+from forest_lens.adapters.source import HASHED, Export
 from forest_lens.arrays import Ints
 from forest_lens.core.schema import Feature
 
@@ -53,9 +53,13 @@ class Hasher:
 
     def stand_in(self, hashed: int) -> str:
         """A name for a level whose label is not known."""
-        name = f"(hash {hashed % 2**32:08x})"
+        name = _stand_in(hashed)
         self._known[name] = hashed
         return name
+
+
+def _stand_in(hashed: int) -> str:
+    return f"{HASHED}{hashed % 2**32:08x})"
 
 
 def _text(label: Any) -> str:
@@ -66,30 +70,24 @@ def _text(label: Any) -> str:
     return str(int(label)) if isinstance(label, Real | np.bool_) else str(label)  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _SameHash:
-    """Gives the level that shares each label's hash, or else the label."""
+    """Gives for each label the user's own label of the same hash, or else the hash's name."""
 
-    hasher: Hasher
-    levels: dict[int, Hashable]
+    hasher: Hasher = field(compare=False)
+    labels: dict[int, Hashable] = field(hash=False)
 
     def __call__(self, labels: Sequence[Hashable]) -> list[Hashable]:
-        hashes = self.hasher(labels).tolist()
-        return [self.levels.get(*pair) for pair in zip(hashes, labels, strict=True)]
+        return [self.labels.get(x, _stand_in(x)) for x in self.hasher(labels).tolist()]
 
 
 def categorical(
     name: Hashable, column: pd.Series | None, recorded: set[int], hasher: Hasher
-) -> tuple[Feature, Ints]:
-    """A feature whose levels are the user's labels and then the other `recorded` hashes.
-
-    With it come the codes of those others, for which no row can be made up.
-    """
+) -> Feature:
+    """A feature whose levels are the user's labels and then the other `recorded` hashes."""
     found = [] if column is None else column.dropna().unique().tolist()
     whole = {int(x) if isinstance(x, float) and x.is_integer() else x for x in found}
     labels = sorted(whole, key=lambda x: (isinstance(x, str), x))
-    others = sorted(recorded - set(hasher(labels).tolist()))
-    levels = (*labels, *map(hasher.stand_in, others))
-    aliases = _SameHash(hasher, dict(zip(hasher(levels).tolist(), levels, strict=True)))
-    feature = Feature(name, levels, allows_missing=False, aliases=aliases)
-    return feature, np.arange(len(labels), len(levels))
+    by_hash = dict(zip(hasher(labels).tolist(), labels, strict=True))
+    levels = (*labels, *map(hasher.stand_in, sorted(recorded - by_hash.keys())))
+    return Feature(name, levels, allows_missing=False, aliases=_SameHash(hasher, by_hash))

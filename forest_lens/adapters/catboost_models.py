@@ -32,7 +32,7 @@ from forest_lens.adapters.source import (
     require_known,
 )
 from forest_lens.adapters.versions import require_supported
-from forest_lens.arrays import Flags, Floats2, Ints
+from forest_lens.arrays import Flags, Floats2
 from forest_lens.core import losses
 from forest_lens.core.links import IDENTITY, LOG, SOFTMAX, separate_logits
 from forest_lens.core.objective import ClassWeights, Decision, Objective, unknown_objective
@@ -97,7 +97,7 @@ def read(model: Any, given: Given) -> Imported:
         )
     export = exported(model)
     statistics = read_statistics(export)
-    schema, combinations, stand_ins = _columns(model, export["features_info"], statistics, given)
+    schema, combinations = _columns(model, export["features_info"], statistics, given)
     # A model from `sum_models` keeps no settings.
     settings = json.loads(dict(model.get_metadata()).get("params", "{}"), object_hook=_export)
     scale, bias = export["scale_and_bias"]
@@ -118,8 +118,8 @@ def read(model: Any, given: Given) -> Imported:
     )
     if statistics:
         forest = replace(forest, notes={**forest.notes, "target statistics": _ORDERED})
-    dtypes = dict.fromkeys(stand_ins, object)
-    return Imported(forest, model, partial(_response, objective), dtypes=dtypes, refused=stand_ins)
+    dtypes = dict.fromkeys(model.get_cat_feature_indices(), object)
+    return Imported(forest, model, partial(_response, objective), dtypes=dtypes)
 
 
 def _response(objective: Objective, model: Any, X: Any) -> Floats2:
@@ -138,8 +138,8 @@ def _predicted(model: Any, X: Any, kind: str) -> Floats2:
 
 def _columns(
     model: Any, columns: Any, statistics: dict[int, Statistic], given: Given
-) -> tuple[Schema, Combinations | None, dict[int, Ints]]:
-    """The schema, how categories are read if there are any, and the codes that have no label."""
+) -> tuple[Schema, Combinations | None]:
+    """The schema, and how categories are read if there are any."""
     names: list[Any] = model.feature_names_
     named = names != [str(position) for position in range(len(names))]
     schema = numeric_schema(names if named else [*default_names(len(names))], named, spelling=str)
@@ -151,12 +151,12 @@ def _columns(
         ranges = tuple(_EXTREMES[x] for x in column["borders"] or () if x in _EXTREMES)
         features[j] = replace(features[j], missing_ranges=ranges)
     if not model.get_cat_feature_indices():
-        return replace(schema, features=tuple(features)), None, {}
+        return replace(schema, features=tuple(features)), None
     X = given()
-    frame, hasher, stand_ins = given_frame(lambda: X, schema), Hasher(), {}
+    frame, hasher = given_frame(lambda: X, schema), Hasher()
     for j, recorded in _recorded_hashes(columns, statistics).items():
         labels = None if frame is None else frame.iloc[:, j]
-        features[j], stand_ins[j] = categorical(features[j].name, labels, recorded, hasher)
+        features[j] = categorical(features[j].name, labels, recorded, hasher)
     schema = replace(schema, features=tuple(features))
     inputs = schema if X is None else dated(schema.named_after(X), X)
     high = frozenset(
@@ -167,7 +167,7 @@ def _columns(
     if combinations.members:
         own = (replace(f, name=name) for f, name in zip(features, inputs.names, strict=True))
         schema = Schema((*own, *combinations.features), inputs.named, prepare=combinations)
-    return schema, combinations, stand_ins
+    return schema, combinations
 
 
 def _recorded_hashes(columns: Any, statistics: dict[int, Statistic]) -> dict[int, set[int]]:

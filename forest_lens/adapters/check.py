@@ -14,7 +14,7 @@ from sklearn.utils import _safe_indexing
 from forest_lens.adapters.boosting import classifies
 from forest_lens.adapters.missing_code import require_no_missing_code
 from forest_lens.adapters.pipeline.feed import with_plain_types
-from forest_lens.adapters.source import Imported, above, combinations_of, packages_of
+from forest_lens.adapters.source import HASHED, Imported, above, combinations_of, packages_of
 from forest_lens.arrays import Floats, Floats2
 from forest_lens.core.rows import Rows
 from forest_lens.core.schema import NONE, UNSEEN, Feature, Schema
@@ -229,7 +229,8 @@ def probe_rows(imported: Imported) -> Floats2:
         if feature.levels is not None:
             unseen = feature.allows_unseen and _has_unseen_example(feature)
             codes = np.arange(max(len(feature.levels) + unseen, 1))
-            legal = np.setdiff1d(codes, imported.refused.get(position, []))
+            hashed = [j for j, x in enumerate(feature.levels) if str(x).startswith(HASHED)]
+            legal = np.setdiff1d(codes, [*imported.refused.get(position, []), *hashed])
             matrix[:, position] = np.resize(rng.permutation(legal), n_probes)
 
     choice = rng.random(shape)

@@ -94,6 +94,8 @@ def read(model: Any, given: Given) -> Imported:
     header, *members = map(_entries, re.split(r"\n(?=Tree=)", body))
     settings = Export("LightGBM", re.findall(r"^\[(\w+): (.*)\]$", tail, re.MULTILINE))
     _require_plain_trees(model, members)
+    for tree in members:  # Early versions count no rows in a tree that is a single leaf.
+        tree["leaf_count"] = tree["leaf_count"] or "0"
     schema = _schema(header, members, booster.pandas_categorical or [], settings, given)
     n_outputs = int(header["num_tree_per_iteration"])
     averaged = "average_output" in header

@@ -16,6 +16,8 @@ from forest_lens.core.schema import Feature, Schema, default_names
 from forest_lens.core.tables import as_table
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+#: Begins the name of a level that the model keeps only as a hash, so that no row can be made up.
+HASHED = "(hash "
 
 #: Gives the rows that a model is fed, or None. In a pipeline they cost a transformation.
 Given = Callable[[], Any]

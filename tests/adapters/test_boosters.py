@@ -12,6 +12,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import forest_lens as fl
 from forest_lens.adapters import read_model
+from forest_lens.adapters.versions import is_before
 from tests.families import NAMES, catboost, family, lightgbm, own_response, rows, scikit, xgboost
 
 pytestmark = pytest.mark.filterwarnings(
@@ -91,7 +92,11 @@ SETTINGS = [
 def test_every_objective_and_mode_predicts_as_its_library(build, kind, target, settings):
     X, y = rows(target=target)
     model = build(kind, **settings).fit(X, y)
-    opened(model, pd.concat([X, rows(seed=1)[0]]))
+    both = pd.concat([X, rows(seed=1)[0]])
+    if "multi_strategy" in settings and is_before("xgboost", "3.2"):
+        assert_predicts(fl.Lens(model, train=X), both, own_response(model, both))
+    else:
+        opened(model, both)
 
 
 @pytest.mark.parametrize(

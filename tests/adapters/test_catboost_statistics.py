@@ -168,6 +168,16 @@ def test_steps_before_the_statistics_are_folded(complexity, n_rows):
     assert 40 < lens.splits().query("feature == 'size'")["threshold"].median() < 60
 
 
+@pytest.mark.parametrize("n_rows", [500, 3])
+def test_fold_models_that_met_other_labels_are_one_sum_of_trees(n_rows):
+    X, y = table()
+    parts = [X["shop"] < 9, X["shop"] > 2]
+    models = [unfitted(max_ctr_complexity=1).fit(X[part], y[part]) for part in parts]
+    lens = fl.Lens(models, test=X[:n_rows])
+    assert len(lens.forest.trees) == 60
+    np.testing.assert_allclose(lens.predict(fresh()), sum(m.predict(fresh()) for m in models) / 2)
+
+
 def test_a_boolean_category_is_read_as_catboost_hashes_it():
     X, y = table()
     model = catboost(cat_features=["flag"]).fit(X[["flag"]], y + 5 * X["flag"])

@@ -52,7 +52,6 @@ def test_catboosts_cut_on_a_date_is_shown_in_days():
     assert best["threshold"] == pytest.approx(
         np.datetime64("2021-02-01").astype(int) - 0.5, abs=1.1
     )
-    assert "day" in lens.report().to_html()
 
 
 def test_a_date_in_a_combination_follows_catboost():

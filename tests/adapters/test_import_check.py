@@ -21,6 +21,8 @@ def test_an_array_gives_levels_by_their_codes(build):
     codes = X.assign(noise=X["noise"].cat.codes).to_numpy()
     for lens in (fl.Lens(model, train=(X, y)), fl.Lens(model, test=(codes, y))):
         np.testing.assert_allclose(lens.predict(codes), model.predict(X), atol=1e-5)
+    if build is xgboost:
+        pytest.importorskip("xgboost", "3.1", "Earlier versions keep no labels to tell codes from")
     with pytest.raises(ValueError, match="positions among its levels"):
         lens.predict(X.to_numpy(float))
 

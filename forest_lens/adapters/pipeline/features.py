@@ -1,7 +1,7 @@
 """What kind of feature each source of a pipeline is: a number, a set of levels, or bands."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Real
@@ -30,7 +30,6 @@ class Uses:
         cuts: Edges at which something other than the model's thresholds changes.
         special: Ranges of numbers that some step or the model takes for missing, or refuses.
         blank: How a missing value must be written.
-        stand_ins: The levels that name a label which is not known.
     """
 
     levels: dict[Hashable, None] = field(default_factory=dict)
@@ -40,7 +39,6 @@ class Uses:
     to_code: Any = None
     imputed: bool = False
     aliases: Any = None
-    stand_ins: set[Hashable] = field(default_factory=set)
 
 
 class Answers(NamedTuple):
@@ -80,13 +78,8 @@ class Prober:
         return Answers(matrix, refused)
 
 
-def find_uses(
-    graph: Graph, ends: list[int], model: Schema, stand_ins: Mapping[int, Any]
-) -> dict[int, Uses]:
-    """The uses of every source that a step or the model reads.
-
-    `stand_ins` has, by the model's position, the codes of levels that are not real labels.
-    """
+def find_uses(graph: Graph, ends: list[int], model: Schema) -> dict[int, Uses]:
+    """The uses of every source that a step or the model reads."""
     finder = _Finder(graph)
     for step in graph.steps:
         categories = step.categories
@@ -106,13 +99,12 @@ def find_uses(
                 finder.add_special(column, (float(code), float(code)))
             if step.imputes and graph.columns[column].effect is Effect.KEEPS:
                 uses.imputed, uses.blank = True, code
-    for position, (end, feature) in enumerate(zip(ends, model.features, strict=True)):
+    for end, feature in zip(ends, model.features, strict=True):
         uses = finder.uses_of(end)
         if feature.levels is not None:
             finder.add_levels(end, np.fromiter(feature.levels, object))
             if graph.columns[end].effect is Effect.KEEPS:
                 uses.to_code, uses.aliases = feature.to_code, feature.aliases or uses.aliases
-                uses.stand_ins |= {feature.levels[code] for code in stand_ins.get(position, ())}
         for special in feature.missing_ranges:
             finder.add_special(end, special)
     return finder.finish()

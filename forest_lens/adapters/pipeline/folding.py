@@ -139,7 +139,7 @@ def _fold(
         model = replace(model, features=tuple(complete))
     splits = Splits.of(inner.forest.trees, model, graph, ends)
     prober = Prober(graph, ends, model)
-    uses = find_uses(graph, ends, model, inner.refused)
+    uses = find_uses(graph, ends, model)
     given = _given_columns(rows, inputs)
     features = _features(prober, splits, uses, given)
     answers = prober({s: _probes(feature, uses[s]) for s, feature in features.items()})
@@ -172,12 +172,9 @@ def _fold(
         dtypes=_dtypes(graph, ends, inner),
         blanks={s: use.blank for s, use in uses.items() if use.blank is not np.nan},
         refused={
-            source: np.flatnonzero(
-                answers.refused[source, 1 : feature.n_codes]
-                | np.array([level in uses[source].stand_ins for level in feature.levels], bool)
-            )
+            source: np.flatnonzero(answers.refused[source, 1 : feature.n_codes])
             for source, feature in features.items()
-            if feature.levels is not None and source in uses
+            if feature.levels is not None
         },
         sparse=sparse.issparse(rows),
         sample=graph.sample if graph.opaque else None,
@@ -280,7 +277,8 @@ def _dtypes(graph: Graph, ends: list[int], inner: Imported) -> dict[int, Any]:
         for slot, number in enumerate(step.inputs):
             column = graph.columns[number]
             if column.parent < 0 and categories and categories[slot].dtype == object:
-                dtypes[column.source] = object
+                given = graph.dtypes[column.source]
+                dtypes[column.source] = given if given.kind == "M" else object
             elif step.single and column.effect is not Effect.CODES:
                 dtypes[column.source] = np.float32
     for position, dtype in inner.dtypes.items():
