@@ -29,8 +29,8 @@ def require_one_run(forest: Forest, what: str) -> None:
     """Decline what follows the trees as they were grown, if they were grown apart."""
     if isinstance(forest, Blend):
         raise NotApplicableError(
-            f"The members of this {forest.source} were grown apart, each correcting its own "
-            f"errors, so it has no {what}. Open one member for that."
+            f"The members of this {forest.source} were grown apart, so it has no {what}. "
+            "Open one member for that."
         )
 
 
@@ -46,7 +46,7 @@ def read(model: Any, members: Members, each: Sequence[Imported], pooled: bool) -
             "sum. Their splits are pooled in `split_map`, `pair_map` and `impurity_importance`."
         )
     schema, columns = _schema(model, members, forests)
-    forest = _summed(members, forests, schema, columns, targets)
+    forest = _summed(members, forests, schema, columns, targets, pooled)
     objective = _objective(forests, members.shares is None)
     if pooled:
         objective = replace(
@@ -113,6 +113,7 @@ def _summed(
     schema: Schema,
     columns: Sequence[Ints],
     targets: tuple[Target, ...],
+    pooled: bool,
 ) -> Forest:
     """The forest, still under its first member's name and objective."""
     first, by_target = forests[0], members.shares is None
@@ -134,7 +135,7 @@ def _summed(
     bags = [f.bags for f in forests if f.bags is not None and not f.bags_by_group]
     has_bags = one_bagging and len(bags) == len(forests)
     one_run = averaged or (by_target and not any(f.averaged for f in forests))
-    return (Forest if one_run else Blend)(
+    return (Forest if one_run and not pooled else Blend)(
         source=first.source,
         objective=first.objective,
         schema=schema,

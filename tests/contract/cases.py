@@ -8,11 +8,11 @@ import sklearn
 from sklearn.utils.fixes import parse_version
 
 import forest_lens as fl
-from tests.contract import own_model
+from tests.contract import other_recipes, own_model, recipes
 from tests.contract.own_model import Sample
-from tests.contract.recipes import RECIPES
 from tests.families import Trait
 
+RECIPES = recipes.RECIPES | other_recipes.RECIPES
 WEIGHTS_STEER_THE_DRAW = parse_version(sklearn.__version__).release >= (1, 9)
 _CLASSES = {"binary": 2, "rare": 2, "words": 2, "three": 3}
 
@@ -53,6 +53,8 @@ class Case:
     def exists(self):
         """Whether a user could pass the rows so. Classes have no exposure."""
         exposed = self.way.weighted_as == "exposure"
+        if self.way not in map(WAYS.get, getattr(self.recipe, "ways", WAYS)):
+            return False
         if self.way.offset:
             return self.has(Trait.OFFSET) and (not exposed or self.link == "log")
         return not (exposed and self.n_classes)
@@ -90,7 +92,8 @@ class Case:
 
     @property
     def can_rescore(self):
-        return self.can_score and (self.has(Trait.MEANS) or self.way.train)
+        has_steps = self.has(Trait.MEANS) or self.way.train
+        return self.can_score and has_steps and getattr(self.recipe, "rescores", True)
 
     @cached_property
     def lens(self):

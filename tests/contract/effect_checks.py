@@ -95,7 +95,7 @@ def _raw(case, response):
 
 
 def _output(case):
-    return case.lens.forest.responses[case.followed]
+    return case.lens.model.responses[case.followed]
 
 
 @check("interactions", where=_has_plain_link)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import pytest
 
 import forest_lens as fl
-from tests.contract.cases import WAYS, Case, case
-from tests.contract.recipes import RECIPES
+from tests.contract.cases import RECIPES, WAYS, Case, case
+from tests.contract.other_recipes import Other
 
 
 class Check(NamedTuple):
@@ -39,6 +39,8 @@ def check(method, answers=lambda case: True, where=lambda case: True):
 
 def part_of(family):
     """The file that tests a family. Each has its own families, so no model is fitted twice."""
+    if isinstance(RECIPES[family], Other):
+        return "other"
     first = family.split()[0]
     return first if first in ("xgboost", "lightgbm", "catboost", "pipeline") else "scikit-learn"
 
@@ -50,7 +52,9 @@ def cells(part):
         (*key, claim)
         for key in cases
         for claim, column in CHECKS.items()
-        if case(*key).exists and column.where(case(*key))
+        if case(*key).exists
+        and column.where(case(*key))
+        and column.method not in getattr(RECIPES[key[0]], "unchecked", ())
     ]
     return pytest.mark.parametrize(("family", "way", "claim"), chosen)
 
@@ -58,7 +62,7 @@ def cells(part):
 def run(family, way, claim):
     chosen, column = case(family, way), CHECKS[claim]
     assert isinstance(chosen.lens, fl.Lens)  # Only an analysis may be declined, never the model.
-    if column.answers(chosen):
+    if column.answers(chosen) and column.method not in getattr(chosen.recipe, "declines", ()):
         column.compare(chosen)
     else:
         with pytest.raises(fl.NotApplicableError):

@@ -11,7 +11,8 @@ def _gains(case):
     """Each feature's gain per tree, from the list of splits."""
     splits = case.lens.splits()
     assert splits["gain"].sum() > 0
-    return splits.groupby("feature", observed=True)["gain"].sum() / len(case.lens.forest.trees)
+    forest = getattr(case.lens.model, "pooled", case.lens.model)
+    return splits.groupby("feature", observed=True)["gain"].sum() / len(forest.trees)
 
 
 def _assert_conserved(case, table, features=None):
@@ -41,6 +42,8 @@ def most_of_the_causes_gain_holds_on_test_rows(case):
 
 
 def _can_replay(case):
+    if not (getattr(case.recipe, "rescores", True) and getattr(case.recipe, "replays", True)):
+        return False
     return case.way.train and not (case.has(Trait.SCORE_ONLY) or case.has(Trait.CROSS_FITTED))
 
 

@@ -51,8 +51,8 @@ class Rescoring(NamedTuple):
 def rescoring(study: Study, on: str | None) -> Rescoring:
     """The rows that `on` names, or by default unseen ones if there are any that can be used."""
     try:
-        rows = scoring_rows(study, on)
         require_one_run(study.forest, "unseen gain")
+        rows = scoring_rows(study, on)
         if rows.on == "cv":
             _kept_in_folds(study, rows)
         elif not study.forest.leaves_are_means:
