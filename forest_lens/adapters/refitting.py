@@ -23,7 +23,7 @@ def unfitted_copy(model: Any) -> Any:
     """A clone. A booster that stopped early gets the number of rounds that it kept."""
     while isinstance(model, FrozenEstimator):
         model = model.estimator
-    if not (hasattr(model, "get_params") and hasattr(model, "fit")):
+    if not (hasattr(type(model), "get_params") and hasattr(model, "fit")):
         raise TypeError(
             f"`cv` refits the model, and a {type(model).__name__} does not say how it was fitted. "
             "Pass an estimator with scikit-learn's interface, or rows for `test`."
