@@ -12,6 +12,9 @@ from forest_lens.core.links import Scale
 from forest_lens.plots import labels, layout, marks, style
 from forest_lens.plots.feature_axis import MISSING, FeatureAxis
 
+_ANSWERS = {"no": 0, "n": 0, "false": 0, "0": 0, "yes": 1, "y": 1, "true": 1, "1": 1}
+_MAX_COLOURS = 9
+
 
 class Unit(NamedTuple):
     """What the contributions add up to."""
@@ -73,6 +76,8 @@ def _notes(edges: NDArray[np.float64], parts: NDArray[np.float64], as_factors: b
 
 
 def _setting(name: Hashable, value: object) -> str:
+    if isinstance(value, dict):  # A group of features.
+        return style.text(name, 40)
     if pd.isna(value):
         return f"{style.text(name, 26)} is missing"
     shown = style.number(value, 5) if isinstance(value, float) else value
@@ -105,7 +110,8 @@ def beeswarm(data: pd.DataFrame, values: NDArray[np.float64], unit: Unit, ax: Ax
         look = {"cmap": style.SEQUENTIAL, "vmin": 0, "vmax": 1}
         dots = ax.scatter(x[known], y[known], 8, rank[known], linewidths=0, **look)
         bar = labels.colour_bar(ax, dots, "Feature's value", aspect=30)
-        bar.set_ticks([0, 1], labels=["Low", "High"])
+        answered = any(c.dtype.kind != "f" and np.isfinite(_ranks(c)).any() for _, c in data.items())
+        bar.set_ticks([0, 1], labels=["Low,\nno", "High,\nyes"] if answered else ["Low", "High"])
         bar.ax.yaxis.labelpad = -14 if layout.inches(ax)[1] > 2 else 4  # Between the two ticks.
     labels.axis_titles(ax, f"Contribution to {unit}{sampled}")
     labels.legend([ax])
@@ -115,7 +121,9 @@ def beeswarm(data: pd.DataFrame, values: NDArray[np.float64], unit: Unit, ax: Ax
 def _ranks(column: pd.Series) -> NDArray[np.float64]:
     """From 0 for the least value to 1 for the greatest, and NaN for a level or a missing value."""
     if column.dtype.kind != "f":
-        return np.full(len(column), np.nan)
+        answers = column.astype(str).str.lower().map(_ANSWERS).astype(float)
+        is_yes_or_no = (answers.notna() | column.isna()).all()
+        return np.asarray(answers if is_yes_or_no else np.full(len(column), np.nan))
     rank = column.rank()
     return np.asarray((rank - rank.min()) / max(rank.max() - rank.min(), 1))
 
@@ -128,8 +136,15 @@ def _swarm(x: NDArray[np.float64], reach: float) -> NDArray[np.float64]:
     return np.asarray(0.4 * offsets / max(np.abs(offsets).max(), 4))
 
 
-def dependence(column: pd.Series, values: NDArray[np.float64], unit: Unit, ax: Axes | None) -> Axes:
-    """One feature's contribution against its value."""
+def dependence(
+    column: pd.Series,
+    values: NDArray[np.float64],
+    shade: pd.Series | None,
+    unit: Unit,
+    ax: Axes | None,
+) -> Axes:
+    """One feature's contribution against its value, coloured by another feature's `shade`."""
+    shade = None if shade is None else _thinned(shade, values)[0]
     column, values, sampled = _thinned(column, values)
     numeric = column.dtype.kind == "f"
     level = pd.Series(None if numeric else column.to_numpy(), range(len(column)), dtype=object)
@@ -140,9 +155,72 @@ def dependence(column: pd.Series, values: NDArray[np.float64], unit: Unit, ax: A
     ax = layout.one_panel(ax)
     layout.zero_line(ax, "y")
     x = axis.scattered(points, np.random.default_rng(0))
-    ax.scatter(x, values, 10, color=style.colour(0), alpha=0.6, linewidths=0)
+    if shade is None:
+        ax.scatter(x, values, 10, color=style.colour(0), alpha=0.6, linewidths=0)
+    else:
+        _shaded_dots(ax, x, values, shade)
     labels.axis_titles(ax, y=f"Contribution to {unit}{sampled}")
     axis.draw_beneath(ax)
+    return ax
+
+
+def _shaded_dots(
+    ax: Axes, x: NDArray[np.float64], y: NDArray[np.float64], shade: pd.Series
+) -> None:
+    """Dots on a colour scale for a number, or in a colour for each of the commonest levels."""
+    name = style.text(shade.name)
+    if shade.dtype.kind == "f" and shade.nunique() > 2:
+        rest = shade.isna().to_numpy()
+        low, high = shade.quantile([0.02, 0.98])
+        low, high = (low, high) if low < high else (shade.min(), shade.max())
+        look: dict[str, Any] = {"cmap": style.SEQUENTIAL, "vmin": low, "vmax": high}
+        dots = ax.scatter(x[~rest], y[~rest], 10, shade[~rest], linewidths=0, **look)
+        labels.colour_bar(ax, dots, name, aspect=30, extend="both")
+    else:
+        common = sorted(shade.value_counts().index[:_MAX_COLOURS], key=str)
+        rest = ~shade.isin(common).to_numpy()
+        for place, level in enumerate(common):
+            own = (shade == level).to_numpy()
+            look = {"color": style.colour(place), "marker": style.marker(place), "alpha": 0.7}
+            label = style.number(level) if isinstance(level, float) else style.text(level)
+            ax.scatter(x[own], y[own], 12, linewidths=0, label=label, **look)
+    if rest.any():
+        label = "missing" if shade[rest].isna().all() else "other"
+        ax.scatter(x[rest], y[rest], 10, color=style.GREY, linewidths=0, label=label, zorder=0.5)
+    labels.legend([ax], name)
+
+
+def cohort_bars(sizes: pd.DataFrame, unit: Unit, top: int, ax: Axes | None) -> Axes:
+    """The mean absolute contribution of each feature (a row) in each cohort (a column)."""
+    shown, n_cohorts = sizes[:top], sizes.shape[1]
+    ax = layout.ranked_axes([*map(style.text, shown.index)], ax, len(sizes), 0.1 + 0.13 * n_cohorts)
+    height = 0.8 / n_cohorts
+    for place, (cohort, size) in enumerate(shown.items()):
+        lines = np.arange(len(shown)) - 0.4 + (place + 0.5) * height
+        ax.barh(lines, size, height, color=style.colour(place), label=style.text(cohort, 44, 16))
+    labels.axis_titles(ax, f"Mean absolute contribution to {unit}")
+    labels.legend([ax])
+    return ax
+
+
+def row_map(
+    parts: pd.DataFrame, prediction: NDArray[np.float64], unit: Unit, top: int, ax: Axes | None
+) -> Axes:
+    """A column of colour for each row, in order of prediction. The strongest features are first."""
+    order = np.argsort(prediction, kind="stable")
+    parts, prediction, sampled = _thinned(parts.iloc[order], prediction[order])
+    names, cells = [*map(style.text, parts.columns)], parts.to_numpy().T
+    if len(names) > top + 1:
+        names = [*names[:top], f"{len(names) - top:,} other features"]
+        cells = np.vstack([cells[:top], cells[top:].sum(axis=0)])
+    ax = layout.ranked_axes(names, ax, line_height=0.32)
+    reach = np.quantile(np.abs(cells), 0.995) or np.abs(cells).max() or 1.0
+    look: dict[str, Any] = {"cmap": style.DIVERGING, "vmin": -reach, "vmax": reach}
+    image = ax.imshow(cells, aspect="auto", interpolation="nearest", **look)
+    ticks = marks.evenly(len(prediction), 6)
+    ax.set_xticks(ticks, [style.number(value, 3) for value in prediction[ticks]])
+    labels.colour_bar(ax, image, "Contribution", aspect=30, extend="both")
+    labels.axis_titles(ax, f"Rows, in order of predicted {unit}{sampled}")
     return ax
 
 

@@ -12,8 +12,10 @@ from forest_lens.arrays import Floats, Ints
 from forest_lens.core.forest import Forest
 from forest_lens.core.parallel import map_blocks, spans
 from forest_lens.core.rows import Rows
-from forest_lens.kernels.shap.depth_first import STOP, Stops, list_depth_first
+from forest_lens.kernels.shap.depth_first import STOP, WORD, Stops, list_depth_first
 from forest_lens.study.study import Study, cached
+
+_MAX_VISITS = 5e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,7 @@ class DepthFirstOrder:
         complementary: Whether the outputs have a constant sum, as class probabilities do. The
             last one then needs no work of its own.
         width: How many columns of the leaves' values need work.
+        n_players: How many features, or groups of them, the stops name.
     """
 
     stops: Stops
@@ -35,6 +38,7 @@ class DepthFirstOrder:
     mean: Floats
     complementary: bool
     width: int
+    n_players: int
 
     def starts_of(self, trees: slice) -> Ints:
         return self.starts[trees.start : trees.stop + 1]
@@ -46,20 +50,29 @@ class DepthFirstOrder:
         return credit
 
 
-def depth_first_order(study: Study) -> DepthFirstOrder:
-    """The order for a lens's forest. It is cached, as planning is slower than explaining a row."""
-    return cached(study, "depth-first order", lambda: _plan(study.forest))
+def depth_first_order(study: Study, player_of: Ints | None = None) -> DepthFirstOrder:
+    """The order for a lens's forest. It is cached, as planning is slower than explaining a row.
+
+    With `player_of`, a group's number for each feature, the stops treat a group as one feature.
+    """
+    if player_of is None:
+        return cached(study, "depth-first order", lambda: _plan(study.forest, None))
+    latest: dict[bytes, DepthFirstOrder] = cached(study, "grouped depth-first order", dict)
+    if (order := latest.get(player_of.tobytes())) is None:
+        latest.clear()
+        latest[player_of.tobytes()] = order = _plan(study.forest, player_of)
+    return order
 
 
-def _plan(forest: Forest) -> DepthFirstOrder:
-    trees = forest.trees
+def _plan(forest: Forest, player_of: Ints | None) -> DepthFirstOrder:
+    trees, nodes, n_players = forest.trees, forest.trees.nodes, len(forest.schema)
+    if player_of is not None:
+        nodes, n_players = nodes.copy(), int(player_of.max()) + 1
+        nodes["feature"] = player_of[nodes["feature"]]
     sizes = np.diff(trees.starts).astype(np.int64)
     starts = np.r_[0, np.cumsum(sizes // 2)]
     stops, max_ranks = np.empty(starts[-1], STOP), np.zeros(len(trees), np.int64)
-    list_depth_first(
-        trees.nodes, trees.cover, trees.roots, len(forest.schema), trees.max_depth, stops,
-        max_ranks,
-    )  # fmt: skip
+    list_depth_first(nodes, trees.cover, trees.roots, n_players, trees.max_depth, stops, max_ranks)
     # Inner nodes may hold medians or shrunken values, so only the leaves are trusted.
     value = trees.mean_values()
     width = value.shape[1]
@@ -70,12 +83,18 @@ def _plan(forest: Forest) -> DepthFirstOrder:
         sums = np.einsum("no->n", value)
         complementary = np.allclose(sums, sums[trees.roots].repeat(sizes), rtol=1e-13, atol=0)
     return DepthFirstOrder(
-        stops, starts, max_ranks, mean.astype(float), complementary, width - complementary
+        stops, starts, max_ranks, mean.astype(float), complementary, width - complementary, n_players
     )
+
+
+def most_rows_at_once(order: DepthFirstOrder) -> int:
+    """How many rows may go round the largest tree in one call, which Ctrl-C cannot cut short."""
+    return max(int(_MAX_VISITS / max(np.diff(order.starts).max(), 1)), WORD)
 
 
 def sum_over_trees(
     study: Study,
+    order: DepthFirstOrder,
     function: Callable[..., NDArray[np.float64]],
     rows: Rows,
     *shared: Any,
@@ -98,7 +117,7 @@ def sum_over_trees(
     ]
     parts = map_blocks(
         function,
-        (study.forest, depth_first_order(study), *shared),
+        (study.forest, order, *shared),
         [slice(piece, piece + 1) for piece in range(len(pieces))],
         cut=lambda piece: (rows[pieces[piece.start][0]], pieces[piece.start][1]),
         n_jobs=study.n_jobs,

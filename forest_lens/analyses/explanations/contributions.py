@@ -10,6 +10,7 @@ from forest_lens.analyses.explanations.attributions import (
     Attributions,
     attributions,
     rows_to_explain,
+    towards,
 )
 from forest_lens.arrays import Floats2, Floats3
 from forest_lens.core.forest import Forest
@@ -36,6 +37,7 @@ def contributions(study: Study, X: Any = None, *, output: Hashable = None) -> At
         >>> np.allclose(parts.baseline + parts.values.sum(axis=1), lens.predict(X[:5]))
         True
     """
+    study = towards(study, output)
     forest = study.forest
     rows = rows_to_explain(study, X)
     kept = kept_outputs(forest.outputs, output)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.common.familiarity import UNFAMILIAR, unfamiliar
 from forest_lens.analyses.common.rules import Turns
-from forest_lens.analyses.explanations.attributions import require_relativities
+from forest_lens.analyses.explanations.attributions import require_relativities, towards
 from forest_lens.analyses.explanations.contributions import along_paths, at_roots
 from forest_lens.arrays import Flags, Floats, Ints
 from forest_lens.core.forest import Forest
@@ -18,6 +19,9 @@ from forest_lens.core.rows import Rows, as_data
 from forest_lens.core.tables import as_one_row
 from forest_lens.kernels import paths
 from forest_lens.study.study import Study, about
+
+#: A range below this share of the span of its feature's cuts says no more than the value does.
+_NARROW = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +34,16 @@ class _Paths:
     value: Floats
     cover: Floats
     turns: Turns
+    own_value: Floats | None = None
 
 
 class Explanation(Result):
     """How one row's prediction comes about, on the link scale.
 
     Attributes:
-        table: `feature, value, rule, contribution, output`, largest contribution first.
+        table: `feature, value, rule, contribution, output, unchanged_while`, largest contribution
+            first. The prediction stays the same while the last holds. `rule` is that too, unless
+            it is too narrow to mean anything; it is then the cut behind most of the contribution.
         baseline: The prediction before any split.
         prediction: The baseline plus the contributions.
         output: The class or target that is explained.
@@ -60,10 +67,14 @@ class Explanation(Result):
     def table(self) -> pd.DataFrame:
         features, turns = self._paths.turns.features, self._paths.turns
         rules = [f"{feature.name} is not used" for feature in features]
+        ranges = rules.copy()
+        steps = np.diff(self._paths.value, prepend=0.0)[~self._paths.is_root]
         for position, its_turns in pd.Series(turns.feature).groupby(turns.feature).indices.items():
-            rules[position] = turns.rule(position, its_turns, value=self._row[position])
+            value, telling = self._row[position], _telling(turns, its_turns, steps[its_turns])
+            ranges[position] = turns.rule(position, its_turns, value=value)
+            rules[position] = turns.rule(position, telling, value=value)
         for position in np.flatnonzero(np.isnan(self._row)):
-            rules[position] = f"{features[position].name} is missing"
+            rules[position] = ranges[position] = f"{features[position].name} is missing"
         table = pd.DataFrame(
             {
                 "feature": [feature.name for feature in features],
@@ -73,6 +84,7 @@ class Explanation(Result):
                 "rule": rules,
                 "contribution": self._contributions,
                 "output": [self.output] * len(features),
+                "unchanged_while": ranges,
             }
         )
         order = np.argsort(-np.abs(self._contributions), kind="stable")
@@ -82,8 +94,9 @@ class Explanation(Result):
     def nodes(self) -> pd.DataFrame:
         """Each node passed: `tree, node, depth, feature, rule, value, contribution, cover`.
 
-        `rule` led into the node, `value` is the tree's part of the prediction so far, and
-        `contribution` is the change from the parent; it is zero at a root.
+        `rule` led into the node, and `value` is as in `tree`: a forest's tree's own prediction, or
+        what a booster's adds. `contribution` is what the step from the parent adds to the whole
+        model's prediction; it is zero at a root.
         """
         passed, turns = self._paths, self._paths.turns
         feature = np.full(len(passed.node), None)
@@ -100,7 +113,7 @@ class Explanation(Result):
                 "depth": pd.Series(passed.tree).groupby(passed.tree).cumcount(),
                 "feature": feature,
                 "rule": rule,
-                "value": passed.value,
+                "value": passed.value if passed.own_value is None else passed.own_value,
                 "contribution": np.where(passed.is_root, 0.0, np.diff(passed.value, prepend=0.0)),
                 "cover": passed.cover,
             }
@@ -117,11 +130,28 @@ class Explanation(Result):
         )
 
 
+def _telling(turns: Turns, chosen: Ints, steps: Floats) -> Ints:
+    """All the turns on one feature; or, if they leave it no room, the one that is most typical."""
+    cuts, left = turns.thresholds[1, chosen], turns.left[chosen]
+    finite = np.isfinite(cuts)
+    if not ((left & finite).any() and (~left & finite).any()):
+        return chosen
+    if cuts[left & finite].min() - cuts[~left & finite].max() >= _NARROW * np.ptp(cuts[finite]):
+        return chosen
+    push = steps * np.sign(steps.sum())
+    side = np.flatnonzero(finite & (left == (push[left].sum() > push[~left].sum())))
+    side = side[np.argsort(cuts[side], kind="stable")]
+    running = push[side].clip(min=0).cumsum()
+    return chosen[side[[np.searchsorted(running, running[-1] / 2)]]]
+
+
 def explain(study: Study, row: Any, *, output: Hashable = None) -> Explanation:
     """One row's path contributions, with a rule for each feature and the nodes behind them.
 
-    A feature's rule is what all the trees together asked of it: within that range, the prediction
-    does not change. In a large forest the range is narrow. See `contributions` for the method.
+    A feature's rule is what all the trees together asked of it. Where that range is too narrow to
+    mean anything, as in a large forest, it is the cut behind most of the feature's contribution.
+    `.about["unfamiliar"]` says whether the row is unlike the training rows, if the lens has them.
+    See `contributions` for the method.
 
     Args:
         row: A one-row table, a Series, a dictionary or a flat array; or the index label of one of
@@ -134,11 +164,13 @@ def explain(study: Study, row: Any, *, output: Hashable = None) -> Explanation:
         >>> bool(np.isclose(why.baseline + why.table["contribution"].sum(), why.prediction))
         True
     """
-    forest = study.forest
-    rows = _one_row(study, row)
+    faced = towards(study, output)
+    forest, rows = faced.forest, _one_row(faced, row)
     values, baseline = along_paths(forest, rows)[0], at_roots(forest, rows)[0]
     prediction = baseline + values.sum(axis=0)
     described = about(study, rows, forest.raw_scale)
+    if (p_values := unfamiliar(study, rows)) is not None:
+        described["unfamiliar"] = bool(p_values[0] <= UNFAMILIAR)
     column = choose_output(forest.outputs, output, described["scale"], prediction)
     ends = {"baseline": float(baseline[column]), "prediction": float(prediction[column])}
     return Explanation(
@@ -190,11 +222,13 @@ def _paths(forest: Forest, rows: Rows, output: int) -> _Paths:
     tree = trees.tree_of(nodes)
     is_root = nodes == trees.starts[tree]
     turns = np.flatnonzero(~is_root)
+    value = trees.value[nodes, column[tree]]
     return _Paths(
         tree=tree,
         node=trees.number_of(nodes),
         is_root=is_root,
-        value=trees.value[nodes, column[tree]],
+        value=value,
+        own_value=value / forest.tree_weights[tree] + forest.base[output] if forest.averaged else value,
         cover=trees.cover[nodes],
         turns=Turns.into(forest, nodes[turns].astype(np.int64), nodes[turns - 1].astype(np.int64)),
     )

@@ -9,8 +9,7 @@ from scipy.special import roots_legendre
 
 from forest_lens.analyses.common.depth_first import (
     DepthFirstOrder,
-    depth_first_order,
-    sum_over_trees,
+    sum_over_trees
 )
 from forest_lens.arrays import Floats2, Floats3, Ints
 from forest_lens.core.forest import Forest
@@ -26,10 +25,9 @@ _MAX_ALONE = 2
 _MAX_BYTES_IN_LANES = 5e5
 
 
-def path_dependent(study: Study, rows: Rows, pairs: bool) -> NDArray[np.float64]:
+def path_dependent(study: Study, order: DepthFirstOrder, rows: Rows, pairs: bool) -> NDArray[np.float64]:
     """(rows, features, outputs) Shapley values; with `pairs`, the features' axis is repeated."""
     forest = study.forest
-    order = depth_first_order(study)
     steps = len(order.stops) * (1 + order.width) * (1 + pairs)
     row_bytes = 8.0 * len(forest.schema) ** (1 + pairs) * forest.n_outputs
     size = spans(len(rows), steps, 3 * row_bytes)[0].stop
@@ -37,6 +35,7 @@ def path_dependent(study: Study, rows: Rows, pairs: bool) -> NDArray[np.float64]
     size = math.ceil(size / WORD) * WORD if row_bytes < _MAX_BYTES_IN_LANES else 1
     return sum_over_trees(
         study,
+        order,
         _block,
         rows,
         pairs,
@@ -46,9 +45,9 @@ def path_dependent(study: Study, rows: Rows, pairs: bool) -> NDArray[np.float64]
     )
 
 
-def expected_output(study: Study, rows: Rows) -> Floats2:
+def expected_output(study: Study, order: DepthFirstOrder, rows: Rows) -> Floats2:
     """(rows or 1, outputs) the raw output when no feature is known."""
-    return study.forest.start(rows) + depth_first_order(study).mean
+    return study.forest.start(rows) + order.mean
 
 
 def _block(
@@ -61,7 +60,7 @@ def _block(
     padded = np.zeros((math.ceil(n_rows / batch) * batch, n_features))
     padded[:n_rows] = rows.matrix
     batches = np.ascontiguousarray(padded.reshape(-1, batch, n_features).transpose(0, 2, 1))
-    cells = (n_features,) * (1 + pairs)
+    cells = (order.n_players,) * (1 + pairs)
     credit = np.zeros((math.ceil(n_rows / lanes), math.prod(cells), forest.n_outputs, lanes))
     n_points = _points_needed(order.max_ranks[chosen])
     quadrature.integrate(

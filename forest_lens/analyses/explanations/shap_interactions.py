@@ -2,20 +2,23 @@
 
 from collections.abc import Hashable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forest_lens.analyses.common.panels import kept_outputs, row_position
-from forest_lens.analyses.explanations.attributions import parts_and_sum
+from forest_lens.analyses.common.panels import chosen_features, kept_outputs, row_position
+from forest_lens.analyses.common.depth_first import depth_first_order
+from forest_lens.analyses.explanations import views
+from forest_lens.analyses.explanations.attributions import Attributions, attributions, parts_and_sum, towards
 from forest_lens.analyses.explanations.quadrature import expected_output, path_dependent
 from forest_lens.arrays import Floats, Floats3
-from forest_lens.core.limits import require_count, require_memory
+from forest_lens.core.limits import NotApplicableError, require_choice, require_count, require_memory
 from forest_lens.core.result import About, Drawn, Result, choose_output, long_table
 from forest_lens.study.evidence import background_rows
-from forest_lens.study.study import Study, about
+from forest_lens.study.study import Study
 
 _BYTES_IN_TABLE = 48.0
 
@@ -24,7 +27,7 @@ class ShapInteractions(Result):
     """Each prediction, broken down by pair of features on the link scale.
 
     `values.sum(axis=2)` gives the Shapley values, and adding `baseline` to the sum over both
-    features gives `prediction`.
+    features gives `prediction`. It is sliced as `Attributions` are.
 
     Attributes:
         values: Rows x features x features, then outputs if there are several. As in shap, each
@@ -42,6 +45,7 @@ class ShapInteractions(Result):
     about: About
     _index: pd.Index
     _weights: Floats
+    _parts: Attributions | None = None
 
     title = "SHAP interactions"
     guide = (
@@ -78,12 +82,56 @@ class ShapInteractions(Result):
             "mean_absolute_interaction", ascending=False, kind="stable", ignore_index=True
         )
 
+    def __getitem__(self, key: Any) -> Self:
+        rows, features = views.chosen_cells(key, self._index, self.features)
+        return replace(
+            self,
+            **views.of_rows(self, rows),
+            values=self.values[np.ix_(rows, features, features)],
+            features=self.features[features],
+            _index=self._index[rows],
+            _weights=self._weights[rows],
+            _parts=None if self._parts is None else self._parts[key],
+        )
+
+    def to_shap(self) -> Any:
+        """A `shap.Explanation` with these `values`. It needs shap to be installed."""
+        explanation = replace(self._shapley_values(), values=self.values)
+        return explanation.to_shap()
+
+    def _shapley_values(self) -> Attributions:
+        if self._parts is None:
+            raise NotApplicableError(
+                "This result was stored without its rows. Call `shap_interactions` again."
+            )
+        return self._parts
+
+    def _dependence(self, feature: Hashable, output: Hashable, ax: Any) -> Drawn:
+        parts = self._shapley_values()
+        sizes = self._sizes[..., choose_output(self.outputs, output, self.about["scale"])]
+        ranked = self.features[np.argsort(-sizes.diagonal(), kind="stable")]
+        name = chosen_features(ranked, None if feature is None else [feature], 1, list(self.features))[0]
+        with_others = np.where(self.features.isin([name]), 0, sizes[self.features.get_loc(name)])
+        interacts = with_others.max() > 1e-12 * sizes.max()
+        colour = self.features[with_others.argmax()] if interacts else False
+        return parts.plot("dependence", feature=name, colour=colour, output=output, ax=ax)
+
     def plot(
-        self, *, row: Hashable = None, output: Hashable = None, top: int = 10, ax: Any = None
+        self,
+        kind: str = "heatmap",
+        *,
+        row: Hashable = None,
+        feature: Hashable = None,
+        output: Hashable = None,
+        top: int = 10,
+        ax: Any = None,
     ) -> Drawn:
         """Draw a heat map of each pair's whole interaction, with main effects on the diagonal.
 
         Args:
+            kind: `"heatmap"`, or `"dependence"` for one feature's Shapley values, coloured by the
+                feature with which it interacts most.
+            feature: The feature for a dependence plot; by default the strongest.
             row: A row's index label, to draw its signed values. By default their mean size is
                 drawn, unless there is only one row.
             output: The class or target. The default is the positive class, a single row's
@@ -93,6 +141,8 @@ class ShapInteractions(Result):
         """
         from forest_lens.plots import interactions
 
+        if require_choice("kind", kind, ("heatmap", "dependence")) == "dependence":
+            return self._dependence(feature, output, ax)
         n_rows, n_features = self.values.shape[:2]
         if row is None and n_rows > 1:
             cells = self._sizes
@@ -129,6 +179,7 @@ def shap_interactions(study: Study, X: Any = None, *, output: Hashable = None) -
         >>> np.allclose(pairs.values.sum(axis=2), lens.shap_values(X[:5]).values)
         True
     """
+    study = towards(study, output)
     forest = study.forest
     rows = background_rows(study, X)
     kept = kept_outputs(forest.outputs, output)
@@ -137,14 +188,17 @@ def shap_interactions(study: Study, X: Any = None, *, output: Hashable = None) -
         f"Interactions of {len(forest.schema):,} features for {len(rows):,} rows",
         "Explain fewer rows at a time",
     )
-    values, baseline = path_dependent(study, rows, pairs=True), expected_output(study, rows)
+    order = depth_first_order(study)
+    values = path_dependent(study, order, rows, pairs=True)
+    baseline = expected_output(study, order, rows)
+    details: About = {"method": "path-dependent SHAP", "cover": forest.cover_means}
+    parts = attributions(study, rows, np.einsum("rabo->rao", values), baseline, kept, **details)
     return ShapInteractions(
         **parts_and_sum(rows, values, baseline, kept),
         features=forest.schema.names,
-        outputs=forest.outputs[kept],
-        about=about(
-            study, rows, forest.raw_scale, method="path-dependent SHAP", cover=forest.cover_means
-        ),
+        outputs=parts.outputs,
+        about=parts.about,
         _index=rows.index,
         _weights=rows.weights,
+        _parts=parts,
     )

@@ -75,7 +75,7 @@ def _split(
     any_followed, any_other = _NONE, _NONE
     for word in range(path.alive.shape[1]):
         alive, before = path.alive[slot, word], path.failed[earlier, word]
-        parting = going_right(node, background[stop.feature, word], sets, plain) ^ flip
+        parting = going_right(node, background[node.feature, word], sets, plain) ^ flip
         path.failed[followed, word], path.failed[other, word] = before | parting, before | ~parting
         path.newly[followed, word], path.newly[other, word] = alive & parting & ~before & excused, 0
         path.alive[followed, word] = alive & (excused | ~parting)
@@ -171,8 +171,8 @@ def row_by_row(
                 if path.is_reached[stop.slot]:
                     if stop.depth:
                         _cross(path, order[opened[stop.depth - 1]], stop.slot, 1, row_credit)
-                    node, x = nodes[stop.node], explained[stop.feature, row]
-                    _split(path, stop, node, sets, x, background, plain)
+                    node = nodes[stop.node]
+                    _split(path, stop, node, sets, explained[node.feature, row], background, plain)
                     for side in range(2):
                         if stop.right_is_leaf if side else stop.left_is_leaf:
                             _visit_leaf(path, stop, side, value, weights, beta, row_credit)

@@ -78,7 +78,7 @@ def _extend_word(
 ) -> None:
     slot, left_slot = stop.slot, np.uint32(2 * stop.depth + 1)
     bit = _ONE << np.uint64(stop.rank % WORD)
-    values, members = side.columns[stop.feature], side.members[side.list_of[slot]]
+    values, members = side.columns[node.feature], side.members[side.list_of[slot]]
     above, common_left, common_right = side.patterns[slot, word], _ALL, _ALL
     left, right = side.patterns[left_slot, word], side.patterns[left_slot + 1, word]
     for place in range(side.n_members[slot]):

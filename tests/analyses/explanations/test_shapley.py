@@ -76,7 +76,7 @@ def test_empty_leaves_and_subtrees_match_enumeration():
     lens = fl.Lens(forests.case("regression").model)
     trees, X = lens.forest.trees, forests.fresh_rows("regression")[0]
     cover = trees.cover * (np.random.default_rng(0).random(len(trees.cover)) < 0.6)
-    lens.forest = replace(lens.forest, trees=replace(trees, cover=cover))
+    lens.model = replace(lens.forest, trees=replace(trees, cover=cover))
     game = games.cover_game(lens, X)
     assert_close(lens.shap_values(X).values, games.shapley_values(game))
     assert_close(lens.shap_interactions(X).values, games.shapley_interactions(game))
