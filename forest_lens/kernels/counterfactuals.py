@@ -218,10 +218,34 @@ def _halve(boxes: Out[Ints2], top: int, near: Ints) -> None:
     boxes[lower, SIDES + side] = boxes[upper, side] = middle
 
 
+@inline
+def _new_leaves(n_terms: int, max_depth: int) -> _Leaves:
+    room = _MAX_LEAVES + n_terms
+    boxes, pending = np.empty((room, 7), np.int64), np.empty((max_depth + 2, 7), np.int64)
+    return _Leaves(boxes, np.empty(room), np.empty(room, np.int64), pending)
+
+
+@inline
+def _bound(score: Score, sums: Floats, best: Floats, room: Out[Floats]) -> Any:
+    """The score if every term had its best leaf."""
+    _copy(sums, room, len(sums))
+    for term in range(len(best)):
+        room[score.terms[term, 2]] += best[term] if best[term] > -np.inf else 0.0
+    return _score(room, score.sign)
+
+
 @kernel
 def cheapest_change(
-    score: Score,
-    options: Options,
+    nodes: Nodes,
+    sets: Bytes,
+    value: Floats2,
+    max_depth: int,
+    terms: Ints2,
+    factors: Floats,
+    sign: float,
+    codes: Floats,
+    costs: Floats,
+    levers: Ints2,
     row: Floats,
     start: Floats,
     goal: float,
@@ -231,16 +255,12 @@ def cheapest_change(
 ) -> bool:
     """Put in `found` the cheapest three options that score over `goal`, if any do.
 
-    `start` holds the sums before any tree, and `feature_sets` three levers each. Of equal changes
-    the first is kept. Returns whether the search ended within its `allowance` of steps.
+    A `Score` and `Options` come first, field by field. `start` holds the sums before any tree, and
+    `feature_sets` three levers each. Of equal changes the first is kept. Returns whether the
+    search ended within its `allowance` of steps.
     """
-    room = _MAX_LEAVES + len(score.terms)
-    leaves = _Leaves(
-        np.empty((room, 7), np.int64),
-        np.empty(room),
-        np.empty(room, np.int64),
-        np.empty((score.max_depth + 2, 7), np.int64),
-    )
+    score = Score(nodes, sets, value, max_depth, terms, factors, sign)
+    options, leaves = Options(codes, costs, levers), _new_leaves(len(terms), max_depth)
     boxes, sums = np.empty((_MAX_HALVINGS, 7), np.int64), np.empty((_MAX_HALVINGS, len(start)))
     cells, best = np.empty((_MAX_CELLS, len(start))), np.empty(len(score.terms))
     side_of, near = np.empty(len(row) + 1, np.int64), np.empty(SIDES, np.int64)
@@ -265,16 +285,15 @@ def cheapest_change(
             if box[6] != _UNLISTED:
                 allowance -= 4 * box[6] + 2 * len(best)
                 box[6] = _narrow(score, box, box[6], leaves, own, best)
-                _copy(own, cells[0], len(own))
-                for term in range(len(best)):
-                    cells[0, score.terms[term, 2]] += best[term] if best[term] > -np.inf else 0.0
-                if not _score(cells[0], score.sign) > goal:
+                if not _bound(score, own, best, cells[0]) > goal:
                     continue
                 size = (box[3] - box[0]) * (box[4] - box[1]) * (box[5] - box[2])
                 if size <= min(64 + 8 * box[6], _MAX_CELLS):
                     allowance -= 4 * size * len(own)
                     _fill(score, box, box[6], leaves, own, cells)
-                    limit = _cheapest_cell(box, cells, options.costs, score.sign, goal, limit, found)
+                    limit = _cheapest_cell(
+                        box, cells, costs, sign, goal, limit, found
+                    )
                     continue
             _halve(boxes, top + 1, near)
             _copy(own, sums[top + 2], len(own))

@@ -110,7 +110,9 @@ def beeswarm(data: pd.DataFrame, values: NDArray[np.float64], unit: Unit, ax: Ax
         look = {"cmap": style.SEQUENTIAL, "vmin": 0, "vmax": 1}
         dots = ax.scatter(x[known], y[known], 8, rank[known], linewidths=0, **look)
         bar = labels.colour_bar(ax, dots, "Feature's value", aspect=30)
-        answered = any(c.dtype.kind != "f" and np.isfinite(_ranks(c)).any() for _, c in data.items())
+        answered = any(
+            c.dtype.kind != "f" and np.isfinite(_ranks(c)).any() for _, c in data.items()
+        )
         bar.set_ticks([0, 1], labels=["Low,\nno", "High,\nyes"] if answered else ["Low", "High"])
         bar.ax.yaxis.labelpad = -14 if layout.inches(ax)[1] > 2 else 4  # Between the two ticks.
     labels.axis_titles(ax, f"Contribution to {unit}{sampled}")

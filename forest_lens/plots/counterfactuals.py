@@ -30,7 +30,9 @@ def arrows(
         ax.plot([start, end], [line, line], color=colour, linewidth=2)
         ax.plot(end, line, ">" if end > start else "<", color=colour, markersize=8)
         notes = [f"cost {style.number(option.cost, 2)}"]
-        notes += ["unlike the data"] * bool(option.unfamiliar) + ["not proved"] * (not option.proved)
+        notes += ["unlike the data"] * bool(option.unfamiliar) + ["not proved"] * (
+            not option.proved
+        )
         middle = (start + about[side]) / 2
         ax.text(middle, line - 0.1, ", ".join(notes), ha="center", va="bottom", fontsize="small")
     ax.margins(x=0.08)

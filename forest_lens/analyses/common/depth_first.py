@@ -83,7 +83,13 @@ def _plan(forest: Forest, player_of: Ints | None) -> DepthFirstOrder:
         sums = np.einsum("no->n", value)
         complementary = np.allclose(sums, sums[trees.roots].repeat(sizes), rtol=1e-13, atol=0)
     return DepthFirstOrder(
-        stops, starts, max_ranks, mean.astype(float), complementary, width - complementary, n_players
+        stops,
+        starts,
+        max_ranks,
+        mean.astype(float),
+        complementary,
+        width - complementary,
+        n_players,
     )
 
 

@@ -116,7 +116,9 @@ class Attributions(Result):
                 `"low"` one, as of approval.
         """
         sign = 1 if require_choice("adverse", adverse, ("high", "low")) == "high" else -1
-        values = np.atleast_3d(self.values)[..., sole_output(self.outputs, output, self.about["scale"])]
+        values = np.atleast_3d(self.values)[
+            ..., sole_output(self.outputs, output, self.about["scale"])
+        ]
         by_name = np.argsort([str(name) for name in self.features])
         order = by_name[np.argsort(-sign * values[:, by_name], axis=1, kind="stable")]
         order = order[:, : require_count("n", n)]
@@ -209,12 +211,16 @@ class Attributions(Result):
         if kind == "heatmap":
             parts = pd.DataFrame(values[:, order], columns=self.features[order])
             return attributions.row_map(parts, predictions[:, column], unit, top, ax)
-        return attributions.beeswarm(self.data.iloc[:, order[:top]], values[:, order[:top]], unit, ax)
+        return attributions.beeswarm(
+            self.data.iloc[:, order[:top]], values[:, order[:top]], unit, ax
+        )
 
     def _steps(self, place: int, column: int) -> pd.DataFrame:
         """One row's `feature, value, contribution`, with what slicing left out as one step."""
         parts = np.atleast_3d(self.values)[place, :, column]
-        steps = [*zip(self.features, self.data.iloc[[place]].astype(object).iloc[0], parts, strict=True)]
+        steps = [
+            *zip(self.features, self.data.iloc[[place]].astype(object).iloc[0], parts, strict=True)
+        ]
         if sum(map(len, self._groups.values())) < len(self._schema):
             whole = (self.prediction - self.baseline).reshape(len(self.values), -1)[place, column]
             steps.append(("Features left out", {}, whole - parts.sum()))
@@ -231,7 +237,9 @@ class Attributions(Result):
         single = [name for name in ranked if len(members[name]) == 1]
         if not single:
             raise ValueError("A group has no value to plot against. Leave a feature ungrouped.")
-        name = chosen_features(single, None if feature is None else [feature], 1, list(self.features))[0]
+        name = chosen_features(
+            single, None if feature is None else [feature], 1, list(self.features)
+        )[0]
         parts, position = values[:, self.features.get_loc(name)], members[name][0]
         partner = None
         if colour is None:

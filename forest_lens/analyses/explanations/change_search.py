@@ -109,7 +109,7 @@ class Search:
         start = self.model.start(row)[0, aim.outputs] * aim.factors
         goal = aim.goal + self.margin * aim.scale
         is_finished = cheapest_change(
-            aim.score, options, row.matrix[0], start, goal, sets, self.allowance, found
+            *aim.score, *options, row.matrix[0], start, goal, sets, self.allowance, found
         )
         return found, is_finished
 
@@ -152,7 +152,7 @@ def _laid_out(levers: list[Lever], runs: list[tuple[Floats, Floats]]) -> tuple[F
     return values, Options(np.concatenate(codes), costs, np.array(table, np.int64))
 
 
-@lru_cache(16)
+@lru_cache(8)
 def _sets(n_levers: int, max_changes: int) -> Ints2:
     """Every set of levers, numbered from one and padded with zeros; the smaller sets first."""
     sets = [

@@ -70,6 +70,10 @@ class Asked:
 
     def changed(self, places: Ints, changes: list[dict[Hashable, Any]]) -> pd.DataFrame:
         """The rows at `places`, each with its new values by name."""
+        if self.is_array and (matrix := self.frame.to_numpy()[places]).dtype.kind == "f":
+            for row, change in zip(matrix, changes, strict=True):
+                row[[self.frame.columns.get_loc(name) for name in change]] = list(change.values())
+            return pd.DataFrame(matrix, self.frame.index[places], self.frame.columns)
         frame = self.frame.take(places)
         for name in {name for change in changes for name in change}:
             new = {row: change[name] for row, change in enumerate(changes) if name in change}
@@ -82,7 +86,11 @@ class Asked:
 
 def _stacked(first: Any, second: Any) -> Any:
     if isinstance(first, pd.DataFrame):
-        second = second if isinstance(second, pd.DataFrame) else pd.DataFrame(as_table(second), columns=first.columns)
+        second = (
+            second
+            if isinstance(second, pd.DataFrame)
+            else pd.DataFrame(as_table(second), columns=first.columns)
+        )
         return pd.concat([first, second[first.columns]])
     if sparse.issparse(first):
         return sparse.vstack([first, second], "csr")
@@ -91,8 +99,9 @@ def _stacked(first: Any, second: Any) -> Any:
 
 def _as_frame(model: Model, rows: Rows, table: Any) -> tuple[pd.DataFrame, bool]:
     schema = model.schema
-    if isinstance(table, Mapping | pd.Series) and len(rows) == 1 and len(table) >= len(schema):
-        table = as_one_row(table) if all(np.ndim(table[key]) == 0 for key in table.keys()) else table
+    if isinstance(table, Mapping | pd.Series) and len(rows) == 1:
+        is_one_row = all(np.ndim(value) == 0 for _, value in table.items())
+        table = as_one_row(table) if is_one_row else table
     if table is not None:
         table = as_table(table, np.nan if schema.absent_is_missing else 0.0)
     if isinstance(table, pd.DataFrame):
@@ -110,8 +119,12 @@ def _as_frame(model: Model, rows: Rows, table: Any) -> tuple[pd.DataFrame, bool]
 
 def _with_values(column: pd.Series, new: dict[int, Any]) -> Any:
     """A column with some other values, in its own type wherever that can hold them."""
-    dtype, values = column.dtype, column.to_numpy(object, copy=True)
+    dtype = column.dtype
+    is_plain = isinstance(dtype, np.dtype) and dtype.kind == "f"
+    values = column.to_numpy(None if is_plain else object, copy=True)
     values[list(new)] = np.fromiter(new.values(), object)
+    if is_plain:
+        return values
     if isinstance(dtype, pd.CategoricalDtype):
         added = [x for x in dict.fromkeys(new.values()) if x not in dtype.categories]
         dtype = column.cat.add_categories(added).dtype

@@ -27,7 +27,10 @@ from forest_lens.study.study import Study, about, cached
 
 #: The share by which a model that adds in float32 may differ from the lens.
 _FLOAT32 = 1e-5
-_CHANGES = ["feature", "value", "new_value", "cost", "new_prediction", "proved", "unfamiliar"]
+_COLUMNS: dict[str, Any] = {
+    "row": int, "option": int, "feature": object, "value": object, "new_value": object,
+    "cost": float, "new_prediction": float, "proved": bool, "unfamiliar": object,
+}  # fmt: skip
 
 
 class Counterfactuals(Result):
@@ -52,7 +55,7 @@ class Counterfactuals(Result):
     _index: pd.Index
     _prediction: Floats
     _outcome: list[str]
-    _lines: list[tuple[Any, ...]]  # The row's position, the option, and then `_CHANGES`.
+    _lines: list[tuple[Any, ...]]  # `_COLUMNS`, with the row as its position.
     _unit_costs: dict[Hashable, float]
 
     title = "Counterfactuals"
@@ -62,18 +65,18 @@ class Counterfactuals(Result):
     )
 
     @cached_property
-    def _by_position(self) -> pd.DataFrame:
-        table = pd.DataFrame(self._lines, columns=["row", "option", *_CHANGES], dtype=object)
-        types = {"row": int, "option": int, "cost": float, "new_prediction": float, "proved": bool}
-        return table.infer_objects().astype(types | {"unfamiliar": "boolean"})
-
-    @cached_property
     def options(self) -> pd.DataFrame:
-        return self._by_position.assign(row=self._index.to_flat_index()[self._by_position["row"]])
+        return pd.DataFrame(_columns(self._lines, self._index))
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        return self.options.query("option == 1").drop(columns="option").reset_index(drop=True)
+        columns = _columns([line for line in self._lines if line[1] == 1], self._index)
+        del columns["option"]
+        return pd.DataFrame(columns)
+
+    @cached_property
+    def _by_position(self) -> pd.DataFrame:
+        return pd.DataFrame(_columns(self._lines, pd.RangeIndex(len(self._index))))
 
     @cached_property
     def outcomes(self) -> pd.DataFrame:
@@ -115,8 +118,25 @@ class Counterfactuals(Result):
         place = first if row is None else row_position(self._index, row)
         options = self._in_words().loc[lambda table: table["row"] == place]
         return counterfactuals.arrows(
-            options, self._prediction[place], self._index[place], self._outcome[place], self.about, ax
+            options,
+            self._prediction[place],
+            self._index[place],
+            self._outcome[place],
+            self.about,
+            ax,
         )
+
+
+def _columns(lines: list[tuple[Any, ...]], labels: pd.Index) -> dict[str, Any]:
+    columns: dict[str, Any] = {
+        name: np.fromiter((line[place] for line in lines), kind)
+        for place, (name, kind) in enumerate(_COLUMNS.items())
+    }
+    for name in ("value", "new_value"):
+        if all(isinstance(value, float) for value in columns[name]):
+            columns[name] = columns[name].astype(float)
+    columns["unfamiliar"] = pd.array(columns["unfamiliar"], "boolean")
+    return columns | {"row": labels.to_flat_index().take(columns["row"])}
 
 
 def _sentence(feature: Hashable, *values: Any) -> str:
@@ -207,7 +227,11 @@ def counterfactuals(
 
 def _target(study: Study, below: Any, above: Any, output: Hashable) -> Target:
     value = above if below is None else below
-    if (below is None) == (above is None) or not isinstance(value, Real) or not np.isfinite(float(value)):
+    if (
+        (below is None) == (above is None)
+        or not isinstance(value, Real)
+        or not np.isfinite(float(value))
+    ):
         raise ValueError("Give one number as the target, such as below=0.3 or above=100.")
     scale = study.model.response_scale
     if scale.is_probability and not 0 < float(value) < 1:
@@ -221,7 +245,9 @@ def _aim(study: Study, asked: Asked, target: Target) -> change_search.Aim | None
     if not isinstance(forest, Forest):
         return None
     reach = cached(study, "raw reach", lambda: change_search.raw_reach(forest))
-    return change_search.aim_at(forest, target, reach + (0 if offset is None else abs(offset).max()))
+    return change_search.aim_at(
+        forest, target, reach + (0 if offset is None else abs(offset).max())
+    )
 
 
 def _plans(study: Study, asked: Asked, search: Search, places: Ints) -> dict[int, list[Plan]]:

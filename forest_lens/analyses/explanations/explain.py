@@ -142,7 +142,7 @@ def _telling(turns: Turns, chosen: Ints, steps: Floats) -> Ints:
     side = np.flatnonzero(finite & (left == (push[left].sum() > push[~left].sum())))
     side = side[np.argsort(cuts[side], kind="stable")]
     running = push[side].clip(min=0).cumsum()
-    return chosen[side[[np.searchsorted(running, running[-1] / 2)]]]
+    return chosen.take(side[[np.searchsorted(running, running[-1] / 2)]])
 
 
 def explain(study: Study, row: Any, *, output: Hashable = None) -> Explanation:
@@ -228,7 +228,9 @@ def _paths(forest: Forest, rows: Rows, output: int) -> _Paths:
         node=trees.number_of(nodes),
         is_root=is_root,
         value=value,
-        own_value=value / forest.tree_weights[tree] + forest.base[output] if forest.averaged else value,
+        own_value=value / forest.tree_weights[tree] + forest.base[output]
+        if forest.averaged
+        else value,
         cover=trees.cover[nodes],
         turns=Turns.into(forest, nodes[turns].astype(np.int64), nodes[turns - 1].astype(np.int64)),
     )

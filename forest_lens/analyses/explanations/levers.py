@@ -115,10 +115,11 @@ def levers_for(
     for position in sorted(free, key=lambda j: str(schema.features[j].name)):
         feature = schema.features[position]
         key = (position, feature.name in integers)
+        if key not in known:
+            known[key] = _lever(model, position, reference, key[1], None)
+        lever: Lever = known[key]
         if position in ranges:
             lever = _lever(model, position, reference, key[1], ranges[position])
-        elif (lever := known.get(key)) is None:
-            lever = known[key] = _lever(model, position, reference, key[1], None)
         if position in directions:
             lever = replace(lever, direction=_direction(lever, directions[position]))
         if position in costs:
@@ -163,7 +164,9 @@ def _lever(
         cuts, shown = model.trees.nodes["threshold"][nodes], model.trees.shown_threshold(nodes)
         is_used = bool(len(nodes))
     if not is_used:
-        return Lever(feature, position, np.empty(0), np.empty(0), habits=Habits.of_cuts(shown, True))
+        return Lever(
+            feature, position, np.empty(0), np.empty(0), habits=Habits.of_cuts(shown, True)
+        )
     if feature.levels is not None and feature.edges is None:
         codes = _allowed_levels(feature, allowed)
         return Lever(feature, position, codes, codes)
@@ -184,7 +187,8 @@ def _lever(
     if habits.only is not None and bounds:
         down = up = habits.only[(low <= habits.only) & (habits.only <= high)]
     elif cuts is None:
-        down, is_complete = up, _ = usable_values.on_a_grid(habits, low, high)
+        up, is_complete = usable_values.on_a_grid(habits, low, high)
+        down = up
     else:
         down, up = usable_values.beside_cuts(cuts, habits, low, high)
     down, up = (usable_values.readable(feature, values) for values in (down, up))

@@ -7,10 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import roots_legendre
 
-from forest_lens.analyses.common.depth_first import (
-    DepthFirstOrder,
-    sum_over_trees
-)
+from forest_lens.analyses.common.depth_first import DepthFirstOrder, sum_over_trees
 from forest_lens.arrays import Floats2, Floats3, Ints
 from forest_lens.core.forest import Forest
 from forest_lens.core.parallel import spans
@@ -25,7 +22,9 @@ _MAX_ALONE = 2
 _MAX_BYTES_IN_LANES = 5e5
 
 
-def path_dependent(study: Study, order: DepthFirstOrder, rows: Rows, pairs: bool) -> NDArray[np.float64]:
+def path_dependent(
+    study: Study, order: DepthFirstOrder, rows: Rows, pairs: bool
+) -> NDArray[np.float64]:
     """(rows, features, outputs) Shapley values; with `pairs`, the features' axis is repeated."""
     forest = study.forest
     steps = len(order.stops) * (1 + order.width) * (1 + pairs)

@@ -1,21 +1,31 @@
 """Shapley interaction values."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forest_lens.analyses.common.panels import chosen_features, kept_outputs, row_position
 from forest_lens.analyses.common.depth_first import depth_first_order
+from forest_lens.analyses.common.panels import chosen_features, kept_outputs, row_position
 from forest_lens.analyses.explanations import views
-from forest_lens.analyses.explanations.attributions import Attributions, attributions, parts_and_sum, towards
+from forest_lens.analyses.explanations.attributions import (
+    Attributions,
+    attributions,
+    parts_and_sum,
+    towards,
+)
 from forest_lens.analyses.explanations.quadrature import expected_output, path_dependent
 from forest_lens.arrays import Floats, Floats3
-from forest_lens.core.limits import NotApplicableError, require_choice, require_count, require_memory
+from forest_lens.core.limits import (
+    NotApplicableError,
+    require_choice,
+    require_count,
+    require_memory,
+)
 from forest_lens.core.result import About, Drawn, Result, choose_output, long_table
 from forest_lens.study.evidence import background_rows
 from forest_lens.study.study import Study
@@ -110,7 +120,9 @@ class ShapInteractions(Result):
         parts = self._shapley_values()
         sizes = self._sizes[..., choose_output(self.outputs, output, self.about["scale"])]
         ranked = self.features[np.argsort(-sizes.diagonal(), kind="stable")]
-        name = chosen_features(ranked, None if feature is None else [feature], 1, list(self.features))[0]
+        name = chosen_features(
+            ranked, None if feature is None else [feature], 1, list(self.features)
+        )[0]
         with_others = np.where(self.features.isin([name]), 0, sizes[self.features.get_loc(name)])
         interacts = with_others.max() > 1e-12 * sizes.max()
         colour = self.features[with_others.argmax()] if interacts else False

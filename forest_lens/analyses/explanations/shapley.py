@@ -17,8 +17,6 @@ from forest_lens.analyses.common.depth_first import (
     sum_over_trees,
 )
 from forest_lens.analyses.common.feature_groups import group_numbers, resolve_groups
-from forest_lens.analyses.explanations.response_scale import through_link
-from forest_lens.core.links import IDENTITY
 from forest_lens.analyses.common.panels import kept_outputs
 from forest_lens.analyses.explanations.attributions import (
     Attributions,
@@ -27,16 +25,23 @@ from forest_lens.analyses.explanations.attributions import (
     towards,
 )
 from forest_lens.analyses.explanations.quadrature import expected_output, path_dependent
+from forest_lens.analyses.explanations.response_scale import through_link
 from forest_lens.arrays import Floats, Floats2, Floats3
 from forest_lens.core.forest import Forest
-from forest_lens.core.limits import NotApplicableError, require_choice, require_count, require_memory
+from forest_lens.core.limits import (
+    NotApplicableError,
+    require_choice,
+    require_count,
+    require_memory,
+)
+from forest_lens.core.links import IDENTITY
 from forest_lens.core.result import About
 from forest_lens.core.rows import Rows
 from forest_lens.kernels.shap.depth_first import WORD
 from forest_lens.kernels.shap.hybrids import row_by_row
 from forest_lens.kernels.shap.interventional import against_background
-from forest_lens.study.study import Study, any_rows
 from forest_lens.study.evidence import background_rows
+from forest_lens.study.study import Study, any_rows
 
 #: Rows that share a walk over the trees. More find more repeats, but no longer fit the cache.
 _ROWS_TOGETHER = 8192
@@ -112,7 +117,9 @@ def shap_values(
         weights = others.weights / others.weights.sum()
         values = _interventional(study, depth_first_order(study, player_of), rows, others, weights)
         mean = weights @ forest.predict_raw(others, study.n_jobs) - forest.base
-        return attributions(study, rows, values, forest.start(rows) + mean, kept, members, **details)
+        return attributions(
+            study, rows, values, forest.start(rows) + mean, kept, members, **details
+        )
     players = members or resolve_groups(forest.schema, None)
     names = pd.Index(list(players), tupleize_cols=False)
     values, baseline, errors = through_link(

@@ -87,7 +87,9 @@ def _roundest(starts: Floats, ends: Floats, habits: Habits) -> Floats:
 
 def on_a_grid(habits: Habits, low: float, high: float) -> tuple[Floats, bool]:
     """Round values to try where the cuts are not known, and whether there are no others."""
-    first, last = (own if np.isinf(end) else end for end, own in ((low, habits.low), (high, habits.high)))
+    first, last = (
+        own if np.isinf(end) else end for end, own in ((low, habits.low), (high, habits.high))
+    )
     is_bounded = bool(np.isfinite([low, high]).all())
     if habits.whole and last - first <= _GRID:
         return np.arange(np.ceil(first), np.floor(last) + 1), is_bounded
@@ -99,7 +101,7 @@ def on_a_grid(habits: Habits, low: float, high: float) -> tuple[Floats, bool]:
 def special_ends(feature: Feature) -> Floats:
     """The cuts around the numbers that the model reads as missing, or cannot read."""
     ranges = np.reshape([*feature.missing_ranges, *feature.refused_ranges], (-1, 2))
-    return np.r_[np.nextafter(ranges[:, 0], -np.inf), ranges[:, 1]]
+    return np.concatenate([np.nextafter(ranges[:, 0], -np.inf), ranges[:, 1]])
 
 
 def readable(feature: Feature, values: Floats) -> Floats:

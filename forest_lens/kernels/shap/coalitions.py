@@ -4,6 +4,8 @@ A coalition's players take their values from the explained row, and the others f
 row. One walk of a tree serves every coalition, as it forks only where the two rows part.
 """
 
+from typing import Any
+
 import numpy as np
 
 from forest_lens.arrays import Bytes, Floats2, Floats3, Floats4, Indices, Ints, Ints2, Nodes, Out
@@ -23,7 +25,7 @@ def _sum_over_subsets(table: Out[Floats2]) -> None:
 
 @inline
 def _add_term(
-    table: Out[Floats2], inside: int, outside: int, first: int, value: Floats2, leaf: int
+    table: Out[Floats2], inside: int, outside: int, first: int, value: Floats2, leaf: Any
 ) -> None:
     """Add a leaf's Moebius transform: it needs the players `inside`, and none of `outside`."""
     subset = outside

@@ -44,7 +44,7 @@ def fitted(name):
     numbers = make_pipeline(SimpleImputer(), step)
     columns = make_column_transformer((numbers, NUMBERS), (OneHotEncoder(), ["area"]))
     forest = ensemble.RandomForestClassifier(10, random_state=0)
-    return make_pipeline(columns, forest).fit(X, y > y.median())
+    return make_pipeline(columns, forest).fit(X, 1 * (y > y.median()))
 
 
 def all_changes(X, row, names, max_changes):
@@ -119,16 +119,17 @@ def test_each_alternative_is_the_cheapest_without_the_features_before_it():
     names = list(X)
     for _, option in options.groupby("option"):
         changed, costs = all_changes(X, row, names, 2)
-        assert option["cost"].sum() == pytest.approx(costs[response(model, changed)[:, 1] < 0.5].min())
+        assert option["cost"].sum() == pytest.approx(
+            costs[response(model, changed)[:, 1] < 0.5].min()
+        )
         names = [name for name in names if name not in set(option["feature"])]
 
 
 @cache
 def steps():
-    """One unit for income over 31,234.5, one for a rate over 0.4567, and one far out in each."""
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame({"income": rng.integers(1e4, 9e4, 3000), "rate": rng.random(3000)})
-    X = X.assign(term=rng.choice([36, 60], 3000))
+    """One unit each for an income over 31,253, a rate over 0.4567, and the longer term."""
+    grid = product(range(10_003, 90_000, 500), np.arange(0.0067, 1, 0.02), [36, 60])
+    X = pd.DataFrame(grid, columns=["income", "rate", "term"])
     y = 1.0 * (X["income"] > 31234) + (X["rate"] > 0.4567) + (X["term"] == 60)
     row = pd.DataFrame({"income": [20_000], "rate": 0.1, "term": 36}, ["Ann"])
     return fl.Lens(DecisionTreeRegressor().fit(X, y), train=X), row
@@ -223,7 +224,9 @@ def test_column_order_and_storage_change_nothing():
     model, (X, _) = fitted("pipeline"), applicants()
     lens = fl.Lens(model, train=X)
     result = pickle.loads(pickle.dumps(lens.counterfactuals(X[:9], below=0.25)))
-    pd.testing.assert_frame_equal(result.table, lens.counterfactuals(X[:9].iloc[:, ::-1], 0.25).table)
+    pd.testing.assert_frame_equal(
+        result.table, lens.counterfactuals(X[:9].iloc[:, ::-1], 0.25).table
+    )
     first = result.options[result.options["row"] == result.rows.index[0]]
     ends = [line.get_xdata()[-1] for line in result.plot().lines[2::2]]
     assert_allclose(ends, first.groupby("option")["new_prediction"].first())

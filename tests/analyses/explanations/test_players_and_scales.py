@@ -54,7 +54,10 @@ def booster(kind, width=5):
 
 def response_game(model, X, background, weights):
     """By the model's own predictions."""
-    own, others = X.iloc[np.repeat(range(len(X)), len(background))], pd.concat([background] * len(X))
+    own, others = (
+        X.iloc[np.repeat(range(len(X)), len(background))],
+        pd.concat([background] * len(X)),
+    )
     game = {}
     for known in games.subsets(range(X.shape[1])):
         mixed = others.assign(**{X.columns[j]: own.iloc[:, j].array for j in known})
