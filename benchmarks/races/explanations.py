@@ -5,7 +5,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.ensemble import RandomForestRegressor
 
 import forest_lens as fl
-from benchmarks.timing import Peer, Race
+from benchmarks.timing import Peer, Race, close
 from benchmarks.workloads import THREADS
 
 
@@ -22,6 +22,7 @@ def races(work):
         for n_rows in (1, 10):
             yield _counterfactuals(name, model, X, n_rows)
     yield _groups(work)
+    yield _oblivious(work)
     X, y = work.X[:5000].astype(float), work.y[:5000] > np.median(work.y)
     model = xgboost.XGBClassifier(n_estimators=300, learning_rate=0.05, n_jobs=THREADS)
     yield _probabilities(model.fit(X, y), X)
@@ -38,7 +39,10 @@ def _counterfactuals(name, model, X, n_rows):
         explainer = treecf.Explainer(model, X)
 
         def run():
-            return [explainer.explain(row, treecf.Target.raw(op="<=", value=target), seed=0) for row in rows]
+            return [
+                explainer.explain(row, treecf.Target.raw(op="<=", value=target), seed=0)
+                for row in rows
+            ]
 
         return [Peer("treecf's heuristic", run, None, 2)]
 
@@ -49,7 +53,26 @@ def _counterfactuals(name, model, X, n_rows):
 def _groups(work):
     X, groups = work.X_new[:256], np.arange(20).reshape(5, 4).tolist()
     apart = Peer("the same ungrouped", lambda: work.lens.shap_values(X), None, 1)
-    return Race("shap_values, 5 groups", lambda: work.lens.shap_values(X, groups=groups), lambda: [apart])
+    return Race(
+        "shap_values, 5 groups", lambda: work.lens.shap_values(X, groups=groups), lambda: [apart]
+    )
+
+
+def _oblivious(work):
+    import catboost
+
+    quiet = {"verbose": 0, "allow_writing_files": False, "thread_count": THREADS}
+    model = catboost.CatBoostRegressor(500, depth=6, **quiet).fit(work.X[:5000], work.y[:5000])
+    lens, X = fl.Lens(model, n_jobs=THREADS), work.X_new[:5000]
+
+    def theirs():
+        pool = catboost.Pool(X)
+        return model.get_feature_importance(pool, "ShapValues", thread_count=THREADS)[:, :-1]
+
+    peer = Peer("CatBoost", theirs, close, 5)
+    return Race(
+        "shap_values, CatBoost (5,000 rows)", lambda: lens.shap_values(X).values, lambda: [peer]
+    )
 
 
 def _probabilities(model, X):

@@ -291,9 +291,7 @@ def cheapest_change(
                 if size <= min(64 + 8 * box[6], _MAX_CELLS):
                     allowance -= 4 * size * len(own)
                     _fill(score, box, box[6], leaves, own, cells)
-                    limit = _cheapest_cell(
-                        box, cells, costs, sign, goal, limit, found
-                    )
+                    limit = _cheapest_cell(box, cells, costs, sign, goal, limit, found)
                     continue
             _halve(boxes, top + 1, near)
             _copy(own, sums[top + 2], len(own))

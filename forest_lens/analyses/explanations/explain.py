@@ -142,7 +142,7 @@ def _telling(turns: Turns, chosen: Ints, steps: Floats) -> Ints:
     side = np.flatnonzero(finite & (left == (push[left].sum() > push[~left].sum())))
     side = side[np.argsort(cuts[side], kind="stable")]
     running = push[side].clip(min=0).cumsum()
-    return chosen.take(side[[np.searchsorted(running, running[-1] / 2)]])
+    return np.array([chosen[side[np.searchsorted(running, running[-1] / 2)]]])
 
 
 def explain(study: Study, row: Any, *, output: Hashable = None) -> Explanation:

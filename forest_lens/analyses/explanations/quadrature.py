@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import roots_legendre
 
 from forest_lens.analyses.common.depth_first import DepthFirstOrder, sum_over_trees
+from forest_lens.analyses.explanations import oblivious
 from forest_lens.arrays import Floats2, Floats3, Ints
 from forest_lens.core.forest import Forest
 from forest_lens.core.parallel import spans
@@ -27,6 +28,9 @@ def path_dependent(
 ) -> NDArray[np.float64]:
     """(rows, features, outputs) Shapley values; with `pairs`, the features' axis is repeated."""
     forest = study.forest
+    if not pairs and oblivious.repays_tables(study, order, len(rows)):
+        n_points = _points_needed(order.max_ranks)
+        return oblivious.looked_up(study, order, rows, _rules(int(n_points.max())), n_points)
     steps = len(order.stops) * (1 + order.width) * (1 + pairs)
     row_bytes = 8.0 * len(forest.schema) ** (1 + pairs) * forest.n_outputs
     size = spans(len(rows), steps, 3 * row_bytes)[0].stop

@@ -116,8 +116,9 @@ def _block(game: _Game, job: tuple[Rows, slice]) -> Floats3:
         values = _shapley_weights(game.n_players) @ (worth - worth[:, :1])
         return np.concatenate([worth[:, :1], values, np.zeros_like(values)], axis=1)
     turns = game.turns[other]
+    plain = forest.is_plain(rows) and not np.isnan(walk[-1].min())
     steps = np.zeros((*turns.shape[:2], game.n_players + 2, forest.n_outputs))
-    coalitions.along_orders(*walk, turns.reshape(-1, game.n_players), steps)
+    coalitions.along_orders(*walk, plain, turns.reshape(-1, game.n_players), steps)
     worth = _response(forest, steps[:, :, :-1].cumsum(axis=2) + start[:, None])
     gains = np.take_along_axis(np.diff(worth, axis=2), turns[..., None] - 1, axis=2)
     draws = np.mean(np.split(gains, 2, axis=1), axis=0)

@@ -102,7 +102,7 @@ def partner(data: pd.DataFrame, position: int, parts: Floats) -> int | None:
         sums, squares = np.bincount(cells, signed), np.bincount(cells, signed**2)
         # Less the squares, a feature that tells nothing scores zero however many levels it has.
         scores[other] = ((sums**2 - squares) / np.bincount(cells).clip(min=1)).sum()
-    return int(scores.argmax()) if scores.max() > 0.25 * (change**2).sum() else None
+    return int(scores.argmax()) if scores.max() > 0 else None
 
 
 def _bands(column: pd.Series) -> Ints:

@@ -8,7 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from forest_lens.arrays import Bytes, Floats2, Floats3, Floats4, Indices, Ints, Ints2, Nodes, Out
+from forest_lens.arrays import (
+    Bytes,
+    Floats,
+    Floats2,
+    Floats3,
+    Floats4,
+    Indices,
+    Indices2,
+    Ints,
+    Ints2,
+    Nodes,
+    Out,
+)
 from forest_lens.kernels.compiler import inline, kernel
 from forest_lens.kernels.routing import child_for
 
@@ -78,6 +90,38 @@ def every_coalition(
         _sum_over_subsets(table)
 
 
+@inline
+def _walk_order(
+    nodes: Nodes,
+    sets: Bytes,
+    root: Any,
+    x: Floats,
+    z: Floats,
+    plain: bool,
+    turn_of: Indices,
+    end: Any,
+    reached: Out[Indices2],
+    pending: Out[Indices2],
+) -> int:
+    """List each leaf that an order's coalitions reach, with the turns that it spans."""
+    index, low, high = np.uint32(root), np.uint32(0), np.uint32(end)
+    top, count = np.uint64(1), np.uint64(0)
+    while top:
+        node, below = nodes[index], top - np.uint64(1)
+        own = child_for(node, x[node.feature], sets, plain)
+        other = child_for(node, z[node.feature], sets, plain)
+        turn, is_leaf = turn_of[node.feature], node.left == index
+        forks = (own != other) & (low < turn) & (turn < high)
+        reached[count, 0], reached[count, 1], reached[count, 2] = index, low, high
+        pending[top, 0], pending[top, 1], pending[top, 2] = other, low, turn
+        low = turn if forks else low
+        index = own if turn <= low else other
+        resumed = pending[below, 0], pending[below, 1], pending[below, 2]
+        index, low, high = resumed if is_leaf else (index, low, high)
+        count, top = count + np.uint64(is_leaf), top + np.uint64(forks) - np.uint64(is_leaf)
+    return int(count)
+
+
 @kernel
 def along_orders(
     nodes: Nodes,
@@ -89,6 +133,7 @@ def along_orders(
     player_of: Ints,
     explained: Floats2,
     background: Floats2,
+    plain: bool,
     turns: Ints2,
     steps: Out[Floats4],
 ) -> None:
@@ -97,28 +142,22 @@ def along_orders(
     `turns` (pairs x orders, players) says when each player joins, from 1. Step 0 is the output
     of the empty coalition, and the last step is scratch.
     """
-    pending = np.empty((max_depth + 1, 3), np.int64)
     n_orders, end = steps.shape[1], steps.shape[2] - 1
-    for tree in range(len(roots)):
-        first = first_output[tree]
-        for chain in range(len(turns)):
-            pair, order = divmod(chain, n_orders)
-            index, low, high, top = np.int64(roots[tree]), 0, end, 0
-            while True:
-                node = nodes[index]
-                if node.left == index:
-                    for column in range(value.shape[1]):
-                        steps[pair, order, low, first + column] += value[index, column]
-                        steps[pair, order, high, first + column] -= value[index, column]
-                    if top == 0:
-                        break
-                    top -= 1
-                    index, low, high = pending[top, 0], pending[top, 1], pending[top, 2]
-                    continue
-                own = child_for(node, explained[pair, node.feature], sets, False)
-                other = child_for(node, background[pair, node.feature], sets, False)
-                turn = turns[chain, player_of[node.feature]]
-                forks = (own != other) & (low < turn) & (turn < high)
-                pending[top, 0], pending[top, 1], pending[top, 2] = other, low, turn
-                top, low = top + forks, turn if forks else low
-                index = np.int64(own if turn <= low else other)
+    pending, reached = np.zeros((max_depth + 2, 3), np.uint32), np.empty((end + 1, 3), np.uint32)
+    turn_of = np.empty(len(player_of), np.uint32)
+    for chain in range(len(turns)):
+        pair, order = divmod(chain, n_orders)
+        x, z, own = explained[pair], background[pair], steps[pair, order]
+        for feature in range(len(turn_of)):
+            turn_of[feature] = turns[chain, player_of[feature]]
+        for tree in range(len(roots)):
+            root, first = roots[tree], first_output[tree]
+            if plain:  # Constants let the compiler drop what is not needed.
+                count = _walk_order(nodes, sets, root, x, z, True, turn_of, end, reached, pending)
+            else:
+                count = _walk_order(nodes, sets, root, x, z, False, turn_of, end, reached, pending)
+            for column in range(np.uint64(value.shape[1])):
+                for place in range(count):
+                    height = value[reached[place, 0], column]
+                    own[reached[place, 1], first + column] += height
+                    own[reached[place, 2], first + column] -= height

@@ -8,7 +8,7 @@ from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingReg
 
 import forest_lens as fl
 from forest_lens.analyses.common import depth_first
-from forest_lens.analyses.explanations import response_scale
+from forest_lens.analyses.explanations import oblivious, response_scale
 from tests import forests, games
 from tests.analyses.explanations.test_shapley import assert_close, lens_and_rows
 
@@ -129,3 +129,22 @@ def test_large_trees_cut_the_rows_and_the_background_into_blocks(monkeypatch):
     whole = fl.Lens(model).shap_values(X, X[:150])
     monkeypatch.setattr(depth_first, "_MAX_VISITS", 1)
     assert_close(fl.Lens(model).shap_values(X, X[:150]).values, whole.values)
+
+
+@pytest.mark.parametrize("name", ["number", "three classes", "stumps of levels"])
+def test_oblivious_trees_tables_equal_enumeration(name):
+    X, y = forests.table(300, missing=True, categories=name == "stumps of levels")
+    if name == "stumps of levels":
+        X = X.astype({"d": "category"})
+        model = HistGradientBoostingRegressor(max_depth=1, categorical_features="from_dtype")
+    else:
+        catboost = pytest.importorskip("catboost")
+        kind = catboost.CatBoostRegressor if name == "number" else catboost.CatBoostClassifier
+        model = kind(8, depth=5, verbose=0, allow_writing_files=False, thread_count=1)
+        y = y if name == "number" else pd.qcut(y, 3, labels=False)
+    lens = fl.Lens(model.fit(X, y))
+    assert oblivious.repays_tables(lens, depth_first.depth_first_order(lens), len(X))
+    game, groups = games.cover_game(lens, X), [[3, 0], [1], [2]]
+    assert_close(lens.shap_values(X).values, games.shapley_values(game))
+    grouped = lens.shap_values(X, groups=groups).values
+    assert_close(grouped, games.shapley_values(of_groups(game, groups)))
