@@ -50,7 +50,9 @@ def _questions(study: Study) -> Ints2 | None:
         for position in np.unique(own["feature"][own["level_set"] > 0]):
             on_it = own["feature"] == position
             n_codes = study.forest.schema.features[position].n_codes
-            ours, theirs = (trees.left_levels(x[on_it], n_codes) for x in (splits, questions[places]))
+            ours, theirs = (
+                trees.left_levels(x[on_it], n_codes) for x in (splits, questions[places])
+            )
             if not np.array_equal(ours, theirs):
                 return None
         return questions

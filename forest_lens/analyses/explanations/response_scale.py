@@ -104,14 +104,14 @@ def _block(game: _Game, job: tuple[Rows, slice]) -> Floats3:
     row, other = np.divmod(np.arange(pairs.start, pairs.stop), len(game.weights))
     row -= row[0]
     walk = (
-        trees.nodes, trees.sets, trees.roots, trees.value, forest.first_output, trees.max_depth,
+        trees.nodes, trees.sets, trees.roots, trees.value, forest.first_output,
         game.player_of, rows.matrix[row], game.background[other],
     )  # fmt: skip
     start = np.broadcast_to(forest.start(rows), (len(rows), forest.n_outputs))[row, None]
     weights, firsts = game.weights[other, None, None], np.unique(row, return_index=True)[1]
     if game.turns is None:
         raw = np.zeros((len(row), 2**game.n_players, forest.n_outputs))
-        coalitions.every_coalition(*walk, raw)
+        coalitions.every_coalition(*walk, trees.max_depth, raw)
         worth = np.add.reduceat(weights * _response(forest, raw + start), firsts)
         values = _shapley_weights(game.n_players) @ (worth - worth[:, :1])
         return np.concatenate([worth[:, :1], values, np.zeros_like(values)], axis=1)

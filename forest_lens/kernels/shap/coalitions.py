@@ -24,6 +24,8 @@ from forest_lens.arrays import (
 from forest_lens.kernels.compiler import inline, kernel
 from forest_lens.kernels.routing import child_for
 
+_TREES_TOGETHER = 16
+
 
 @inline
 def _sum_over_subsets(table: Out[Floats2]) -> None:
@@ -59,10 +61,10 @@ def every_coalition(
     roots: Indices,
     value: Floats2,
     first_output: Indices,
-    max_depth: int,
     player_of: Ints,
     explained: Floats2,
     background: Floats2,
+    max_depth: int,
     raw: Out[Floats3],
 ) -> None:
     """Fill `raw` (pairs, coalitions, outputs), which is zero. A coalition has a bit a player."""
@@ -91,35 +93,45 @@ def every_coalition(
 
 
 @inline
-def _walk_order(
+def _reach_leaves(
     nodes: Nodes,
     sets: Bytes,
-    root: Any,
     x: Floats,
     z: Floats,
     plain: bool,
     turn_of: Indices,
-    end: Any,
+    n_roots: int,
+    queue: Out[Indices2],
     reached: Out[Indices2],
-    pending: Out[Indices2],
 ) -> int:
-    """List each leaf that an order's coalitions reach, with the turns that it spans."""
-    index, low, high = np.uint32(root), np.uint32(0), np.uint32(end)
-    top, count = np.uint64(1), np.uint64(0)
-    while top:
-        node, below = nodes[index], top - np.uint64(1)
+    """Follow the first `n_roots` of `queue` to the leaves, and return how many are `reached`.
+
+    An entry is a node, the first turn at which it is reached, the end of those turns, and its
+    tree's first output. The queue is a ring. Its entries do not wait for each other, and nothing
+    branches on the data, so the processor overlaps them.
+    """
+    head, tail, count = np.uint64(0), np.uint64(n_roots), np.uint64(0)
+    ring = np.uint64(len(queue) - 1)
+    while head < tail:
+        at, head = head & ring, head + np.uint64(1)
+        index, low, high, first = queue[at, 0], queue[at, 1], queue[at, 2], queue[at, 3]
+        node = nodes[index]
         own = child_for(node, x[node.feature], sets, plain)
         other = child_for(node, z[node.feature], sets, plain)
         turn, is_leaf = turn_of[node.feature], node.left == index
-        forks = (own != other) & (low < turn) & (turn < high)
-        reached[count, 0], reached[count, 1], reached[count, 2] = index, low, high
-        pending[top, 0], pending[top, 1], pending[top, 2] = other, low, turn
-        low = turn if forks else low
-        index = own if turn <= low else other
-        resumed = pending[below, 0], pending[below, 1], pending[below, 2]
-        index, low, high = resumed if is_leaf else (index, low, high)
-        count, top = count + np.uint64(is_leaf), top + np.uint64(forks) - np.uint64(is_leaf)
+        parting = min(max(turn, low), high) if own != other else low
+        _put(reached, count, index, low, high, first)
+        count += np.uint64(is_leaf)
+        _put(queue, tail & ring, other, low, parting, first)
+        tail += np.uint64(low < parting)
+        _put(queue, tail & ring, own, parting, high, first)
+        tail += np.uint64((parting < high) & (not is_leaf))
     return int(count)
+
+
+@inline
+def _put(entries: Out[Indices2], at: Any, index: Any, low: Any, high: Any, first: Any) -> None:
+    entries[at, 0], entries[at, 1], entries[at, 2], entries[at, 3] = index, low, high, first
 
 
 @kernel
@@ -129,7 +141,6 @@ def along_orders(
     roots: Indices,
     value: Floats2,
     first_output: Indices,
-    max_depth: int,
     player_of: Ints,
     explained: Floats2,
     background: Floats2,
@@ -143,21 +154,25 @@ def along_orders(
     of the empty coalition, and the last step is scratch.
     """
     n_orders, end = steps.shape[1], steps.shape[2] - 1
-    pending, reached = np.zeros((max_depth + 2, 3), np.uint32), np.empty((end + 1, 3), np.uint32)
+    # A tree's entries share out the turns, so it has at most `end` of them at a time.
+    room = 2 ** int(np.ceil(np.log2(_TREES_TOGETHER * end + 2)))
+    queue, reached = np.empty((room, 4), np.uint32), np.empty((room, 4), np.uint32)
     turn_of = np.empty(len(player_of), np.uint32)
-    for chain in range(len(turns)):
-        pair, order = divmod(chain, n_orders)
-        x, z, own = explained[pair], background[pair], steps[pair, order]
-        for feature in range(len(turn_of)):
-            turn_of[feature] = turns[chain, player_of[feature]]
-        for tree in range(len(roots)):
-            root, first = roots[tree], first_output[tree]
+    for start in range(0, len(roots), _TREES_TOGETHER):
+        n_roots = min(_TREES_TOGETHER, len(roots) - start)
+        for chain in range(len(turns)):
+            pair, order = divmod(chain, n_orders)
+            x, z, own = explained[pair], background[pair], steps[pair, order]
+            for feature in range(len(turn_of)):
+                turn_of[feature] = turns[chain, player_of[feature]]
+            for tree in range(start, start + n_roots):
+                _put(queue, tree - start, roots[tree], 0, end, first_output[tree])
             if plain:  # Constants let the compiler drop what is not needed.
-                count = _walk_order(nodes, sets, root, x, z, True, turn_of, end, reached, pending)
+                count = _reach_leaves(nodes, sets, x, z, True, turn_of, n_roots, queue, reached)
             else:
-                count = _walk_order(nodes, sets, root, x, z, False, turn_of, end, reached, pending)
+                count = _reach_leaves(nodes, sets, x, z, False, turn_of, n_roots, queue, reached)
             for column in range(np.uint64(value.shape[1])):
                 for place in range(count):
-                    height = value[reached[place, 0], column]
-                    own[reached[place, 1], first + column] += height
-                    own[reached[place, 2], first + column] -= height
+                    height, output = value[reached[place, 0], column], reached[place, 3] + column
+                    own[reached[place, 1], output] += height
+                    own[reached[place, 2], output] -= height

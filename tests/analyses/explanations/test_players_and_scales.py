@@ -96,6 +96,15 @@ def test_estimates_add_up_and_fall_within_their_errors(kind, n_others, monkeypat
     assert "std_error" in found[0].table
 
 
+def test_estimates_follow_levels_and_missing_values(monkeypatch):
+    model, X = booster("rate")
+    asked = (X[X["x2"].isna()][:3], X[:20], "response")
+    exact = fl.Lens(model).shap_values(*asked)
+    monkeypatch.setattr(response_scale, "MAX_ENUMERATED", 1)
+    found = fl.Lens(model).shap_values(*asked)
+    assert (abs(found.values - exact.values) <= 4 * found.std_error + 1e-12).all()
+
+
 def test_an_offset_stays_with_its_row_on_the_response_scale():
     model, X = booster("rate")
     lens, offset = fl.Lens(model, train=X), np.array([-1.0, 0.5, 2.0])
