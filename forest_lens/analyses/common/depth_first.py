@@ -15,7 +15,7 @@ from forest_lens.core.rows import Rows
 from forest_lens.kernels.shap.depth_first import STOP, WORD, Stops, list_depth_first
 from forest_lens.study.study import Study, cached
 
-_MAX_VISITS = 5e7
+_MAX_VISITS = 2e7
 
 
 @dataclass(frozen=True, eq=False)

@@ -41,9 +41,9 @@ class Explanation(Result):
     """How one row's prediction comes about, on the link scale.
 
     Attributes:
-        table: `feature, value, rule, contribution, output, unchanged_while`, largest contribution
-            first. The prediction stays the same while the last holds. `rule` is that too, unless
-            it is too narrow to mean anything; it is then the cut behind most of the contribution.
+        table: `feature, value, rule, contribution, output`, largest contribution first. A rule is
+            the feature's entry in `ranges`, unless that is too narrow to mean anything; it is then
+            the cut behind most of the contribution.
         baseline: The prediction before any split.
         prediction: The baseline plus the contributions.
         output: The class or target that is explained.
@@ -64,27 +64,34 @@ class Explanation(Result):
     )
 
     @cached_property
-    def table(self) -> pd.DataFrame:
+    def ranges(self) -> pd.Series:
+        """By feature, what all the trees asked of it: the prediction stays while that holds."""
+        names = [feature.name for feature in self._paths.turns.features]
+        return pd.Series(self._rules(telling=False), pd.Index(names, tupleize_cols=False))
+
+    def _rules(self, telling: bool) -> list[str]:
         features, turns = self._paths.turns.features, self._paths.turns
         rules = [f"{feature.name} is not used" for feature in features]
-        ranges = rules.copy()
         steps = np.diff(self._paths.value, prepend=0.0)[~self._paths.is_root]
         for position, its_turns in pd.Series(turns.feature).groupby(turns.feature).indices.items():
-            value, telling = self._row[position], _telling(turns, its_turns, steps[its_turns])
-            ranges[position] = turns.rule(position, its_turns, value=value)
-            rules[position] = turns.rule(position, telling, value=value)
+            chosen = _telling(turns, its_turns, steps[its_turns]) if telling else its_turns
+            rules[position] = turns.rule(position, chosen, value=self._row[position])
         for position in np.flatnonzero(np.isnan(self._row)):
-            rules[position] = ranges[position] = f"{features[position].name} is missing"
+            rules[position] = f"{features[position].name} is missing"
+        return rules
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        features = self._paths.turns.features
         table = pd.DataFrame(
             {
                 "feature": [feature.name for feature in features],
                 "value": [
                     f.decode(self._row[j : j + 1]).tolist()[0] for j, f in enumerate(features)
                 ],
-                "rule": rules,
+                "rule": self._rules(telling=True),
                 "contribution": self._contributions,
                 "output": [self.output] * len(features),
-                "unchanged_while": ranges,
             }
         )
         order = np.argsort(-np.abs(self._contributions), kind="stable")

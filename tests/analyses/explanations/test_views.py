@@ -103,6 +103,6 @@ def test_a_narrow_range_gives_way_to_the_cut_that_matters():
     X = pd.DataFrame({"dose": rng.uniform(0, 100, 2000)})
     y = 5 * (X["dose"] > 40) + rng.normal(size=2000)
     lens = fl.Lens(fl.ForestRegressor(50, min_samples_leaf=5, n_jobs=1).fit(X, y))
-    first = lens.explain({"dose": 70.0}).table.iloc[0]
-    assert first["unchanged_while"].count("<") == 2
-    assert float(first["rule"].removeprefix("dose > ")) == pytest.approx(40, abs=0.5)
+    why = lens.explain({"dose": 70.0})
+    assert why.ranges["dose"].count("<") == 2
+    assert float(why.table["rule"][0].removeprefix("dose > ")) == pytest.approx(40, abs=0.5)
