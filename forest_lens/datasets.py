@@ -125,3 +125,24 @@ def claim_rates(X: pd.DataFrame, *, interaction: float = 2.5) -> pd.Series:
     rate = 0.15 * 0.99 ** (X["age"] - 45) * 0.94 ** X["bonus"] * 1.002 ** (X["power"] - 80)
     rate *= X["region"].map(_REGIONS).astype(float) * np.where(X["fuel"] == "diesel", 1.2, 1.0)
     return (rate * np.where((X["age"] < 35) & (X["power"] >= 90), interaction, 1.0)).rename("rate")
+
+
+def claim_costs(X: pd.DataFrame, counts: pd.Series, *, random_state: int | None = 0) -> pd.Series:
+    """The total cost of each policy's claims, for the fields and the counts from `claims`.
+
+    A claim is gamma distributed with a shape of 2. Its mean is 2,000, times 1.4 for a power of 100
+    or more, and 0.8 in the city.
+
+    Args:
+        X: The fields of the policies.
+        counts: The number of claims of each.
+        random_state: The seed.
+
+    Examples:
+        >>> policies, counts, exposure = fl.datasets.claims(1000)
+        >>> bool(((fl.datasets.claim_costs(policies, counts) > 0) == (counts > 0)).all())
+        True
+    """
+    mean = 2000 * np.where(X["power"] >= 100, 1.4, 1.0) * np.where(X["region"] == "city", 0.8, 1.0)
+    costs = np.random.default_rng(random_state).gamma(2 * np.asarray(counts), mean / 2)
+    return pd.Series(costs, X.index, name="cost")

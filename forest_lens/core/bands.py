@@ -1,6 +1,8 @@
 """Bands of equal volume, and the score from 1 to 999 that is made of them."""
 
 from collections.abc import Mapping
+from itertools import pairwise
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -79,7 +81,7 @@ def bins_by_field(bins: Any, schema: Schema, default: int, may_group: bool = Fal
         if len(given) < len(bins):
             raise ValueError("`bins` gives one field by name and by position. Keep one of them.")
         for position, entry in given.items():
-            _check_field_bins(entry, schema.features[position], may_group)
+            given[position] = _checked_bins(entry, schema.features[position], may_group)
     else:
         _check_shared_bins(bins, schema, default)
         given, default = {}, bins
@@ -93,13 +95,45 @@ def _holds_groups(bins: Any) -> bool:
     return is_list_like(bins) and any(map(is_list_like, bins))
 
 
-def _check_field_bins(bins: Any, feature: Feature, may_group: bool) -> None:
+def _starts(bands: Any, name: Any) -> list[float]:
+    """Bands that are given by both their ends, as the values at which they start."""
+    ends = np.array(
+        sorted((x.left, x.right) if isinstance(x, pd.Interval) else tuple(x) for x in bands)
+    )
+    for (low, high), (start, end) in pairwise(ends.tolist()):
+        if start < high or start == low:
+            raise ValueError(
+                f"The bands of {name!r} overlap: {low:g} to {high:g}, and {start:g} to {end:g}. Let "
+                "each start where the last one ends, or give only the values at which they start."
+            )
+        if start > high and not (start == high + 1 and start % 1 == 0):
+            raise ValueError(
+                f"The bands of {name!r} leave out what lies between {high:g} and {start:g}. Let "
+                "each start where the last one ends."
+            )
+    if any(getattr(band, "closed_right", False) for band in bands):
+        raise ValueError(
+            f'A band of {name!r} includes its start. Make intervals with closed="left".'
+        )
+    return [float(start) for start in ends[1:, 0]] or [np.inf]
+
+
+def _is_band(band: Any) -> bool:
+    if not is_list_like(band):
+        return isinstance(band, pd.Interval)
+    ends = list(band)
+    return len(ends) == 2 and all(isinstance(end, Real) for end in ends) and ends[0] <= ends[1]
+
+
+def _checked_bins(bins: Any, feature: Feature, may_group: bool) -> Any:
     name = feature.name
     if feature.levels is None:
+        if is_list_like(bins) and len(bins) and all(map(_is_band, bins)):
+            return _starts(bins, name)
         if _holds_groups(bins) or isinstance(bins, Mapping):
             raise ValueError(
-                f"{name!r} is numeric, so its `bins` are a number of bands or the values at which "
-                "they start. Only the levels of text or a category can be grouped."
+                f"{name!r} is numeric, so its `bins` are a number of bands, the values at which "
+                "they start, or pairs of ends. Only the levels of text or a category can be grouped."
             )
         if not is_list_like(bins):
             require_count(f"bins[{name!r}]", bins, most=MAX_BANDS)
@@ -113,6 +147,7 @@ def _check_field_bins(bins: Any, feature: Feature, may_group: bool) -> None:
             f"{name!r} has levels, so its `bins` must be a list of groups of them, such as "
             f"{[list(feature.levels[:2])]}, not {bins!r:.60}."
         )
+    return bins
 
 
 def _check_shared_bins(bins: Any, schema: Schema, default: int) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from forest_lens.arrays import Counts, Floats, Floats2, Indices
+from forest_lens.arrays import Counts, Floats, Floats2, Indices, Ints
 from forest_lens.kernels.compiler import kernel
 
 _FEW_EDGES = 32
@@ -85,3 +85,16 @@ def two_way_sums(
     for row in range(len(terms)):
         sums[first[row], second[row]] += terms[row]
     return sums
+
+
+@kernel
+def weighted_gram(starts: Ints, columns: Ints, values: Floats, weights: Floats, n: int) -> Floats2:
+    """(n, n) the lower half of X' W X, for compressed sparse rows whose columns ascend."""
+    gram = np.zeros((n, n))
+    for row, weight in enumerate(weights):
+        first = np.uint64(starts[row])
+        for one in range(first, np.uint64(starts[row + 1])):
+            term, line = weight * values[one], np.uint64(columns[one])
+            for other in range(first, one + np.uint64(1)):
+                gram[line, np.uint64(columns[other])] += term * values[other]
+    return gram

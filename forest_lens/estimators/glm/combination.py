@@ -42,7 +42,8 @@ class Combination(RatingModel):
 
     def _new_glm(self, **changes: Any) -> StepwiseGLM:
         glm = StepwiseGLM()
-        glm.set_params(**{name: getattr(self, name) for name in glm.get_params()} | changes)
+        shared = glm.get_params().keys() & self.get_params(deep=False).keys()
+        glm.set_params(**{name: getattr(self, name) for name in shared} | changes)
         return glm
 
     def _fit_ensemble(

@@ -1,4 +1,4 @@
-"""The error distributions of a GLM, each with its link and its scikit-learn solver."""
+"""The error distributions of a GLM, each with its link."""
 
 from dataclasses import dataclass
 from numbers import Real
@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from sklearn.linear_model import LogisticRegression, TweedieRegressor
 
 from forest_lens.arrays import Floats
 from forest_lens.core import losses
@@ -16,10 +15,9 @@ _POWERS = {"poisson": 1.0, "gamma": 2.0, "tweedie": None, "normal": 0.0, "binomi
 DEFAULT_POWER = 1.5
 # Below this, the cube of a mean would round to zero.
 _MIN_LINEAR = -230.0
-# Too small to move an estimate, yet it keeps the equations solvable when levels all but coincide.
-_RIDGE = 1e-13
 # An ensemble may predict a ratio of zero or less, but no cover is free.
 _MIN_FACTOR = 0.05
+_MIN_CURVATURE = 0.01
 
 
 @dataclass(frozen=True)
@@ -58,6 +56,15 @@ class Tweedie:
     def relativity(self, coefficient: Floats) -> Floats:
         return np.exp(coefficient)
 
+    def coefficient(self, relativity: Floats) -> Floats:
+        """The inverse of `relativity`."""
+        if relativity.min() <= 0:
+            raise ValueError(f"A relativity is a positive factor, not {relativity.min():g}.")
+        return np.log(relativity)
+
+    def link(self, mean: Floats) -> Floats:
+        return np.log(mean)
+
     def slope(self, mean: Floats) -> Floats:
         """The change in the mean for a unit of the linear predictor."""
         return mean
@@ -84,12 +91,9 @@ class Tweedie:
     def adjust(self, mean: Floats, adjustment: Floats) -> Floats:
         return mean * adjustment
 
-    def solve(self, design: Any, y: Floats, weights: Floats, start: Floats, tol: float) -> Floats:
-        """The coefficients of greatest likelihood. `design` holds its own intercept."""
-        solver = TweedieRegressor(power=self.power, alpha=_RIDGE, **_newton(tol))
-        solver.coef_ = start
-        coefficients: Floats = solver.fit(design, y, weights).coef_
-        return coefficients
+    def curvature(self, residual: Floats) -> Floats | float:
+        """The observed information over the expected, kept positive."""
+        return np.maximum(1 + (self.power - 1) * residual, _MIN_CURVATURE)
 
 
 class Normal(Tweedie):
@@ -111,6 +115,12 @@ class Normal(Tweedie):
     def relativity(self, coefficient: Floats) -> Floats:
         return coefficient
 
+    def coefficient(self, relativity: Floats) -> Floats:
+        return relativity
+
+    def link(self, mean: Floats) -> Floats:
+        return mean
+
     def slope(self, mean: Floats) -> Floats:
         return np.ones_like(mean)
 
@@ -126,9 +136,8 @@ class Normal(Tweedie):
     def adjust(self, mean: Floats, adjustment: Floats) -> Floats:
         return mean + adjustment
 
-    def solve(self, design: Any, y: Floats, weights: Floats, start: Floats, tol: float) -> Floats:
-        # One Newton step is exact, and a second can fail its line search on rounding alone.
-        return super().solve(design, y, weights, start, tol=1.0)
+    def curvature(self, residual: Floats) -> float:
+        return 1.0
 
 
 class Binomial(Tweedie):
@@ -146,6 +155,9 @@ class Binomial(Tweedie):
 
     def mean(self, linear: Any) -> Floats:
         return np.asarray(special.expit(linear)).clip(losses.FLOOR, 1 - losses.FLOOR)
+
+    def link(self, mean: Floats) -> Floats:
+        return np.asarray(special.logit(mean))
 
     def slope(self, mean: Floats) -> Floats:
         return mean * (1 - mean)
@@ -166,17 +178,8 @@ class Binomial(Tweedie):
     def adjust(self, mean: Floats, adjustment: Floats) -> Floats:
         return self.mean(special.logit(mean) + np.log(adjustment))
 
-    def solve(self, design: Any, y: Floats, weights: Floats, start: Floats, tol: float) -> Floats:
-        # The solver takes classes only, so a share becomes a row of each outcome.
-        events, others = np.flatnonzero(y > 0), np.flatnonzero(y < 1)
-        rows, outcome = np.r_[events, others], np.arange(len(events) + len(others)) < len(events)
-        trials = weights[rows] * np.where(outcome, y[rows], 1 - y[rows])
-        # The penalty's name differs between releases, so the default one is outweighed instead.
-        trials /= _RIDGE * trials.sum()
-        solver = LogisticRegression(**_newton(tol))
-        solver.coef_ = start[None]
-        coefficients: Floats = solver.fit(design[rows], outcome, trials).coef_[0]
-        return coefficients
+    def curvature(self, residual: Floats) -> float:
+        return 1.0
 
 
 #: `Normal` and `Binomial` change only what differs from it.
@@ -196,7 +199,3 @@ def family_of(name: Any, power: Any) -> Family:
     if not isinstance(power, Real) or not 1 <= float(power) <= 3:
         raise ValueError(f"`power` must be from 1 to 3, such as 1.5, not {power!r}.")
     return Tweedie(name, float(power))
-
-
-def _newton(tol: float) -> dict[str, Any]:
-    return {"solver": "newton-cholesky", "fit_intercept": False, "warm_start": True, "tol": tol}

@@ -1,4 +1,4 @@
-"""What the three pricing estimators share: their rows, their columns and their family."""
+"""What the pricing estimators share: their rows, their columns and their family."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,7 +19,8 @@ from forest_lens.core.schema import Feature, FeatureKeys, Schema
 from forest_lens.core.tables import as_columns, listed, select_columns
 from forest_lens.estimators.fitted import Scored, Stored, table_for
 from forest_lens.estimators.forest.training import Training
-from forest_lens.estimators.given import with_target
+from forest_lens.estimators.given import as_rates, with_target
+from forest_lens.estimators.glm import offsets
 from forest_lens.estimators.glm.families import Family, family_of
 
 
@@ -64,6 +66,7 @@ class RatingModel(Scored, RegressorMixin, Stored):  # type: ignore[misc]
     dispersion: float | None
     n_jobs: int | None
     classes_: NDArray[Any]
+    _takes_offset = False
 
     @available_if(lambda self: self.family == "binomial")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats2:
@@ -78,6 +81,7 @@ class RatingModel(Scored, RegressorMixin, Stored):  # type: ignore[misc]
 
         With `exposure`, `y` is a total, and its rate is scored with the exposure as a weight.
         """
+        X, offset = offsets.set_apart(X, None) if self._takes_offset else (X, None)
         data = with_target(X, y, sample_weight, exposure)
         if _is_labelled(self._fitted_family(), data):
             labels = as_columns(data.y, "y").iloc[:, 0]
@@ -85,7 +89,10 @@ class RatingModel(Scored, RegressorMixin, Stored):  # type: ignore[misc]
                 known = listed(self.classes_.tolist())
                 raise ValueError(f"`y` must hold the labels of the fit, {known}.")
             data = replace(data, y=labels == self.classes_[1])
-        return super().score(data)
+        if offset is None:
+            return super().score(data)
+        rates, predicted = as_rates(self, data), self.predict(replace(data, offset=offset))
+        return float(r2_score(rates.y, predicted, sample_weight=rates.weights))
 
     def _portfolio(self, data: Data) -> Portfolio:
         family = family_of(self.family, self.power)

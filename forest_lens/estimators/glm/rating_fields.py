@@ -2,16 +2,17 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, TypedDict
+from itertools import pairwise, product
+from numbers import Real
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
 
 from forest_lens.arrays import Counts, Floats, Ints
-from forest_lens.core.bands import band_edges
+from forest_lens.core.bands import MAX_BANDS, band_edges
 from forest_lens.core.schema import MISSING, Feature
 from forest_lens.core.tables import listed
 from forest_lens.kernels import grouping
@@ -33,6 +34,8 @@ class Field(TypedDict):
         starts: (levels) the least value that a band takes; NaN for other levels.
         ends: (levels) the value at which the next band starts.
         line: For a straight line, the value at which it is zero, and its unit.
+        parts: For a two-way table, the fields along its sides. Its levels are its cells, by row.
+        part_bases: The base level of each of those.
     """
 
     name: Hashable
@@ -43,6 +46,8 @@ class Field(TypedDict):
     starts: Floats
     ends: Floats
     line: tuple[float, float] | None
+    parts: NotRequired[list["Field"]]
+    part_bases: NotRequired[list[int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +126,74 @@ def make_field(
     )
 
 
+def make_table(first: Field, second: Field) -> Field:
+    """The two-way table of two fields."""
+    name = f"{first['name']} x {second['name']}"
+    for side in (first, second):
+        if side["line"]:
+            raise ValueError(
+                f"{side['name']!r} is `linear`, so the table of {name} needs bands for it. Pass "
+                "`interactions={pair: {field: bands}}`."
+            )
+    labels: list[Hashable] = [f"{a} x {b}" for a, b in product(first["labels"], second["labels"])]
+    if len(labels) > MAX_BANDS:
+        raise ValueError(
+            f"The table of {name} would have {len(labels):,} cells. Give it fewer bands or groups, "
+            "with `interactions={pair: {field: bands}}`."
+        )
+    no_band = np.full(len(labels), np.nan)
+    return Field(
+        name=name, position=-1, edges=no_band[:0], level_of=np.arange(len(labels)), labels=labels,
+        starts=no_band, ends=no_band, line=None, parts=[first, second],
+    )  # fmt: skip
+
+
+def fixed_field(
+    feature: Feature, position: int, values: Floats, given: Any
+) -> tuple[Field, Floats]:
+    """A field with its relativities, which are `given` by level or by the start of each band."""
+    given = dict(given) if isinstance(given, Mapping | pd.Series) else {}
+    if not given or not all(isinstance(x, Real) and np.isfinite(float(x)) for x in given.values()):
+        raise ValueError(
+            f"`fixed` needs a dictionary of numbers for {feature.name!r}: a relativity for each "
+            "level, or for the value at which each band starts."
+        )
+    edges = np.arange(1.0, feature.n_codes)
+    if feature.levels is None:
+        edges = np.sort([float(x) for x in given if isinstance(x, Real) and pd.notna(x)])[1:]
+    slots = np.array([slot_of(feature, edges, level, "fixed") for level in given])
+    relativities = np.array(list(given.values()), np.float64)[np.argsort(slots)]
+    slots.sort()
+    names = [*_slot_names(feature, edges, values[~np.isnan(values)], None), MISSING]
+    if len(absent := np.setdiff1d(grouping.band_codes(values, edges), slots)):
+        raise ValueError(
+            f"`fixed` has no relativity for {listed([names[slot] for slot in absent])} of "
+            f"{feature.name!r}. Give one for every level, with None for missing values."
+        )
+    level_of = np.full(len(names), -1)
+    level_of[slots] = np.arange(len(slots))
+    bounds = np.full((2, len(names)), np.nan)
+    if feature.levels is None:
+        bounds[:, :-1] = np.r_[-np.inf, edges], np.r_[edges, np.inf]
+    field = Field(
+        name=feature.name, position=position, edges=edges, level_of=level_of, line=None,
+        labels=[names[slot] for slot in slots], starts=bounds[0, slots], ends=bounds[1, slots],
+    )  # fmt: skip
+    return field, relativities
+
+
+def slot_of(feature: Feature, edges: Floats, level: Any, setting: str) -> int:
+    """The slot of a level or a number that the user named. None or NaN is the missing value."""
+    if pd.isna(level) is True:
+        return len(edges) + 1
+    if feature.levels is None and isinstance(level, Real):
+        return int(edges.searchsorted(float(level), "right"))
+    if feature.levels is not None and level in feature.levels:
+        return feature.levels.index(level)
+    has = "is numeric" if feature.levels is None else f"has the levels {listed(feature.levels)}"
+    raise ValueError(f"`{setting}` names {level!r}, but {feature.name!r} {has}. Correct it.")
+
+
 def _group_slots(feature: Feature, groups: Any) -> list[list[int]]:
     """The slots of each group of levels, in order. None or NaN stands for the missing values."""
     levels = feature.levels or ()
@@ -194,9 +267,51 @@ def _written(numbers: Floats) -> list[str]:
     return next(texts for texts in tries if len(set(texts)) == len(texts))
 
 
-def code(field: Field, values: Floats, base: int = 0) -> Coded:
-    """Matrix values as the field's levels. What training never saw is given the level `base`."""
-    levels = field["level_of"][grouping.band_codes(values, field["edges"])]
+def sides_of(field: Field) -> list[Field]:
+    """The two fields of a table, or else the field itself."""
+    return field.get("parts", [field])
+
+
+def levels_at(field: Field, values: Any) -> Ints:
+    """The level of each matrix value, or -1 if the field has none for it."""
+    slots = grouping.band_codes(np.ascontiguousarray(values, np.float64), field["edges"])
+    return field["level_of"][slots]
+
+
+def lines_of(
+    field: Field, levels: Sequence[Hashable] | None
+) -> tuple[pd.DataFrame, Callable[[Floats], Ints]]:
+    """A field's lines of the rating table, and the function that gives each value's line.
+
+    A band has one line, and a group has one for each of its `levels`. `code` is the field's level.
+    """
+    level_of, labels = field["level_of"], field["labels"]
+    keys = [(code, labels[code]) for code in level_of]
+    if levels is not None:
+        named = zip(level_of, [*levels, OTHER, MISSING], strict=True)
+        keys = [(code, OTHER if labels[code] == OTHER else name) for code, name in named]
+    distinct = sorted(dict.fromkeys(key for key in keys if key[0] >= 0), key=lambda key: key[0])
+    codes = np.array([code for code, _ in distinct])
+    lines = pd.DataFrame({"feature": [field["name"]] * len(codes), "code": codes})
+    lines["level"] = pd.Series([name for _, name in distinct], dtype=object)
+    lines["start"], lines["end"] = field["starts"][codes], field["ends"][codes]
+    lines["group"] = np.where(np.bincount(codes)[codes] > 1, codes + 1, np.nan)
+    lines["per_unit_above"] = np.where(codes == 0, (field["line"] or [np.nan])[0], np.nan)
+    number = {key: line for line, key in enumerate(distinct)}
+    line_of = np.array([number.get(key, -1) for key in keys])
+    return lines, lambda values: line_of[grouping.band_codes(values, field["edges"])]
+
+
+def code(field: Field, columns: Sequence[Floats] | Mapping[int, Floats], base: int = 0) -> Coded:
+    """Columns of matrix values as the field's levels. What training never saw gets the `base`."""
+    if "parts" in field:
+        sides = zip(field["parts"], field["part_bases"], strict=True)
+        found = ((levels_at(side, columns[side["position"]]), usual) for side, usual in sides)
+        down, across = (np.where(levels < 0, usual, levels) for levels, usual in found)
+        cells = down * len(field["parts"][1]["labels"]) + across
+        return Coded(cells.astype(np.uint16), len(field["labels"]))
+    values = columns[field["position"]]
+    levels = levels_at(field, values)
     if n_unseen := np.count_nonzero(unseen := levels < 0):
         warnings.warn(
             f"{field['name']!r} has a new level or a missing value in {n_unseen:,} row(s), which "

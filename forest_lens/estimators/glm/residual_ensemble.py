@@ -16,7 +16,8 @@ from forest_lens.estimators.given import with_target
 from forest_lens.estimators.glm.combination import Combination, mean_of
 from forest_lens.estimators.glm.families import DEFAULT_POWER, Family
 from forest_lens.estimators.glm.rating_base import Portfolio
-from forest_lens.estimators.glm.stepwise import BANDS, StepwiseGLM
+from forest_lens.estimators.glm.stepwise import StepwiseGLM
+from forest_lens.estimators.glm.structure import BANDS
 
 _CREDIBILITIES = np.arange(31) / 20
 

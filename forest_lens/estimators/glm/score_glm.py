@@ -14,7 +14,8 @@ from forest_lens.core.schema import FeatureKeys, Schema
 from forest_lens.estimators.given import with_target
 from forest_lens.estimators.glm.combination import Combination, mean_of
 from forest_lens.estimators.glm.families import DEFAULT_POWER
-from forest_lens.estimators.glm.stepwise import BANDS, StepwiseGLM, positions
+from forest_lens.estimators.glm.stepwise import StepwiseGLM
+from forest_lens.estimators.glm.structure import BANDS, positions
 
 # Narrow at both ends, where a few points of score make the most difference to the risk.
 _SCORE_BANDS = (20, 50, 100, 200, 300, 400, 500, 600, 700, 800, 850, 900, 950, 980)

@@ -1,9 +1,8 @@
 """A rating plan: a GLM whose fields are chosen one at a time."""
 
-import math
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -11,26 +10,35 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from forest_lens.arrays import Floats
-from forest_lens.core.bands import MAX_BANDS, bins_by_field
-from forest_lens.core.columns import refuse_infinite
+from forest_lens.arrays import Floats, Ints
 from forest_lens.core.limits import NotApplicableError, require_count
 from forest_lens.core.parallel import progress
-from forest_lens.core.schema import Feature, FeatureKeys, Schema
+from forest_lens.core.rows import Data
+from forest_lens.core.schema import FeatureKeys
 from forest_lens.core.tables import listed
-from forest_lens.estimators.given import with_target
+from forest_lens.estimators.given import aligned_with, with_target
 from forest_lens.estimators.glm import forward_selection as selection
+from forest_lens.estimators.glm import linear_model, offsets
 from forest_lens.estimators.glm.families import DEFAULT_POWER
-from forest_lens.estimators.glm.rating_base import Portfolio, RatingModel
-from forest_lens.estimators.glm.rating_fields import Field, code, make_field
+from forest_lens.estimators.glm.linear_model import Model, Term
+from forest_lens.estimators.glm.rating_base import Portfolio
+from forest_lens.estimators.glm.rating_fields import Field, code
+from forest_lens.estimators.glm.rating_table import RatingPlan
+from forest_lens.estimators.glm.scaling import Scale, fitted_attributes, scaled_problem
+from forest_lens.estimators.glm.structure import (
+    BANDS,
+    Structure,
+    fixed_offset,
+    positions,
+    read_structure,
+    rising_contrasts,
+)
 
-BANDS = 10
 CONSTANT = "(constant)"
 _STEP_COLUMNS = ["step", "feature", "levels", "df", "deviance", "deviance_drop", "p_value"]
-_LEVEL_COLUMNS = ["feature", "level", "start", "end", "weight", "observed", "coefficient"]
 
 
-class StepwiseGLM(RatingModel):
+class StepwiseGLM(RatingPlan):
     """A generalised linear model, built by forward selection over whole fields.
 
     Text and categories have a relativity for each level, and numbers for each band. Missing values
@@ -48,6 +56,15 @@ class StepwiseGLM(RatingModel):
         linear: Numeric fields that enter as a straight line on the link scale, and not in bands.
         include: Fields that enter first, in this order, whatever their test says. One that adds
             nothing to those before it is left out, with a warning.
+        interactions: Pairs of fields that get a two-way table, on top of their own relativities.
+            A dictionary gives a table coarser `bins` than its fields have, such as
+            `{("age", "power"): {"age": [35], "power": [90]}}`. Both fields are included.
+        monotonic: 1 or -1 for each field with which the prediction may only rise, or only fall.
+            It must be numeric, or an ordered categorical. The constraint is put on the fields
+            once they are chosen, and levels that it ties share one estimate.
+        base_levels: For some fields, the level whose relativity is 1, or a number in that band.
+        fixed: For some fields, relativities that are not to be estimated, by level or by the value
+            at which each band starts, such as `{"bonus": {0: 1.0, 3: 0.8, 6: 0.6}}`.
         max_fields: The most fields in the plan.
         max_levels: The most levels of a field, up to 1,000. The thinnest are pooled as `(other)`.
         significance: The chance of admitting any field when none has an effect. It is shared among
@@ -70,6 +87,7 @@ class StepwiseGLM(RatingModel):
         degrees_of_freedom_: The number of coefficients, without the intercept.
         price_points_: The number of combinations of levels; infinite with a straight line.
         price_points_used_: The number of those that the training rows occupy.
+        gain_kept_, gains_, shortfall_: For a plan from `Lens.rating_plan`; see there.
 
     Examples:
         >>> policies, counts, exposure = fl.datasets.claims()
@@ -78,8 +96,6 @@ class StepwiseGLM(RatingModel):
         ['age', 'bonus', 'fuel', 'power', 'region']
     """
 
-    intercept_: float
-    _plan: list[dict[str, Any]]
     _steps: list[tuple[Any, ...]]
 
     def __init__(
@@ -90,6 +106,10 @@ class StepwiseGLM(RatingModel):
         bins: Any = BANDS,
         linear: FeatureKeys = None,
         include: FeatureKeys = None,
+        interactions: Any = None,
+        monotonic: Mapping[Any, int] | None = None,
+        base_levels: Mapping[Any, Any] | None = None,
+        fixed: Mapping[Any, Any] | None = None,
         max_fields: int | None = None,
         max_levels: int = 100,
         significance: float = 0.05,
@@ -99,62 +119,105 @@ class StepwiseGLM(RatingModel):
         self._set_parameters(locals())
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, exposure: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        exposure: Any = None,
+        offset: Any = None,
     ) -> Self:
         """Choose the fields and estimate their relativities.
 
         Args:
-            X: An array, or a pandas, polars or Arrow table; or an `fl.Data` without groups.
+            X: An array, or a pandas, polars or Arrow table; or an `fl.Data`. Its `groups` make the
+                standard errors allow for clusters, and need a plan whose fields are all given.
             y: The target: a total, such as a claim count, if there is an `exposure`. For the
                 binomial family: shares from 0 to 1, or two labels, of which the second in sorted
                 order is the event.
             sample_weight: A weight for each row. A weight above 1 counts as that many
                 observations, so pass exposure in days, or premium, as `exposure`.
             exposure: A positive exposure for each row. The model then predicts a rate.
+            offset: What is added to each row's linear predictor, as in `fl.Data`: it is that of the
+                total, so with an `exposure` pass `np.log(exposure * relativity)`. `predict` then
+                needs one too. Relativities that go by a field are simpler to give in `fixed`.
         """
+        X, offset = offsets.set_apart(X, offset)
         data = with_target(X, y, sample_weight, exposure)
-        if data.groups is not None:
-            raise NotApplicableError(
-                "StepwiseGLM's tests and standard errors take rows as independent, and cannot "
-                "allow for `groups`. Leave them out, or add up each group's rows first."
-            )
         portfolio = self._portfolio(data)
-        problem, scale = _problem(portfolio, self.dispersion)
-        steps = [selection.Step(selection.constant_model(problem), np.nan)]
-        fields, terms = self._candidates(portfolio, steps[0].model)
-        forced = [terms[j] for j in positions(portfolio.schema, self.include)]
+        added = offsets.of_the_rate(portfolio.family, portfolio.aligned, offset, data.exposure)
+        offsets.require_exposure_within(added, portfolio.given.exposure)
+        clusters = None
+        if data.groups is not None:
+            labels = portfolio.aligned.labels(data.groups, "groups")
+            clusters = pd.factorize(labels[portfolio.weights > 0])[0]
+        self._fit_structure(portfolio, read_structure(self, portfolio), added, clusters)
+        return self
+
+    def _fit_structure(
+        self,
+        portfolio: Portfolio,
+        structure: Structure,
+        offset: Floats | None = None,
+        clusters: Ints | None = None,
+    ) -> Structure:
+        """Fit, and return the structure with every base that was chosen."""
+        added = 0.0 if offset is None else offset[portfolio.weights > 0]
+        problem, scale = scaled_problem(portfolio, self.dispersion, added + fixed_offset(structure))
+        model = linear_model.constant_model(problem)
+        structure, terms = _candidates(model, structure)
+        fields, tables = structure.fields, structure.tables
+        crossed = [part["position"] for place in tables for part in fields[place]["parts"]]
+        first = dict.fromkeys([*positions(portfolio.schema, self.include), *crossed, *tables])
+        forced = [terms[j] for j in first if j not in structure.fixed]
         # Ties go to the first name, so that the order of the columns has no say.
-        others = sorted(set(terms) - set(forced), key=lambda term: str(fields[term.field]["name"]))
-        max_steps = len(terms)
+        others = [term for j, term in terms.items() if j not in first]
+        others.sort(key=lambda term: str(fields[term.field]["name"]))
         if self.max_fields is not None:
-            max_steps = min(require_count("max_fields", self.max_fields, len(forced)), max_steps)
-        search = selection.select(
-            steps[0].model, forced, others, self._threshold(others), self.n_jobs
-        )
-        model = steps[0].model
-        history = [_step_row(0, CONSTANT, steps[0], np.nan, scale)]
+            most = require_count("max_fields", self.max_fields, len(first) - len(tables))
+            others = others if most > len(first) - len(tables) else []
+        max_steps = len(terms) if self.max_fields is None else self.max_fields + len(tables)
+        threshold = self._threshold(others)
+        if clusters is not None and others and threshold < 1:
+            raise NotApplicableError(
+                "StepwiseGLM's tests take rows as independent, and cannot allow for `groups`. "
+                "Leave them out, or choose the fields yourself with `include` and `max_fields`."
+            )
+        search = selection.select(model, forced, others, threshold, self.n_jobs)
+        history = [_step_row(0, CONSTANT, selection.Step(model, np.nan), np.nan, scale)]
         for number, step in progress(
             zip(range(1, max_steps + 1), search, strict=False), max_steps, "Fields"
         ):
             name = fields[step.model.terms[-1].field]["name"]
             history.append(_step_row(number, name, step, model.deviance, scale))
             model = step.model
-        model = selection.polish(model)
-        fitted = _fitted(model, fields, scale, portfolio)
-        fitted["aliased_"] = _aliased(model, fields, terms, forced)
-        self._remember(portfolio, _steps=history, **fitted)
-        return self
+        model = linear_model.polish(model)
+        aliased = _aliased(model, fields, terms, forced)
+        sizes = {term.field: term.coded.n_levels for term in model.terms[1:]}
+        model = linear_model.constrain(model, rising_contrasts(structure, sizes))
+        fitted = fitted_attributes(model, structure, scale, portfolio, clusters)
+        self._remember(
+            portfolio, _steps=history, aliased_=aliased, _takes_offset=offset is not None, **fitted
+        )
+        return structure
 
-    def predict(self, X: Any) -> Floats:
-        """(rows) the mean: a rate after a fit with exposure, and a probability for binomial."""
-        frame = self._frame(X)
-        linear = np.full(len(frame), self.intercept_)
-        for rated in self._plan:
-            feature = Feature(*self._features[rated["field"]["position"]])
-            refuse_infinite(feature, values := feature.encode(frame[feature.name]))
-            coded = code(rated["field"], np.ascontiguousarray(values), max(rated["base"], 0))
-            linear += coded.times(rated["coefficient"][coded.levels])
-        return self._fitted_family().mean(linear)
+    def predict(self, X: Any, *, offset: Any = None) -> Floats:
+        """(rows) the mean: a rate after a fit with exposure, and a probability for binomial.
+
+        After a fit with an `offset`, pass that of these rows: the log of their relativity alone
+        gives the rate.
+        """
+        if self._takes_offset or offset is not None:
+            X, offset = offsets.set_apart(X, offset)
+        frame, family = self._frame(X), self._fitted_family()
+        data = X if isinstance(X, Data) else Data(X)
+        added = offsets.of_the_rate(family, aligned_with(frame, data.X), offset, data.exposure)
+        if offset is None and self._takes_offset:
+            raise NotApplicableError(
+                "This GLM was fitted with an `offset`. Pass that of these rows, or `offset=0` to "
+                "rate without it. A plan fitted with `fixed` relativities needs none."
+            )
+        return family.mean(self._linear(frame) + (0.0 if added is None else added))
 
     @property
     def steps_(self) -> pd.DataFrame:
@@ -162,62 +225,7 @@ class StepwiseGLM(RatingModel):
         check_is_fitted(self)
         return pd.DataFrame(self._steps, columns=_STEP_COLUMNS)
 
-    @property
-    def base_rate_(self) -> float:
-        """The prediction for a row at every base level."""
-        return float(self._fitted_family().mean(self.intercept_))
-
-    @property
-    def relativities_(self) -> pd.DataFrame:
-        """A row for each level of each field of the plan.
-
-        The columns are `feature, level, start, end, weight, observed, coefficient, std_error,
-        relativity, is_base`. A band runs from `start` to under `end`. `relativity` multiplies the
-        base rate, or for the binomial family the odds; for the normal family it is added. A level
-        that other fields already imply has no standard error.
-        """
-        family, parts = self._fitted_family(), []
-        for rated in self._plan:
-            field = rated["field"]
-            unit = np.ones(len(field["labels"]))
-            unit[0] = field["line"][1] if field["line"] else 1.0
-            names = pd.Series([field["name"]] * len(unit)), pd.Series(field["labels"], dtype=object)
-            figures = rated["weight"], rated["observed"], rated["coefficient"] / unit
-            columns = (*names, field["starts"], field["ends"], *figures)
-            part = pd.DataFrame(dict(zip(_LEVEL_COLUMNS, columns, strict=True)))
-            part["std_error"] = rated["std_error"] / unit
-            part["relativity"] = family.relativity(part["coefficient"])
-            parts.append(part.assign(is_base=part.index == rated["base"]))
-        if not parts:
-            return pd.DataFrame(columns=[*_LEVEL_COLUMNS, "std_error", "relativity", "is_base"])
-        return pd.concat(parts, ignore_index=True)
-
-    def _candidates(
-        self, portfolio: Portfolio, constant: selection.Model
-    ) -> tuple[list[Field], list[selection.Term]]:
-        schema, kept = portfolio.schema, portfolio.weights > 0
-        max_levels = require_count("max_levels", self.max_levels, 2, MAX_BANDS)
-        bins = bins_by_field(self.bins, schema, BANDS, may_group=True)
-        banded = positions(schema, list(self.bins)) if isinstance(self.bins, Mapping) else []
-        for position in positions(schema, self.linear):
-            if schema.features[position].levels is not None:
-                raise ValueError(f"{schema.names[position]!r} has levels. Take it out of `linear`.")
-            if position in banded:
-                raise ValueError(
-                    f"{schema.names[position]!r} is in both `bins` and `linear`. Choose one."
-                )
-            bins[position] = None
-        fields, terms = [], []
-        weights = constant.problem.weights
-        for position, feature in enumerate(progress(schema.features, len(schema), "Banding")):
-            values = np.asarray(portfolio.values[position][kept], np.float64)
-            fields.append(
-                make_field(feature, position, values, weights, bins[position], max_levels)
-            )
-            terms.append(selection.make_term(constant, position, code(fields[-1], values)))
-        return fields, terms
-
-    def _threshold(self, candidates: Sequence[selection.Term]) -> float:
+    def _threshold(self, candidates: Sequence[Term]) -> float:
         if not isinstance(self.significance, Real) or not 0 < self.significance <= 1:
             raise ValueError(
                 f"`significance` must be above 0 and up to 1, not {self.significance!r}."
@@ -225,49 +233,31 @@ class StepwiseGLM(RatingModel):
         return 1.0 if self.significance == 1 else self.significance / max(len(candidates), 1)
 
 
-@dataclass(frozen=True)
-class _Scale:
-    """From the solver's scale back to the user's."""
+def _candidates(constant: Model, structure: Structure) -> tuple[Structure, dict[int, Term]]:
+    """A term for each field that is not fixed, and the structure with their bases."""
 
-    origin: float
-    unit: float
-    deviance: float
+    def term(j: int) -> Term:
+        coded = code(structure.fields[j], structure.values)
+        return linear_model.make_term(constant, j, coded, structure.bases.get(j))
 
-
-def positions(schema: Schema, keys: FeatureKeys) -> list[int]:
-    """The positions of the named fields, of which there may be none."""
-    return (
-        []
-        if keys is None or (isinstance(keys, list | tuple) and not keys)
-        else schema.positions(keys)
-    )
-
-
-def _problem(portfolio: Portfolio, dispersion: Any) -> tuple[selection.Problem, _Scale]:
-    if dispersion is not None and not (
-        isinstance(dispersion, Real) and 0 < float(dispersion) < np.inf
-    ):
-        raise ValueError(f"`dispersion` must be a positive number or None, not {dispersion!r}.")
-    family, kept = portfolio.family, portfolio.weights > 0
-    y, weights = portfolio.y[kept], portfolio.weights[kept]
-    are_counts = family.power == 1 and np.allclose(y * weights, (y * weights).round(), 1e-6, 0)
-    assumed = 1.0 if are_counts or family.name == "binomial" else None
-    known = assumed if dispersion is None else float(dispersion)
-    standard, *undo = family.standardise(y, weights)
-    scale = _Scale(*undo)
-    problem = selection.Problem(
-        family=family,
-        y=standard,
-        weights=weights,
-        n_observations=portfolio.n_observations,
-        dispersion=None if known is None else known / scale.deviance,
-        may_be_overdispersed=are_counts and dispersion is None,
-    )
-    return problem, scale
+    terms = {j: term(j) for j in range(len(structure.values)) if j not in structure.fixed}
+    for j in structure.bases:
+        if j in terms and terms[j].prior[terms[j].base] and not terms[j].prior.all():
+            raise ValueError(
+                f"The base level of {structure.fields[j]['name']!r} has no claims, or only one "
+                "outcome, so nothing can be relative to it. Choose another."
+            )
+    structure = structure.with_bases({j: each.base for j, each in terms.items()})
+    for place in structure.tables:
+        table = structure.fields[place]
+        down, across = np.divmod(table["level_of"], len(table["parts"][1]["labels"]))
+        margins = (down == table["part_bases"][0]) | (across == table["part_bases"][1])
+        terms[place] = replace(term(place), spare=tuple(np.flatnonzero(margins).tolist()))
+    return structure, terms
 
 
 def _step_row(
-    number: int, name: Hashable, step: selection.Step, before: float, scale: _Scale
+    number: int, name: Hashable, step: selection.Step, before: float, scale: Scale
 ) -> tuple[Any, ...]:
     term, deviance = step.model.terms[-1], step.model.deviance
     sizes = (term.coded.n_levels, len(term.free)) if number else (0, 0)
@@ -276,10 +266,7 @@ def _step_row(
 
 
 def _aliased(
-    model: selection.Model,
-    fields: list[Field],
-    terms: list[selection.Term],
-    forced: list[selection.Term],
+    model: Model, fields: list[Field], terms: Mapping[int, Term], forced: list[Term]
 ) -> list[dict[str, Any]]:
     """The implied levels of the plan's fields, and of included fields that could not enter."""
     entered, aliased = [term.field for term in model.terms[1:]], []
@@ -287,55 +274,11 @@ def _aliased(
         name, labels = fields[position]["name"], fields[position]["labels"]
         implied = {
             labels[level]: [fields[j]["name"] for j in others]
-            for level, others in selection.implied_levels(model, terms[position]).items()
+            for level, others in linear_model.implied_levels(model, terms[position]).items()
         }
         aliased += [{"feature": name, "level": x, "implied_by": by} for x, by in implied.items()]
         if position not in entered:
             causes = list(dict.fromkeys(cause for by in implied.values() for cause in by))
             why = f"it is aliased with {listed(causes)}" if causes else "it has only one level"
-            warnings.warn(f"{name!r} is in `include`, but is left out: {why}.", stacklevel=3)
+            warnings.warn(f"{name!r} is in `include`, but is left out: {why}.", stacklevel=4)
     return aliased
-
-
-def _fitted(
-    model: selection.Model, fields: list[Field], scale: _Scale, portfolio: Portfolio
-) -> dict[str, Any]:
-    """The fitted attributes, on the user's scale and as plain arrays and builtins."""
-    weights, terms = model.problem.weights, model.terms[1:]
-    amounts = weights * portfolio.y[portfolio.weights > 0]
-    errors = np.sqrt(model.covariance.diagonal() * model.dispersion)
-    plan, start = [], 1
-    for term in terms:
-        span, levels = slice(start, start + len(term.free)), term.coded.levels
-        weight = np.bincount(levels, weights)
-        coefficient, std_error = np.zeros(len(weight)), np.full(len(weight), np.nan)
-        coefficient[term.free], std_error[term.free] = model.coefficients[span], errors[span]
-        plan.append(
-            {
-                "field": fields[term.field],
-                "base": term.base,
-                "weight": weight,
-                "observed": np.bincount(levels, amounts) / weight,
-                "coefficient": coefficient * scale.unit,
-                "std_error": std_error * scale.unit,
-            }
-        )
-        start = span.stop
-    sizes = [term.coded.n_levels for term in terms]
-    has_line = any(term.coded.values is not None for term in terms)
-    return {
-        "_plan": plan,
-        "selected_": [fields[term.field]["name"] for term in terms],
-        "separated_": [
-            {"feature": fields[term.field]["name"], "level": fields[term.field]["labels"][level]}
-            for term in terms
-            for level in term.free[term.prior[term.free] > 0]
-        ],
-        "intercept_": float(scale.origin + scale.unit * model.coefficients[0]),
-        "deviance_": model.deviance * scale.deviance,
-        "dispersion_": float(model.dispersion * scale.deviance),
-        "n_levels_": sum(sizes),
-        "degrees_of_freedom_": len(model.coefficients) - 1,
-        "price_points_": math.inf if has_line else math.prod(sizes),
-        "price_points_used_": int(model.cells.max()) + 1,
-    }

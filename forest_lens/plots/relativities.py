@@ -1,0 +1,84 @@
+"""A rating plan: the relativities of each field, and its two-way tables."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from forest_lens.arrays import Floats2
+from forest_lens.plots import labels, layout, marks, style
+
+_VOLUME_HEIGHT = 0.18
+_MAX_NAMED_CELLS = 36
+
+
+class Panel(NamedTuple):
+    """One field or table.
+
+    Attributes:
+        table: A row for each level, with `relativity, lower, upper, weight, start`.
+        sides: The name and the levels of the field, or of both fields of a table.
+        curve: (2, points) the ensemble's relativities, at places counted in levels from 0.
+    """
+
+    table: pd.DataFrame
+    sides: list[tuple[Hashable, list[Hashable]]]
+    curve: Floats2 | None
+
+
+def draw(panels: Sequence[Panel], family: str, level: float, ax: Axes | None) -> Any:
+    """A panel for each field or table."""
+    axes = layout.panels(len(panels), ax, size=(3.7, 2.6))
+    neutral = 0.0 if family == "normal" else 1.0
+    for each, panel in zip(axes, panels, strict=True):
+        if len(panel.sides) == 2:
+            _two_way(each, panel, neutral)
+        else:
+            _one_way(each, panel, neutral, level)
+    titles = {"normal": "Amount added to the base", "binomial": "Odds relative to the base"}
+    labels.shared_y_title(axes, titles.get(family, "Relativity"))
+    labels.legend(axes)
+    return layout.unwrap(axes)
+
+
+def _one_way(ax: Axes, panel: Panel, neutral: float, level: float) -> None:
+    table, ((name, levels),) = panel.table, panel.sides
+    places, colour = np.arange(len(table)), style.colour(0)
+    ax.axhline(neutral, color=style.GREY, linewidth=0.7)
+    if panel.curve is not None:
+        look: dict[str, Any] = {"color": style.faded(style.colour(1), 0.7), "label": "Ensemble"}
+        is_band = panel.curve[0] < table["start"].count() - 0.5
+        ax.plot(*panel.curve[:, is_band], marker=".", markersize=4, linewidth=1, **look)
+        ax.plot(*panel.curve[:, ~is_band], ".", markersize=4, **look)
+    label = f"Plan, with {style.percent(level)} limits"
+    ax.hlines(table["relativity"], places - 0.45, places + 0.45, colour, linewidth=2, label=label)
+    ax.vlines(places, table["lower"], table["upper"], colour, linewidth=1)
+    low, high = ax.get_ylim()
+    floor = low - 0.25 * (high - low)
+    ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
+    ax.set(xlim=(-0.6, len(table) - 0.4), ylim=(floor, high))
+    bars = _VOLUME_HEIGHT * table["weight"].to_numpy() / table["weight"].max()
+    place = {"transform": ax.get_xaxis_transform(), "zorder": 0, "color": style.backdrop()}
+    marks.bars(ax, places, 0.8, 0.0, bars, label="Share of volume", **place)
+    labels.levels(ax, places.tolist(), levels)
+    labels.axis_titles(ax, style.text(name))
+
+
+def _two_way(ax: Axes, panel: Panel, neutral: float) -> None:
+    (down, rows), (across, columns) = panel.sides
+    cells = panel.table["relativity"].to_numpy().reshape(len(rows), len(columns))
+    shades = np.log(cells) if neutral else cells
+    reach = 2 * np.abs(shades).max() or 1.0
+    shaded = ax.imshow(
+        shades, style.DIVERGING, vmin=-reach, vmax=reach, aspect="auto", origin="lower"
+    )
+    if cells.size <= _MAX_NAMED_CELLS:
+        for (row, column), cell in np.ndenumerate(cells):
+            ax.text(column, row, style.number(cell, 3), ha="center", va="center", color="black")
+    else:
+        labels.colour_bar(ax, shaded, "Log of the relativity" if neutral else "Amount")
+    labels.levels(ax, range(len(columns)), columns)
+    labels.levels(ax, range(len(rows)), rows, "y")
+    labels.axis_titles(ax, style.text(across), style.text(down))
