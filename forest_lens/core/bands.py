@@ -103,8 +103,8 @@ def _starts(bands: Any, name: Any) -> list[float]:
     for (low, high), (start, end) in pairwise(ends.tolist()):
         if start < high or start == low:
             raise ValueError(
-                f"The bands of {name!r} overlap: {low:g} to {high:g}, and {start:g} to {end:g}. Let "
-                "each start where the last one ends, or give only the values at which they start."
+                f"The bands of {name!r} overlap: {low:g} to {high:g}, and {start:g} to {end:g}. "
+                "Let each start where the last one ends, or give only their starts."
             )
         if start > high and not (start == high + 1 and start % 1 == 0):
             raise ValueError(
@@ -133,7 +133,7 @@ def _checked_bins(bins: Any, feature: Feature, may_group: bool) -> Any:
         if _holds_groups(bins) or isinstance(bins, Mapping):
             raise ValueError(
                 f"{name!r} is numeric, so its `bins` are a number of bands, the values at which "
-                "they start, or pairs of ends. Only the levels of text or a category can be grouped."
+                "they start, or pairs of ends. Only levels can be grouped."
             )
         if not is_list_like(bins):
             require_count(f"bins[{name!r}]", bins, most=MAX_BANDS)

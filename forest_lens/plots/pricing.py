@@ -14,6 +14,7 @@ from forest_lens.plots.feature_axis import of_feature
 
 _VOLUME_HEIGHT = 0.18
 _MAX_LEVELS = 21
+_DASHES = ("-", "--", "-.", ":")
 _BAR_SCALE: dict[str, Any] = {"color": style.GREY, "fontsize": "x-small", "va": "center"}
 _CHANGES = {"percent": "Relative change in", "prediction": "Change in"}
 
@@ -44,6 +45,40 @@ def lift(
     return layout.unwrap(axes)
 
 
+def lifts(
+    table: pd.DataFrame,
+    lorenz: pd.DataFrame,
+    measures: pd.DataFrame,
+    about: _About,
+    kinds: Sequence[str],
+    ax: Axes | None,
+) -> Any:
+    """For several models, the observed means in the bins of each, their Lorenz curves, or both."""
+    axes = layout.panels(len(kinds), ax, size=(5.0, 3.8))
+    for panel, kind in zip(axes, kinds, strict=True):
+        shown = lorenz if kind == "lorenz" else table
+        for series, name in enumerate(table["model"].unique()):
+            part, gini = shown[shown["model"] == name], measures.at[(name, "gini"), "value"]
+            label = style.text(name) + ("" if np.isnan(gini) else f" (Gini {style.number(gini, 3)})")
+            look = {"color": style.colour(series), "label": label}
+            if kind == "lorenz":
+                dashes = _DASHES[series % len(_DASHES)]
+                panel.plot(part["weight_share"], part["observed_share"], linestyle=dashes, **look)
+                continue
+            middles = (part["weight"].cumsum() - part["weight"] / 2) / part["weight"].sum()
+            middles += 0.008 * (series - (table["model"].nunique() - 1) / 2)
+            panel.plot(middles, part["observed"], marker=style.marker(series), ms=4, **look)
+            panel.vlines(middles, part["lower"], part["upper"], look["color"], linewidth=1)
+        if kind == "lorenz":
+            _lorenz_frame(panel, about)
+            continue
+        panel.xaxis.set_major_formatter(PercentFormatter(1))
+        labels.axis_titles(panel, _from_the_lowest(about), _mean(about))
+        labels.title(panel, f"Observed, with {style.percent(about['level'])} limits")
+    labels.legend(axes)
+    return layout.unwrap(axes)
+
+
 def _headline(measures: pd.DataFrame, measure: str, about: _About) -> str:
     value, lower, upper = (style.number(figure, 3) for figure in measures.loc[measure])
     known = not np.isnan(measures.at[measure, "lower"])
@@ -54,11 +89,18 @@ def _headline(measures: pd.DataFrame, measure: str, about: _About) -> str:
 def _lorenz(ax: Axes, curve: pd.DataFrame, about: _About) -> None:
     share = curve["weight_share"]
     colour = style.colour(0)
-    ax.plot([0, 1], [0, 1], color=style.GREY, linestyle=":", label="No ranking")
+    _lorenz_frame(ax, about)
     ax.fill_between(share, curve["lower"], curve["upper"], color=colour, alpha=0.25, linewidth=0)
     ax.plot(share, curve["observed_share"], color=colour, label="Lorenz curve")
-    across = f"Share of {_volume(about)}, from the lowest prediction"
-    labels.axis_titles(ax, across, f"Share of observed {_observed(about)}")
+
+
+def _from_the_lowest(about: _About) -> str:
+    return f"Share of {_volume(about)}, from the lowest prediction"
+
+
+def _lorenz_frame(ax: Axes, about: _About) -> None:
+    ax.plot([0, 1], [0, 1], color=style.GREY, linestyle=":", label="No ranking")
+    labels.axis_titles(ax, _from_the_lowest(about), f"Share of observed {_observed(about)}")
     ax.set(xlim=(0, 1), ylim=(0, 1))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
@@ -91,9 +133,14 @@ def observed_vs_modelled(
 ) -> Any:
     """A panel for each field, with its groups side by side."""
     axes = layout.panels(len(features), ax, columns=2, size=(5.2, 2.7))
-    columns = {"Modelled": "modelled", "Partial dependence": "partial_dependence"}
+    columns: dict[Any, str] = {"Modelled": "modelled", "Partial dependence": "partial_dependence"}
     for panel, name in zip(axes, features, strict=True):
         groups = of_feature(table, name)
+        if "model" in groups:
+            models = dict(iter(groups.groupby("model", sort=False)))
+            columns = {model: f"model {place}" for place, model in enumerate(models)}
+            heights = {columns[model]: part["modelled"].to_numpy() for model, part in models.items()}
+            groups = next(iter(models.values())).assign(**heights)
         label = style.text(name)
         if groups["level"].count() > _MAX_LEVELS:
             label += f" (the {_MAX_LEVELS - 1} largest of {len(groups):,} levels)"
@@ -123,15 +170,15 @@ def _experience(
     places = np.arange(1, len(groups) + 1)
     size = 5 if len(groups) <= 25 else 3
     for series, (name, heights) in enumerate(lines.items()):
-        look = {"color": style.colour(series), "marker": "sD"[series]}
+        look = {"color": style.colour(series), "marker": "sD^vPX"[series % 6]}
         values = heights.to_numpy()
-        dashes = ("-", "--")[series]
+        dashes = _DASHES[series % len(_DASHES)]
         label = style.text(name)
         ax.plot(
             places[:n_joined], values[:n_joined], linestyle=dashes, label=label, ms=size - 1, **look
         )
         if n_joined is not None:
-            apart = places[n_joined:] + (series + 1) * min(0.03 * len(groups), 0.2)
+            apart = places[n_joined:] + (series + 1) * min(0.03 * len(groups), 0.2, 0.45 / len(lines))
             ax.plot(apart, values[n_joined:], linestyle="", ms=size + 1, **look)
     label = f"Observed, with {style.percent(about['level'])} limits"
     ax.plot(places, groups["observed"], "o", color=style.ink(), markersize=size, label=label)

@@ -10,6 +10,7 @@ from forest_lens.analyses.pricing.experience import (
     Groups,
     bootstrap_band,
     given_experience,
+    named_models,
     resampled_sums,
 )
 from forest_lens.arrays import Floats, Floats2, Floats3
@@ -157,9 +158,8 @@ def double_lift(
 
 
 def _two_models(predictions: Any) -> dict[Hashable, Any]:
-    if hasattr(predictions, "columns"):
-        predictions = dict(as_table(predictions).items())
-    if not isinstance(predictions, Mapping) or len(predictions) != 2:
+    predictions = named_models(predictions)
+    if predictions is None or len(predictions) != 2:
         raise ValueError("Pass two models' predictions by name, as in {'new': a, 'old': b}.")
     if taken := [name for name in predictions if name in _COLUMNS]:
         raise ValueError(f"The table has its own column {taken[0]!r}. Rename that model.")

@@ -1,7 +1,7 @@
 """What happened to some rows beside what was predicted, and its sampling error in groups."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from forest_lens.core.limits import NotApplicableError, require_count
 from forest_lens.core.links import LOG, RATE, RESPONSE
 from forest_lens.core.result import About, choose_output
 from forest_lens.core.rows import Aligned, Rows
-from forest_lens.core.tables import as_columns
+from forest_lens.core.tables import as_columns, as_table
 from forest_lens.kernels import grouping
 from forest_lens.study.evidence import predictions, scoring_rows
 from forest_lens.study.study import Study, about
@@ -91,6 +91,33 @@ def given_experience(
     if labels is not None:
         facts["n_groups"] = len(pd.unique(labels))
     return _weighed(observed, volume, modelled, labels, facts | {"output": name}), aligned
+
+
+def named_models(predictions: Any) -> dict[Hashable, Any] | None:
+    """Each model's predictions, if these are a dictionary or a frame of several."""
+    if len(getattr(predictions, "columns", ())) > 1:
+        return dict(as_table(predictions).items())
+    if isinstance(predictions, Mapping) and not predictions:
+        raise ValueError("Pass at least one model's predictions, as in {'new': a, 'old': b}.")
+    return dict(predictions) if isinstance(predictions, Mapping) else None
+
+
+def experience_of_each(
+    y: Any, prediction: Any, *others: Any
+) -> tuple[list[Experience], list[Hashable] | None, Aligned]:
+    """`given_experience` for one model or for each of several, and then their names."""
+    named = named_models(prediction)
+    labelled = {f"prediction[{name!r}]": values for name, values in (named or {}).items()}
+    shared, aligned = given_experience(y, labelled or {"prediction": prediction}, *others)
+    each = [replace(shared, modelled=(modelled,)) for modelled in shared.modelled]
+    return each, None if named is None else list(named), aligned
+
+
+def by_model(tables: Sequence[pd.DataFrame], names: Sequence[Hashable]) -> pd.DataFrame:
+    """One table for each model as a long one, whose first column is `model`."""
+    table = pd.concat(tables, ignore_index=True)
+    table.insert(0, "model", pd.Index(names, tupleize_cols=False).repeat(list(map(len, tables))))
+    return table
 
 
 def unseen_experience(

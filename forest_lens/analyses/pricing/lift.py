@@ -10,7 +10,8 @@ from forest_lens.analyses.pricing.experience import (
     Experience,
     Groups,
     bootstrap_band,
-    given_experience,
+    by_model,
+    experience_of_each,
     resampled_sums,
 )
 from forest_lens.arrays import Floats, Floats2, Floats3, Indices, Ints
@@ -27,6 +28,9 @@ _ESCAPED_AT_AN_END = 0.3
 
 class Lift(Result):
     """Observed and modelled means in bins of equal volume, from the lowest prediction up.
+
+    For several models the tables start with `model`, `measures` is indexed by model and measure,
+    and each measure is a Series by model.
 
     Attributes:
         table: `bin, start, end, n_rows, weight, observed, modelled, lower, upper`. `start` and
@@ -49,29 +53,34 @@ class Lift(Result):
     )
 
     @property
-    def lowest(self) -> float:
+    def lowest(self) -> Any:
         """The observed mean of the bin with the lowest predictions."""
-        return float(self.measures.at["lowest", "value"])
+        return self._value("lowest")
 
     @property
-    def highest(self) -> float:
+    def highest(self) -> Any:
         """The observed mean of the bin with the highest predictions."""
-        return float(self.measures.at["highest", "value"])
+        return self._value("highest")
 
     @property
-    def lift(self) -> float:
+    def lift(self) -> Any:
         """`highest / lowest`. NaN if a bin's observed mean is negative."""
-        return float(self.measures.at["lift", "value"])
+        return self._value("lift")
 
     @property
-    def spread(self) -> float:
+    def spread(self) -> Any:
         """`highest - lowest`."""
-        return float(self.measures.at["spread", "value"])
+        return self._value("spread")
 
     @property
-    def gini(self) -> float:
+    def gini(self) -> Any:
         """Twice the area between the diagonal and the Lorenz curve, over every row."""
-        return float(self.measures.at["gini", "value"])
+        return self._value("gini")
+
+    def _value(self, measure: str) -> Any:
+        if "model" in self.table:
+            return self.measures["value"].xs(measure, level="measure").rename(measure)
+        return float(self.measures.at[measure, "value"])
 
     def summary(self) -> pd.DataFrame:
         """The five measures with their bands."""
@@ -89,7 +98,8 @@ class Lift(Result):
         if kind == "lorenz" and self.lorenz.empty:
             raise ValueError("A Lorenz curve needs a positive target. Plot kind='bins' instead.")
         kinds = chosen_kinds(["bins"] if self.lorenz.empty else ["bins", "lorenz"], kind, ax)
-        return pricing.lift(self.table, self.lorenz, self.measures, self.about, kinds, ax)
+        draw = pricing.lifts if "model" in self.table else pricing.lift
+        return draw(self.table, self.lorenz, self.measures, self.about, kinds, ax)
 
 
 def lift(
@@ -112,7 +122,8 @@ def lift(
 
     Args:
         y: What was observed: a total, such as a claim count, if there is an `exposure`.
-        prediction: The model's prediction: a rate if there is an `exposure`.
+        prediction: The model's prediction: a rate if there is an `exposure`. Several models go
+            by name, as a dictionary or a frame, and each sorts the rows into its own bins.
         weights: A non-negative weight for each row.
         exposure: A positive exposure for each row.
         groups: A label for each row's cluster, such as a policyholder, for the bands to allow for.
@@ -126,8 +137,17 @@ def lift(
         >>> chart.lowest, chart.highest, chart.lift, chart.spread
         (1.0, 3.0, 3.0, 2.0)
     """
-    experience, _ = given_experience(y, {"prediction": prediction}, weights, exposure, groups)
-    return lift_chart(experience, bins, level, n_resamples, random_state)
+    each, names, _ = experience_of_each(y, prediction, weights, exposure, groups)
+    charts = [lift_chart(experience, bins, level, n_resamples, random_state) for experience in each]
+    if names is None:
+        return charts[0]
+    measures = by_model([chart.summary() for chart in charts], names)
+    return Lift(
+        table=by_model([chart.table for chart in charts], names),
+        measures=measures.set_index(["model", "measure"]),
+        lorenz=by_model([chart.lorenz for chart in charts], names),
+        about=charts[0].about,
+    )
 
 
 def lift_chart(

@@ -1,6 +1,7 @@
 """Observed and modelled means by the levels or bands of a field."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from forest_lens.analyses.common.panels import chosen_features
 from forest_lens.analyses.pricing.experience import (
     Experience,
     Groups,
-    given_experience,
+    by_model,
+    experience_of_each,
 )
 from forest_lens.arrays import Floats
 from forest_lens.core.arithmetic import divide
@@ -36,7 +38,8 @@ class ObservedVsModelled(Result):
         table: `feature, value, level, start, end, n_rows, weight, observed, modelled, ratio,
             std_error, lower, upper`, and from a lens `partial_dependence`. A band runs from its
             least value `start` to its greatest `end`, and `value` is its mean. `ratio` is observed
-            over modelled. The standard error and the limits are those of `observed`.
+            over modelled. The standard error and the limits are those of `observed`. For several
+            models, each has its own rows, and the first column is `model`.
     """
 
     table: pd.DataFrame
@@ -55,7 +58,8 @@ class ObservedVsModelled(Result):
 
         `variation` is the standard deviation of `modelled` over the groups, by volume.
         """
-        table, by = self.table, self.table["feature"]
+        table = self.table
+        by = [table[key] for key in ("model", "feature") if key in table]
         share = table["weight"] / table["weight"].groupby(by, sort=False).transform("sum")
         mean = (share * table["modelled"]).groupby(by, sort=False).transform("sum")
         parts = {
@@ -101,7 +105,8 @@ def observed_vs_modelled(
 
     Args:
         y: What was observed: a total, such as a claim count, if there is an `exposure`.
-        prediction: The model's prediction: a rate if there is an `exposure`.
+        prediction: The model's prediction: a rate if there is an `exposure`. Several models go
+            by name, as a dictionary or a frame.
         by: One column, or a frame of them. They need not be among the model's features.
         weights: A non-negative weight for each row.
         exposure: A positive exposure for each row.
@@ -117,9 +122,7 @@ def observed_vs_modelled(
         0     a     2.0       0.5       1.0
         1     b     1.0       3.0       1.0
     """
-    experience, aligned = given_experience(
-        y, {"prediction": prediction}, weights, exposure, groups, by
-    )
+    each, names, aligned = experience_of_each(y, prediction, weights, exposure, groups, by)
     frame = aligned.frame(pd.Series(by) if isinstance(by, pd.Categorical | pd.Index) else by, "by")
     if frame.columns.empty:
         raise ValueError("`by` has no columns. Pass at least one field.")
@@ -128,8 +131,13 @@ def observed_vs_modelled(
     dates = list(frame.select_dtypes(["datetime", "datetimetz", "timedelta"]))
     dates += [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.PeriodDtype)]
     schema, values = read_columns(frame.astype(dict.fromkeys(dates, "category")))
-    parts = experience_by_field(experience, schema, dict(enumerate(values)), bins, level, -1)
-    return one_way_chart(experience, schema, parts, level)
+    charts = []
+    for experience in each:
+        parts = experience_by_field(experience, schema, dict(enumerate(values)), bins, level, -1)
+        charts.append(one_way_chart(experience, schema, parts, level))
+    if names is None:
+        return charts[0]
+    return replace(charts[0], table=by_model([chart.table for chart in charts], names))
 
 
 def experience_by_field(

@@ -77,7 +77,10 @@ class Tweedie:
         return np.where(means <= 0, -1.0, 0.0)
 
     def deviance(self, y: Floats, mean: Floats, weights: Floats) -> float:
-        return float(weights @ losses.deviance(self.power).per_row(y[:, None], mean[:, None]))
+        return float(weights @ self.unit_deviances(y, mean))
+
+    def unit_deviances(self, y: Floats, mean: Floats) -> Floats:
+        return losses.deviance(self.power).per_row(y[:, None], mean[:, None])
 
     def working(self, y: Floats, mean: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """Each row's residual on the scale of the link, and the information that it carries."""
@@ -127,8 +130,8 @@ class Normal(Tweedie):
     def pull(self, means: Floats) -> Floats:
         return np.zeros(len(means))
 
-    def deviance(self, y: Floats, mean: Floats, weights: Floats) -> float:
-        return float(weights @ (y - mean) ** 2)
+    def unit_deviances(self, y: Floats, mean: Floats) -> Floats:
+        return (y - mean) ** 2
 
     def adjustment(self, mean: Floats, residual: Floats) -> Floats:
         return residual
@@ -168,8 +171,8 @@ class Binomial(Tweedie):
     def pull(self, means: Floats) -> Floats:
         return super().pull(means) + (means >= 1)
 
-    def deviance(self, y: Floats, mean: Floats, weights: Floats) -> float:
-        return float(2 * weights @ (special.rel_entr(y, mean) + special.rel_entr(1 - y, 1 - mean)))
+    def unit_deviances(self, y: Floats, mean: Floats) -> Floats:
+        return np.asarray(2 * (special.rel_entr(y, mean) + special.rel_entr(1 - y, 1 - mean)))
 
     def adjustment(self, mean: Floats, residual: Floats) -> Floats:
         events = super().adjustment(mean, residual * (1 - mean))

@@ -133,7 +133,8 @@ class FrequencySeverity(RatingPlan):
             factors = dict.fromkeys(("frequency", "severity"), 0 * first["coefficient"])
             factors |= {part: entry["coefficient"] for part, entry in entries.items()}
             variance = np.nansum([entry["std_error"] ** 2 for entry in entries.values()], axis=0)
-            figures = sum(factors.values()), np.sqrt(np.where(variance > 0, variance, np.nan))
+            total = factors["frequency"] + factors["severity"]
+            figures = total, np.sqrt(np.where(variance > 0, variance, np.nan))
             entry, counted = (
                 rated(structure, places[name], rows, first["base"], *figures)
                 for rows in (costs, claims)

@@ -1,4 +1,4 @@
-"""Newton's method for a GLM, with an offset and inequalities, which scikit-learn's does not take."""
+"""Newton's method for a GLM. Unlike scikit-learn's, it takes an offset and inequalities."""
 
 import warnings
 from dataclasses import dataclass

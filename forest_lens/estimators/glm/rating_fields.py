@@ -275,7 +275,7 @@ def sides_of(field: Field) -> list[Field]:
 def levels_at(field: Field, values: Any) -> Ints:
     """The level of each matrix value, or -1 if the field has none for it."""
     slots = grouping.band_codes(np.ascontiguousarray(values, np.float64), field["edges"])
-    return field["level_of"][slots]
+    return field["level_of"].take(slots)
 
 
 def lines_of(

@@ -96,6 +96,9 @@ class StepwiseGLM(RatingPlan):
         ['age', 'bonus', 'fuel', 'power', 'region']
     """
 
+    gain_kept_: float
+    gains_: pd.DataFrame
+    shortfall_: pd.DataFrame
     _steps: list[tuple[Any, ...]]
 
     def __init__(

@@ -1,8 +1,8 @@
-"""A plan's settings, read against its rows: fields, two-way tables, bases and fixed relativities."""
+"""A plan's settings, read against its rows: fields, tables, bases and fixed relativities."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import pairwise, product
 from numbers import Real
 from typing import Any
 
@@ -137,7 +137,7 @@ def read_directions(monotonic: Any, schema: Schema, dtypes: Sequence[Any]) -> di
         name = schema.names[j]
         if not isinstance(direction, Real) or direction not in (-1, 0, 1):
             raise ValueError(
-                f"`monotonic` takes 1 for rising and -1 for falling, not {direction!r} for {name!r}."
+                f"`monotonic` takes 1 to rise and -1 to fall, not {direction!r} for {name!r}."
             )
         is_ordered = schema.features[j].levels is None or getattr(dtypes[j], "ordered", False)
         if direction and not is_ordered:
@@ -240,7 +240,7 @@ def rising_contrasts(structure: Structure, plan: Mapping[int, int]) -> list[Floa
         ordered = ordered[(ordered >= 0).all(axis=1)]
         if own["line"]:
             contrasts.append(_contrast(sum(sizes), [], [starts[j]], direction))
-        for low, high in zip(ordered[:-1], ordered[1:], strict=True):
+        for low, high in pairwise(ordered):
             moved = np.flatnonzero(low != high).tolist()
             for across in product(*(range(cells[k].shape[1]) for k in moved)) if moved else ():
                 ends = (

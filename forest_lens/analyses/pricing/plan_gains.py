@@ -1,0 +1,78 @@
+"""What a rating plan keeps of its ensemble, and what it leaves."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forest_lens.analyses.pricing.plan_axes import Axis
+from forest_lens.analyses.pricing.plan_drafts import Draft, cells, level_means
+from forest_lens.analyses.pricing.plan_judge import Judge
+from forest_lens.arrays import Floats, Floats2, Ints
+from forest_lens.core.arithmetic import share_of
+from forest_lens.estimators.glm.rating_fields import levels_at
+from forest_lens.estimators.glm.stepwise import StepwiseGLM
+
+ELSEWHERE = "(elsewhere)"
+_PAIRS_SHOWN = 3
+#: No cell is taken to be more than this far from the plan, on the log or the logit scale.
+_FARTHEST = 3.0
+
+
+def describe(plan: StepwiseGLM, draft: Draft, judge: Judge, held: Floats, rows: str) -> None:
+    """Give the plan its gains and the ensemble's curves. `held` is its linear predictor there."""
+    teacher = judge.teacher
+    trained = plan._linear(judge.portfolio.frame)
+    constant, own = judge.loss(judge.fit(Draft())[0]), judge.loss(held)
+    losses = np.array([constant, own, judge.deviances(judge.predicted).sum()])
+    gain = constant - losses[2] if constant > losses[2] else np.nan
+    gains = {
+        "model": ["constant", "plan", "ensemble"],
+        "rows": rows,
+        "deviance": losses / judge.weights.sum(),
+        "share_of_gain": (constant - losses) / gain,
+    }
+    names = {j: axis.feature.name for j, axis in teacher.axes.items()}
+    departures = {
+        j: _departure(judge, trained, x.slots, len(x.volume)) for j, x in teacher.axes.items()
+    }
+    parts = [(names[j], "field", each[judge.slots[j]]) for j, each in departures.items()]
+    residual, information = teacher.left_by(draft, trained)
+    for _, pair, sides in teacher.crossings(draft, residual, information)[:_PAIRS_SHOWN]:
+        codes, size = cells(pair, sides, teacher.slots)
+        change = level_means(codes, residual, information, size)[cells(pair, sides, judge.slots)[0]]
+        parts.append((f"{names[pair[0]]} x {names[pair[1]]}", "interaction", change))
+    shares = [
+        (name, kind, (own - judge.loss(held + change)) / gain) for name, kind, change in parts
+    ]
+    shares.sort(key=lambda part: -part[2])
+    rest = (own - losses[2]) / gain - sum(share for *_, share in shares)
+    plan.gain_kept_, plan.gains_ = float((constant - own) / gain), pd.DataFrame(gains)
+    plan.shortfall_ = pd.DataFrame(
+        [*shares, (ELSEWHERE, "rest", rest)], columns=["feature", "kind", "share_of_gain"]
+    )
+    for rated in plan._plan:
+        if (j := rated["field"]["position"]) in departures:
+            places, coefficients = _curve(rated, teacher.axes[j], departures[j])
+            rated["curve"] = np.array([places, teacher.family.relativity(coefficients)])
+
+
+def _departure(judge: Judge, linear: Floats, codes: Ints, size: int) -> Floats:
+    """(levels) how far the ensemble lies above the plan, on the scale of the link."""
+    family, weights = judge.teacher.family, judge.teacher.weights
+    predicted, mean = judge.teacher.predicted, family.mean(linear)
+    own, theirs = (level_means(codes, each, weights, size) for each in (mean, predicted))
+    if family.name == "normal":
+        return theirs - own
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.nan_to_num(family.link(theirs) - family.link(own)).clip(-_FARTHEST, _FARTHEST)
+
+
+def _curve(rated: dict[str, Any], axis: Axis, departure: Floats) -> Floats2:
+    """(2, slots) each slot's place within its level, by volume, and the ensemble's effect there."""
+    used = np.flatnonzero(axis.volume)
+    levels = levels_at(rated["field"], np.r_[-np.inf, axis.cuts, np.nan])[used]
+    volume = pd.Series(axis.volume[used])
+    middle = volume.groupby(levels).cumsum() - volume / 2
+    within = share_of(middle.to_numpy(), rated["weight"][levels])
+    return np.array([levels + 0.9 * (within - 0.5), rated["coefficient"][levels] + departure[used]])
