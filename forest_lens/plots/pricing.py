@@ -59,7 +59,9 @@ def lifts(
         shown = lorenz if kind == "lorenz" else table
         for series, name in enumerate(table["model"].unique()):
             part, gini = shown[shown["model"] == name], measures.at[(name, "gini"), "value"]
-            label = style.text(name) + ("" if np.isnan(gini) else f" (Gini {style.number(gini, 3)})")
+            label = style.text(name) + (
+                "" if np.isnan(gini) else f" (Gini {style.number(gini, 3)})"
+            )
             look = {"color": style.colour(series), "label": label}
             if kind == "lorenz":
                 dashes = _DASHES[series % len(_DASHES)]
@@ -139,7 +141,9 @@ def observed_vs_modelled(
         if "model" in groups:
             models = dict(iter(groups.groupby("model", sort=False)))
             columns = {model: f"model {place}" for place, model in enumerate(models)}
-            heights = {columns[model]: part["modelled"].to_numpy() for model, part in models.items()}
+            heights = {
+                columns[model]: part["modelled"].to_numpy() for model, part in models.items()
+            }
             groups = next(iter(models.values())).assign(**heights)
         label = style.text(name)
         if groups["level"].count() > _MAX_LEVELS:
@@ -178,7 +182,9 @@ def _experience(
             places[:n_joined], values[:n_joined], linestyle=dashes, label=label, ms=size - 1, **look
         )
         if n_joined is not None:
-            apart = places[n_joined:] + (series + 1) * min(0.03 * len(groups), 0.2, 0.45 / len(lines))
+            apart = places[n_joined:] + (series + 1) * min(
+                0.03 * len(groups), 0.2, 0.45 / len(lines)
+            )
             ax.plot(apart, values[n_joined:], linestyle="", ms=size + 1, **look)
     label = f"Observed, with {style.percent(about['level'])} limits"
     ax.plot(places, groups["observed"], "o", color=style.ink(), markersize=size, label=label)

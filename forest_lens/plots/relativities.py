@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from forest_lens.arrays import Floats2
+from forest_lens.arrays import Floats, Floats2
 from forest_lens.plots import labels, layout, marks, style
 
 _VOLUME_HEIGHT = 0.18
-_MAX_NAMED_CELLS = 36
+_MAX_NAMED_CELLS = 64
+
+Sides = list[tuple[Hashable, list[Hashable]]]
 
 
 class Panel(NamedTuple):
@@ -24,7 +26,7 @@ class Panel(NamedTuple):
     """
 
     table: pd.DataFrame
-    sides: list[tuple[Hashable, list[Hashable]]]
+    sides: Sides
     curve: Floats2 | None
 
 
@@ -34,11 +36,12 @@ def draw(panels: Sequence[Panel], family: str, level: float, ax: Axes | None) ->
     neutral = 0.0 if family == "normal" else 1.0
     for each, panel in zip(axes, panels, strict=True):
         if len(panel.sides) == 2:
-            _two_way(each, panel, neutral)
+            two_way(panel.table["relativity"].to_numpy(), panel.sides, neutral, each)
         else:
             _one_way(each, panel, neutral, level)
     titles = {"normal": "Amount added to the base", "binomial": "Odds relative to the base"}
-    labels.shared_y_title(axes, titles.get(family, "Relativity"))
+    if len(panels) > 3 or len(panels[0].sides) == 1:
+        labels.shared_y_title(axes, titles.get(family, "Relativity"))
     labels.legend(axes)
     return layout.unwrap(axes)
 
@@ -66,19 +69,27 @@ def _one_way(ax: Axes, panel: Panel, neutral: float, level: float) -> None:
     labels.axis_titles(ax, style.text(name))
 
 
-def _two_way(ax: Axes, panel: Panel, neutral: float) -> None:
-    (down, rows), (across, columns) = panel.sides
-    cells = panel.table["relativity"].to_numpy().reshape(len(rows), len(columns))
+def two_way(
+    cells: Floats, sides: Sides, neutral: float, ax: Axes | None, title: str | None = None
+) -> Axes:
+    """A table's factors, or amounts if `neutral` is 0, by row. Empty cells are NaN."""
+    ax = layout.one_panel(ax)
+    (down, rows), (across, columns) = sides
+    cells = cells.reshape(len(rows), len(columns))
     shades = np.log(cells) if neutral else cells
-    reach = 2 * np.abs(shades).max() or 1.0
+    reach = 1.7 * np.nanmax(np.abs(shades)) or 1.0
     shaded = ax.imshow(
         shades, style.DIVERGING, vmin=-reach, vmax=reach, aspect="auto", origin="lower"
     )
     if cells.size <= _MAX_NAMED_CELLS:
-        for (row, column), cell in np.ndenumerate(cells):
-            ax.text(column, row, style.number(cell, 3), ha="center", va="center", color="black")
+        for row, column in np.argwhere(~np.isnan(cells)):
+            figure = f"{cells[row, column]:.2f}" if neutral else style.number(cells[row, column], 3)
+            ax.text(column, row, figure, ha="center", va="center", color="black", size="small")
     else:
         labels.colour_bar(ax, shaded, "Log of the relativity" if neutral else "Amount")
     labels.levels(ax, range(len(columns)), columns)
     labels.levels(ax, range(len(rows)), rows, "y")
     labels.axis_titles(ax, style.text(across), style.text(down))
+    if title is not None:
+        labels.title(ax, title)
+    return ax

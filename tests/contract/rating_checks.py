@@ -9,11 +9,18 @@ from tests.families import Trait
 
 def _has_a_plan(case):
     one_mean = case.n_classes in (0, 2) and case.train.y.ndim == 1 and not case.is_quantile
-    recoded = case.has(Trait.BANDS) or (case.has(Trait.ZERO_IS_MISSING) and case.train.X.eq(0).any(axis=None))
+    recoded = case.has(Trait.BANDS) or (
+        case.has(Trait.ZERO_IS_MISSING) and case.train.X.eq(0).any(axis=None)
+    )
+    recoded = recoded or case.family == "pipeline that reuses and drops"  # It bands a column.
     return case.can_score and one_mean and not recoded
 
 
-@check("rating_plan", _has_a_plan, where=lambda case: case.way.train and case.way.weighted_as == "weights")
+@check(
+    "rating_plan",
+    _has_a_plan,
+    where=lambda case: case.way.train and case.way.weighted_as == "weights",
+)
 def a_plan_reads_the_users_rows_and_balances_on_them(case):
     plan, rows = case.lens.rating_plan(max_parameters=4), case.train
     y = rows.y == plan.classes_[1] if case.n_classes else rows.y

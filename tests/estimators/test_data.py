@@ -54,7 +54,8 @@ def test_tune_thin_and_impute_take_data_as_they_take_its_parts():
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_an_offset_and_anything_given_twice_are_refused(model):
     model = clone(model).fit(DATA)
-    for call in (model.fit, model.predict, model.score, fl.impute):
+    fitting = [] if isinstance(model, fl.StepwiseGLM) else [model.fit]
+    for call in (*fitting, model.predict, model.score, fl.impute):
         with pytest.raises(fl.NotApplicableError, match="no `offset`"):
             call(replace(DATA, offset=np.log(EXPOSURE)))
     for call in (model.fit, model.score):

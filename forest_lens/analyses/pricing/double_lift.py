@@ -18,7 +18,6 @@ from forest_lens.core.arithmetic import divide
 from forest_lens.core.bands import MAX_BANDS, band_edges
 from forest_lens.core.limits import require_count, require_fraction
 from forest_lens.core.result import About, Drawn, Result
-from forest_lens.core.tables import as_table
 from forest_lens.kernels import grouping
 
 _COLUMNS = ("bin", "start", "end", "n_rows", "weight", "observed", "lower", "upper")

@@ -15,6 +15,8 @@ from forest_lens.estimators.glm.stepwise import StepwiseGLM
 
 ELSEWHERE = "(elsewhere)"
 _PAIRS_SHOWN = 3
+#: The most points of the ensemble's curve in one band.
+_POINTS = 8
 #: No cell is taken to be more than this far from the plan, on the log or the logit scale.
 _FARTHEST = 3.0
 
@@ -69,10 +71,14 @@ def _departure(judge: Judge, linear: Floats, codes: Ints, size: int) -> Floats:
 
 
 def _curve(rated: dict[str, Any], axis: Axis, departure: Floats) -> Floats2:
-    """(2, slots) each slot's place within its level, by volume, and the ensemble's effect there."""
+    """(2, points) places within the levels, by volume, and the ensemble's effect there."""
     used = np.flatnonzero(axis.volume)
     levels = levels_at(rated["field"], np.r_[-np.inf, axis.cuts, np.nan])[used]
     volume = pd.Series(axis.volume[used])
     middle = volume.groupby(levels).cumsum() - volume / 2
     within = share_of(middle.to_numpy(), rated["weight"][levels])
-    return np.array([levels + 0.9 * (within - 0.5), rated["coefficient"][levels] + departure[used]])
+    points = levels + 0.9 * (within - 0.5), rated["coefficient"][levels] + departure[used]
+    # Thin slots differ by what else their few rows have in common, so neighbours are pooled.
+    pools = levels * _POINTS + (within * _POINTS).astype(int) if axis.is_numeric else used
+    pools = pd.factorize(pools)[0]
+    return np.array([level_means(pools, each, axis.volume[used]) for each in points])

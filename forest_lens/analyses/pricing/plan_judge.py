@@ -85,7 +85,9 @@ class Judge:
     @cached_property
     def dispersion(self) -> float:
         """Pearson's, about the ensemble, with the variance of a constant rate for steadiness."""
-        variance = self.portfolio.family.variance(np.average(self.y, weights=self.weights, keepdims=True))[0]
+        variance = self.portfolio.family.variance(
+            np.average(self.y, weights=self.weights, keepdims=True)
+        )[0]
         return float(np.mean(self.weights * (self.y - self.predicted) ** 2) / variance)
 
     def best_draft(self, max_parameters: int) -> Draft:

@@ -1,6 +1,7 @@
 """A rating plan, and a tree ensemble that adjusts it for what it missed."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
@@ -10,9 +11,13 @@ import pandas as pd
 from scipy import optimize
 
 from forest_lens.arrays import Floats
+from forest_lens.core.arithmetic import divide
+from forest_lens.core.bands import bins_by_field
+from forest_lens.core.columns import read_columns
+from forest_lens.estimators.glm.rating_fields import code, make_field, make_table
 from forest_lens.core.rows import Data
 from forest_lens.core.schema import FeatureKeys
-from forest_lens.estimators.given import with_target
+from forest_lens.estimators.given import aligned_with, as_data, with_target
 from forest_lens.estimators.glm.combination import Combination, mean_of
 from forest_lens.estimators.glm.families import DEFAULT_POWER, Family
 from forest_lens.estimators.glm.rating_base import Portfolio
@@ -20,6 +25,7 @@ from forest_lens.estimators.glm.stepwise import StepwiseGLM
 from forest_lens.estimators.glm.structure import BANDS
 
 _CREDIBILITIES = np.arange(31) / 20
+_MAX_SHOWN = 20
 
 
 class ResidualEnsemble(Combination):
@@ -139,10 +145,44 @@ class ResidualEnsemble(Combination):
         """(rows) the factor on the GLM's prediction, after credibility and the cap."""
         return self._parts(X)[1]
 
+    def plot_adjustment(
+        self, X: Any, a: Hashable, b: Hashable, *, bins: Any = 6, ax: Any = None
+    ) -> Any:
+        """Draw what the GLM missed: the mean `adjustment` of these rows, by two fields.
+
+        Args:
+            X: The rows, which are weighed by their weights and exposure if they are an `fl.Data`.
+            a: The field along the side, by name or position.
+            b: The field along the foot.
+            bins: As for `StepwiseGLM`.
+            ax: The axes to draw on.
+        """
+        from forest_lens.plots import relativities
+
+        data, frame = as_data(X), self._frame(X)
+        weights = aligned_with(frame, data.X).volumes(data.weights, data.exposure)[0]
+        schema, values = read_columns(frame)
+        each = bins_by_field(bins, schema, 6, may_group=True)
+        sides = [
+            make_field(schema.features[j], j, values[j].astype(float), weights, each[j], _MAX_SHOWN)
+            for j in schema.pair(a, b)
+        ]
+        table = make_table(*sides)
+        table["part_bases"] = [0, 0]
+        cells = code(table, values)
+        means = divide(cells.sums(weights * self.adjustment(frame)), cells.sums(weights))
+        return relativities.two_way(
+            means, [(side["name"], side["labels"]) for side in sides], self._fitted_family().neutral,
+            ax, f"Mean adjustment to the GLM, after a credibility of {self.credibility_:g}",
+        )  # fmt: skip
+
     def residual_data(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, exposure: Any = None
     ) -> Data:
         """Rows with the target and weights that the ensemble learns from, for a `Lens`.
+
+        That lens sees the ensemble before credibility and the cap. A field that earns nothing there
+        is one whose effect the GLM already holds.
 
         Examples:
             >>> policies, counts, exposure = fl.datasets.claims()

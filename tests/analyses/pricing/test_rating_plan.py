@@ -77,10 +77,10 @@ def test_the_gain_kept_is_that_of_the_test_rows(opened, plan):
     assert plan.gain_kept_ + plan.shortfall_["share_of_gain"].sum() == pytest.approx(1)
 
 
-def test_the_shortfall_names_a_field_that_the_plan_had_no_room_for(opened):
+def test_the_shortfall_names_what_the_plan_had_no_room_for(opened):
     small = opened[0].rating_plan(max_parameters=3)
     assert small.degrees_of_freedom_ <= 2
-    assert small.shortfall_["feature"][0] in ("age", "power")
+    assert set(small.shortfall_["feature"][:3]) == {"age", "power", "age x power"}
     assert small.shortfall_["share_of_gain"][0] > 0.1
 
 
@@ -88,7 +88,9 @@ def test_the_plan_refits_from_its_own_settings_and_pickles(plan):
     assert_allclose(clone(plan).fit(TRAIN).predict(FRESH), plan.predict(FRESH))
     copy = pickle.loads(pickle.dumps(plan))
     curve = next(line for line in copy.plot("age").lines if line.get_label() == "Ensemble")
-    assert curve.get_ydata()[0] == pytest.approx(plan.rating_table().query("end == 22")["relativity"].item(), 0.15)
+    assert curve.get_ydata()[0] == pytest.approx(
+        plan.rating_table().query("end == 22")["relativity"].item(), 0.15
+    )
     assert not hasattr(copy.fit(TEST), "gain_kept_")
 
 
@@ -109,7 +111,9 @@ def test_a_plan_opens_in_a_lens(plan):
 
 def test_a_forest_with_clustered_rows_needs_no_test_rows():
     rows = replace(portfolio(6000, 5)[0], groups=np.arange(6000) // 2)
-    forest = fl.ForestRegressor(40, criterion="poisson", min_samples_leaf=30, max_features=0.7, n_jobs=1, random_state=0)
+    forest = fl.ForestRegressor(
+        40, criterion="poisson", min_samples_leaf=30, max_features=0.7, n_jobs=1, random_state=0
+    )
     plan = fl.Lens(forest.fit(rows), train=rows, n_jobs=1).rating_plan()
     assert plan.interactions_ == [("age", "power")]
     assert "noise" not in plan.selected_
@@ -117,7 +121,9 @@ def test_a_forest_with_clustered_rows_needs_no_test_rows():
 
 def test_class_weights_do_not_reach_the_plan():
     train, test = ((d.X[["age", "power"]], np.where(d.y > 1, "many", "few")) for d in (TRAIN, TEST))
-    model = RandomForestClassifier(20, min_samples_leaf=100, class_weight="balanced", random_state=0)
+    model = RandomForestClassifier(
+        20, min_samples_leaf=100, class_weight="balanced", random_state=0
+    )
     plan = fl.Lens(model.fit(*train), train=train, test=test, n_jobs=1).rating_plan()
     assert plan.predict(train[0]).mean() == pytest.approx(np.mean(train[1] == "many"))
     assert 0.7 < plan.gain_kept_ < 1.5
@@ -130,7 +136,11 @@ def test_a_round_cut_parts_the_same_values(low, gap):
 
 
 def test_charts_of_several_models_hold_each_one_s_own_chart(plan):
-    models = {"plan": plan.predict(TEST), "age": 100.0 - TEST.X["age"], "flat": np.ones(len(TEST.y))}
+    models = {
+        "plan": plan.predict(TEST),
+        "age": 100.0 - TEST.X["age"],
+        "flat": np.ones(len(TEST.y)),
+    }
     for chart, more in ((fl.lift, ()), (fl.observed_vs_modelled, (TEST.X[["zone", "age"]],))):
         several = chart(TEST.y, pd.DataFrame(models), *more, exposure=TEST.exposure)
         for name, rate in models.items():

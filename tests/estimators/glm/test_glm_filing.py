@@ -37,7 +37,9 @@ def test_a_table_with_chosen_bases_and_an_offset_matches_statsmodels(family):
     offset = np.sin(X["x"]) * (30 if family == "normal" else 0.3)
     options = {"interactions": [("a", "b")], "base_levels": {"a": "p", "b": "p"}}
     glm = only("a", "b", family=family, **options).fit(X, y, offset=offset)
-    peer = smf.glm("y ~ a * b", X.assign(y=y), family=FAMILIES[family], offset=offset).fit(tol=1e-13)
+    peer = smf.glm("y ~ a * b", X.assign(y=y), family=FAMILIES[family], offset=offset).fit(
+        tol=1e-13
+    )
     free = glm.relativities_.dropna(subset="std_error")
     assert_allclose(np.r_[glm.intercept_, free["coefficient"]], peer.params, 1e-5)
     assert_allclose(free["std_error"], peer.bse[1:], 1e-5)
@@ -85,7 +87,9 @@ def test_a_monotone_fit_matches_a_constrained_optimiser(family):
 
 def test_tied_bands_have_the_errors_of_the_merged_band():
     bins = {"age": [22, 26, 30, 35, 40, 45, 50, 55, 60, 65]}
-    table = fit(only("age", bins=bins, monotonic={"age": -1}, base_levels={"age": 18})).relativities_
+    table = fit(
+        only("age", bins=bins, monotonic={"age": -1}, base_levels={"age": 18})
+    ).relativities_
     apart = table.drop_duplicates("coefficient")
     merged = fit(only("age", bins={"age": apart["start"][1:]}, base_levels={"age": 18}))
     assert len(apart) < len(table)
@@ -117,7 +121,9 @@ def test_fixed_relativities_are_an_offset_that_stays_in_the_table():
     data = fl.Data(X, COUNTS, exposure=EXPOSURE, offset=np.log(EXPOSURE * factors))
     peer = smf.glm("y ~ region", X.assign(y=COUNTS), family=FAMILIES["poisson"], offset=data.offset)
     assert_allclose(glm.predict(X) * EXPOSURE, peer.fit().mu, 1e-7)
-    assert_allclose(glm.rating_table().query("feature == 'bonus'")["relativity"], [1, 0.8, 0.6, 0.1])
+    assert_allclose(
+        glm.rating_table().query("feature == 'bonus'")["relativity"], [1, 0.8, 0.6, 0.1]
+    )
     by_offset = only("region").fit(data)
     assert_allclose(by_offset.predict(data), glm.predict(X))
     assert by_offset.score(data) == pytest.approx(glm.score(X, COUNTS, exposure=EXPOSURE))
@@ -204,7 +210,7 @@ def test_rating_by_hand_from_the_csv_gives_predict(awkward):
     assert '"\'=A1"' in file.getvalue()
     assert '"01"' in file.getvalue()
     text = file.getvalue().replace("'=", "=")
-    table = pd.read_csv(io.StringIO(text), dtype={"level": str}, float_precision="round_trip")
+    table = pd.read_csv(io.StringIO(text), dtype={"level": str})
     rates = [by_hand(table, policy) for _, policy in policies[:60].iterrows()]
     assert_allclose(rates, glm.predict(policies[:60]), 1e-13)
     regions = table[(table["feature"] == "region") & table["by"].isna()].set_index("level")
@@ -231,6 +237,15 @@ def test_a_plan_draws_each_field_and_table(awkward):
     assert_allclose([segment[0, 1] for segment in drawn], expected)
 
 
+def test_the_picture_of_what_was_missed_holds_the_adjustment_after_credibility_and_the_cap():
+    model = fit(fl.ResidualEnsemble(ensemble=fl.ForestRegressor(10, min_samples_leaf=200), cap=0.1))
+    ax = model.plot_adjustment(fl.Data(X, exposure=EXPOSURE), "age", "fuel", bins={"age": [35]})
+    cells = [X["age"] >= 35, X["fuel"]]
+    means = (model.adjustment(X) * EXPOSURE).groupby(cells).sum() / EXPOSURE.groupby(cells).sum()
+    assert_allclose(np.exp(ax.images[0].get_array()), means.unstack())
+    assert np.ptp(means) > 0
+
+
 COST = fl.datasets.claim_costs(X, COUNTS)
 
 
@@ -240,7 +255,9 @@ def test_frequency_times_severity_is_two_glms_on_common_bases_balanced_to_the_co
     plan = clone(plan).fit(X, COST, counts=COUNTS, exposure=EXPOSURE)
     data = X.assign(n=COUNTS, size=COST / COUNTS)
     claims = data[COUNTS > 0]
-    counted = smf.glm("n ~ region + fuel", data, family=FAMILIES["poisson"], exposure=EXPOSURE).fit()
+    counted = smf.glm(
+        "n ~ region + fuel", data, family=FAMILIES["poisson"], exposure=EXPOSURE
+    ).fit()
     sized = smf.glm(
         "size ~ region + I(power >= 100)", claims, family=FAMILIES["gamma"], var_weights=claims["n"]
     ).fit(tol=1e-12)
