@@ -18,7 +18,9 @@ def races(work):
         lambda ours, theirs: ours.gain_kept_ > 0.85,
         share=1 / 5,
     )
-    yield Race("lens.rating_plan, 120,000 rows", lambda: forgetting(lens).rating_plan(), lambda: [refits])
+    yield Race(
+        "lens.rating_plan, 120,000 rows", lambda: forgetting(lens).rating_plan(), lambda: [refits]
+    )
     cost = fl.datasets.claim_costs(train.X, train.y)
     yield Race(
         "FrequencySeverity, 90,000 rows",

@@ -128,7 +128,9 @@ def _can_be_rated(model: Model, position: int) -> bool:
 def _is_recoded(feature: Feature, values: Floats) -> bool:
     """Whether the model's matrix has lost values of the user's column."""
     # Only a code such as -999 or 0 counts, and not a range that no real value falls in.
-    codes = (low <= round(high, 2) <= high and high > -_HUGE for low, high in feature.missing_ranges)
+    codes = (
+        low <= round(high, 2) <= high and high > -_HUGE for low, high in feature.missing_ranges
+    )
     is_blanked = any(codes) and np.isnan(values).any()
     is_new = feature.levels and (values == len(feature.levels)).any()
     return bool(feature.edges is not None or is_blanked or is_new)

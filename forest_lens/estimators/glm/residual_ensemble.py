@@ -14,13 +14,13 @@ from forest_lens.arrays import Floats
 from forest_lens.core.arithmetic import divide
 from forest_lens.core.bands import bins_by_field
 from forest_lens.core.columns import read_columns
-from forest_lens.estimators.glm.rating_fields import code, make_field, make_table
 from forest_lens.core.rows import Data
 from forest_lens.core.schema import FeatureKeys
 from forest_lens.estimators.given import aligned_with, as_data, with_target
 from forest_lens.estimators.glm.combination import Combination, mean_of
 from forest_lens.estimators.glm.families import DEFAULT_POWER, Family
 from forest_lens.estimators.glm.rating_base import Portfolio
+from forest_lens.estimators.glm.rating_fields import code, make_field, make_table
 from forest_lens.estimators.glm.stepwise import StepwiseGLM
 from forest_lens.estimators.glm.structure import BANDS
 
