@@ -95,7 +95,7 @@ def motor():
 
 
 if __name__ == "__main__":
-    count, first = [*map(int, sys.argv[1:]), *[40, 1000][len(sys.argv) - 1 :]]
+    count, first = [*map(int, sys.argv[1:]), *[40, 2000][len(sys.argv) - 1 :]]
     seeds = range(first, first + count)
     print(pd.DataFrame(steps(seeds[: count // 4])).describe().loc[["count", "mean", "max"]])
     invented = sum(bool(_plan(15_000, seed, "slopes")[0].interactions_) for seed in seeds)

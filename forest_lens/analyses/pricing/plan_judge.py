@@ -16,7 +16,7 @@ from forest_lens.estimators.glm.rating_base import Portfolio
 from forest_lens.estimators.glm.rating_fields import Coded
 from forest_lens.estimators.glm.scaling import Scale, scaled_problem
 
-_CHANCE = 0.05
+_CHANCE = 0.02
 _TRIED = 3
 _MAX_CROSSINGS = 6
 #: A level that gains this many times the dispersion is beyond doubt, so sparser drafts are skipped.
@@ -128,8 +128,10 @@ class Judge:
         family = self.portfolio.family
         residual, information = family.working(self.y, family.mean(before), self.weights)
         scores = by_cluster((after - before) * residual * information, self.clusters)
+        # A cell that escaped its claims by luck would otherwise look certain.
+        variance = max(scores @ scores, self.dispersion * information @ (after - before) ** 2)
         helps = self.loss(after) < self.loss(before)
-        return float(helps * share_of(scores.sum(), np.sqrt(scores @ scores)))
+        return float(helps * share_of(scores.sum(), np.sqrt(variance)))
 
 
 def _linear(

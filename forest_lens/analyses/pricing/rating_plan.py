@@ -55,13 +55,13 @@ def rating_plan(
     cross-validated, and each level and table must gain more, since the model has seen those rows.
 
     The plan's `bins` and `interactions` can be edited and refitted. `gain_kept_` is its fall in
-    deviance from a constant, over the model's, and `gains_` has the deviances. `shortfall_` has the
-    share that following the model along each field, or in each of three pairs, would add. They are
-    measured on the rows that chose the plan, which flatters it a little.
+    deviance from a constant over the model's, or NaN if the model has none, and `gains_` has the
+    deviances. `shortfall_` has the share that following the model along each field, or in each of
+    three pairs, would add. All come from the rows that chose the plan, which flatters it a little.
 
     Args:
         monotonic: 1 or -1 for each numeric field with which the plan may only rise, or only fall.
-        features: The fields that may be rated on, by name or position; by default all.
+        features: The fields that may be rated on, by name or position; by default all but dates.
         family: As for `StepwiseGLM`. By default it follows the model's loss, and is Poisson or
             Tweedie for rows with an exposure.
         power: For `family="tweedie"`.

@@ -171,8 +171,9 @@ class ResidualEnsemble(Combination):
         table["part_bases"] = [0, 0]
         cells = code(table, values)
         means = divide(cells.sums(weights * self.adjustment(frame)), cells.sums(weights))
+        names = [(side["name"], side["labels"]) for side in sides]
         return relativities.two_way(
-            means, [(side["name"], side["labels"]) for side in sides], self._fitted_family().neutral,
+            means, names, self._fitted_family().neutral,
             ax, f"Mean adjustment to the GLM, after a credibility of {self.credibility_:g}",
         )  # fmt: skip
 

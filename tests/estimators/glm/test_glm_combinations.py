@@ -231,6 +231,8 @@ def test_pickles_of_format_1_open_whole():
     X, (glm, residual, score) = pd.DataFrame(saved["rows"]), saved["models"]
     assert_allclose([model.predict(X) for model in saved["models"]], saved["predictions"])
     assert_allclose(glm.relativities_["relativity"], saved["relativities"])
+    assert_allclose(glm.rating_table()["relativity"][1:], saved["relativities"])
+    assert (glm.interactions_, glm.monotonic, len(glm.plot())) == ([], None, len(glm.selected_))
     assert glm.steps_["feature"].tolist()[1:] == glm.selected_
     assert_allclose(residual.adjustment(X) * residual.glm_.predict(X), saved["predictions"][1])
     assert score.scores(X).tolist() == saved["scores"]
