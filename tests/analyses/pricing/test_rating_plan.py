@@ -109,6 +109,15 @@ def test_a_plan_opens_in_a_lens(plan):
     assert chart["modelled"] @ chart["weight"] == pytest.approx(plan.predict(TEST) @ TEST.exposure)
 
 
+def test_a_plan_is_compared_with_current_rates(plan):
+    current = fl.StepwiseGLM(include="zone", max_fields=1).fit(TRAIN)
+    lenses = {"current": fl.Lens(current, test=TEST), "plan": fl.Lens(plan, test=TEST)}
+    table = fl.compare(lenses).table.query("model == 'plan'")
+    deviance = table[table["metric"].str.contains("deviance")].iloc[0]
+    assert deviance["value"] == pytest.approx(plan.gains_["deviance"][1])
+    assert deviance["upper"] < 0
+
+
 def test_a_forest_with_clustered_rows_needs_no_test_rows():
     rows = replace(portfolio(6000, 5)[0], groups=np.arange(6000) // 2)
     forest = fl.ForestRegressor(
