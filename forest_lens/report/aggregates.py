@@ -28,7 +28,7 @@ from forest_lens.core.schema import Schema
 MIN_ROWS = 10
 
 _WHOLLY = (
-    ErrorCurve, ImpurityImportance, Interactions, Lift, OperatingPoints, PermutationImportance,
+    ErrorCurve, ImpurityImportance, Interactions, OperatingPoints, PermutationImportance,
     WeakSegments,
 )  # fmt: skip
 _CALIBRATION = (
@@ -52,7 +52,8 @@ class Aggregate(NamedTuple):
 
 def aggregate(result: Result, plot: dict[str, Any]) -> Aggregate | None:
     """The part of a result that shows no single row, if it has one."""
-    if isinstance(result, _WHOLLY):
+    is_coarse = isinstance(result, Lift) and result.table["n_rows"].min() >= MIN_ROWS
+    if is_coarse or isinstance(result, _WHOLLY):
         return Aggregate(result, plot, result.summary(), result.guide)
     if isinstance(result, PredictionSets) and len(result.by_size):
         return Aggregate(result, plot, replace(result, _own_rows=True).summary(), result.guide)

@@ -90,8 +90,7 @@ class Evidence:
     def coverage(self) -> PredictionSets | PredictionIntervals:
         if self.study.model.is_classifier:
             return prediction_sets(self.bounded())
-        method = "scaled" if self.has_trees and not self.is_huge else "plain"
-        return prediction_intervals(self.bounded(), method=method)
+        return prediction_intervals(self.bounded(), method="plain" if self.is_huge else "scaled")
 
     @cached_property
     def lift(self) -> Lift:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from forest_lens.analyses.audit.run import audit
 from forest_lens.core.limits import NotApplicableError
-from forest_lens.report import verdicts
+from forest_lens.report import places, verdicts
 from forest_lens.report.document import Figure, Point, Section
 from forest_lens.report.evidence import Evidence
 
@@ -38,7 +38,7 @@ def _of_scores(evidence: Evidence) -> Iterator[Point]:
     with contextlib.suppress(NotApplicableError):
         yield from verdicts.of_coverage(evidence.coverage)
     with contextlib.suppress(NotApplicableError):
-        yield from verdicts.of_segments(evidence.segments, model)
+        yield from places.of_segments(evidence.segments, model)
 
 
 def _of_audit(evidence: Evidence, section: Section) -> Iterator[Point]:
@@ -66,4 +66,4 @@ def _of_features(evidence: Evidence) -> Iterator[Point]:
         else:
             yield from verdicts.of_shuffling(evidence.shuffled.table)
     with contextlib.suppress(NotApplicableError):
-        yield from verdicts.of_steps(evidence.steps)
+        yield from places.of_steps(evidence.steps)

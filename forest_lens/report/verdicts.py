@@ -8,9 +8,7 @@ import pandas as pd
 from forest_lens.analyses.audit.finding import percent
 from forest_lens.analyses.audit.run import Audit
 from forest_lens.analyses.performance.performance import Performance
-from forest_lens.analyses.performance.weak_segments import WeakSegments
 from forest_lens.analyses.pricing.lift import Lift
-from forest_lens.analyses.splits.thresholds import Thresholds
 from forest_lens.analyses.uncertainty.intervals import PredictionIntervals
 from forest_lens.analyses.uncertainty.prediction_sets import PredictionSets
 from forest_lens.core.links import Scale
@@ -22,7 +20,7 @@ from forest_lens.report.document import Point
 
 ROW_SETS = {"test": "test rows", "oob": "out-of-bag rows", "cv": "cross-validated rows"}
 
-_MAX_FINDINGS, _MAX_NAMED, _MAX_SEGMENTS = 20, 6, 2
+_MAX_FINDINGS, _MAX_NAMED = 20, 6
 #: Where one class has more than this share of the rows, accuracy says little.
 _LOPSIDED = 0.8
 _WORTH_NAMING = 0.01
@@ -47,7 +45,7 @@ def of_audit(audit: Audit, show_rows: bool) -> Iterator[Point]:
     if len(alike):
         yield Point(
             "Overfit",
-            f"{_joined(alike['feature'])} earn {percent(alike['share'].sum())} of the gain on the "
+            f"{joined(alike['feature'])} earn {percent(alike['share'].sum())} of the gain on the "
             "fitted rows between them, but no more than noise would on unseen rows. Do not trust "
             "their ranking; refit without them, or with larger leaves, and compare.",
         )
@@ -60,7 +58,7 @@ def _kinds_of_finding(table: pd.DataFrame) -> Iterator[Point]:
     for kind, found in table[table["kind"] != "overfit"].groupby("kind", sort=False):
         name, features = kind.replace("_", " "), found["feature"].dropna().unique()
         count = "one finding" if len(found) == 1 else f"{len(found):,} findings"
-        where = f", concerning {_joined(features)}" if len(features) else ""
+        where = f", concerning {joined(features)}" if len(features) else ""
         yield Point(
             name.capitalize(),
             f"The audit has {count} of this kind{where}. lens.audit() gives the details.",
@@ -74,13 +72,13 @@ def of_gains(table: pd.DataFrame) -> Iterator[Point]:
     leading = zip(table["feature"][:3], gains / (gains.sum() or 1), strict=False)
     if named := [f"{name} ({percent(share)})" for name, share in leading if share >= _WORTH_NAMING]:
         which = "that holds on unseen rows" if honest else "on the fitted rows"
-        yield Point("", f"By share of the gain {which}, the model rests most on {_joined(named)}.")
+        yield Point("", f"By share of the gain {which}, the model rests most on {joined(named)}.")
 
 
 def of_shuffling(table: pd.DataFrame) -> Iterator[Point]:
     """The features that are shown to help, from the table of permutation importance."""
     helpful = table["feature"][table["importance"] > 2 * table["std_error"]]
-    which = f"{len(helpful):,} of the {len(table):,} features: {_joined(helpful)}"
+    which = f"{len(helpful):,} of the {len(table):,} features: {joined(helpful)}"
     yield Point(
         "",
         "Shuffling makes the model worse, by more than two standard errors, for "
@@ -91,8 +89,9 @@ def of_shuffling(table: pd.DataFrame) -> Iterator[Point]:
 def of_scores(scores: Performance, model: Model, clustered: bool) -> Iterator[Point]:
     """For each target, how the model does on the best unseen rows against using no features."""
     on = scores.table["on"].iloc[0]
-    opening = f"On the {ROW_SETS[on]}, the model"
     for target in model.targets:
+        which = f" for {target.name}," * (model.is_classifier and len(model.targets) > 1)
+        opening = f"On the {ROW_SETS[on]},{which} the model"
         score = _on(scores.table, on, target.name).set_index("metric")["value"]
         groups = _on(scores.calibration, on, target.name)
         if target.classes is not None:
@@ -110,7 +109,9 @@ def of_scores(scores: Performance, model: Model, clustered: bool) -> Iterator[Po
         else:
             yield from _of_numbers(score, groups, target.name, opening, scores.about["scale"], loss)
             yield from _of_level(groups, score, opening, scores.about["scale"], loss, clustered)
-    if on == "oob" and not clustered:
+    if on == "cv":
+        yield Point("", "These scores are of copies of the model, each refitted without one fold.")
+    elif on == "oob" and not clustered:
         yield Point(
             "",
             "These are out-of-bag figures, which are too good if the rows come in clusters, such "
@@ -227,8 +228,8 @@ def _of_probabilities(
     for label, groups in calibration.groupby("class", sort=False):
         predicted, observed, error = _means(groups, clustered)
         said = (
-            f"{opening} gives {listed([label])} a mean probability of {_share(predicted)}, where "
-            f"its share is {_share(observed)}."
+            f"{opening} gives {listed([label])} a mean probability of {as_share(predicted)}, where "
+            f"its share is {as_share(observed)}."
         )
         gap, rarer = abs(predicted - observed), min(observed, 1 - observed)
         if not error > 0:  # Rows that are all alike, or one cluster, give no standard error.
@@ -239,48 +240,8 @@ def _of_probabilities(
             yield Point("", said)
 
 
-def _share(share: float) -> str:
+def as_share(share: float) -> str:
     return percent(share) if 0 < share < 0.01 else f"{share:.1%}"
-
-
-def of_segments(segments: WeakSegments, model: Model) -> Iterator[Point]:
-    """The surest weak segments. Noise is told without a warning, as nothing is known to mend it."""
-    loss = model.objective.loss
-    for line in segments.table[:_MAX_SEGMENTS].itertuples():
-        where = f"Where {line.rule} ({line.n_rows:,} {segments.about['rows'].split(' (')[0]} rows)"
-        whose = f" for {listed([line.output])}" * (len(model.responses) > 1 and not model.is_binary)
-        said = (
-            f"the mean {segments.about['loss']}{whose} is {number(line.loss, 3)}, against "
-            f"{number(line.loss_elsewhere, 3)} elsewhere"
-        )
-        if line.kind == "bias" and model.is_classifier:
-            said = (
-                f"the model gives {listed([line.output])} {_share(line.predicted)}, and "
-                f"{_share(line.observed)} is observed"
-            )
-        elif line.kind == "bias" and not (loss and loss.quantiles):
-            said = (
-                f"the model predicts {number(line.predicted, 3)}{whose} on average, against "
-                f"{number(line.observed, 3)} observed"
-            )
-        if line.kind == "noise":
-            yield Point("", f"{where}, {said}. No pattern was found in those errors.")
-        else:
-            yield Point("Weak segment", f"{where}, {said}. Rows kept from the search confirm it.")
-    if segments.table.empty:
-        yield Point("", "A search for segments where the model is weak confirmed none.")
-
-
-def of_steps(found: Thresholds) -> Iterator[Point]:
-    """The surest steps in the data."""
-    steps = found.table[found.table["kind"] == "step"].drop_duplicates("feature")[:3]
-    places = (
-        f"{line['feature']} passes about "
-        + (f"{line['date']:%Y-%m-%d}" if pd.notna(line.get("date")) else number(line["value"]))
-        for _, line in steps.iterrows()
-    )
-    if len(steps):
-        yield Point("", f"The target jumps, beyond any smooth trend, where {_joined(places)}.")
 
 
 def of_coverage(result: PredictionSets | PredictionIntervals) -> Iterator[Point]:
@@ -311,7 +272,7 @@ def of_coverage(result: PredictionSets | PredictionIntervals) -> Iterator[Point]
             )
             yield Point(
                 "Class missed",
-                f"The {what} hold the true class only {_joined(missed)}. "
+                f"The {what} hold the true class only {joined(missed)}. "
                 "lens.prediction_sets(per_class=True) covers each class.",
             )
 
@@ -331,7 +292,7 @@ def _on(table: pd.DataFrame, on: str, target: Hashable = None) -> pd.DataFrame:
     return table[(table["on"] == on) & (target is None or table["output"] == target)]
 
 
-def _joined(items: Iterable[object]) -> str:
+def joined(items: Iterable[object]) -> str:
     """Such as "a, b and c"."""
     names = [str(item) for item in items]
     if len(names) > _MAX_NAMED:

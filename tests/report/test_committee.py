@@ -103,5 +103,5 @@ def test_a_weak_segment_is_a_finding(drawn):
     lens = fl.Lens(fitted("number"), test=draw("number", 1, "bias"))
     (found,) = lens.weak_segments().table.itertuples()
     said = sentences(lens.report("findings"))
-    assert f"Weak segment Where {found.rule} ({found.n_rows} test rows)" in said
+    assert f"Weak segment Where {found.rule} ({100 * found.share:.2g}% of the rows)" in said
     assert f"against {found.observed:.3g} observed" in said

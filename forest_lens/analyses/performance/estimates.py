@@ -12,6 +12,10 @@ from scipy import special
 from forest_lens.arrays import Floats, Ints
 from forest_lens.core.arithmetic import by_cluster, divide, effective_rows
 
+#: The maximum of a noisy curve is too high by about this many standard errors, over the sixth root
+#: of the rows (cube-root asymptotics). The factor is from simulation.
+_EXCESS_OF_MAXIMUM = 1.3
+
 
 class Estimate(NamedTuple):
     """A weighted score. Where it is undefined, `value` is NaN.
@@ -21,6 +25,7 @@ class Estimate(NamedTuple):
         bounds: The least and the greatest value that the score can take.
         basis: (rows) 1 for the rows whose number limits its precision, if those are not all.
         is_share: Whether it is the share of those rows that have some property.
+        is_maximum: Whether it is the greatest of many noisy figures, and so too high on average.
     """
 
     value: float
@@ -28,6 +33,7 @@ class Estimate(NamedTuple):
     bounds: tuple[float, float] = (-np.inf, np.inf)
     basis: Floats | None = None
     is_share: bool = False
+    is_maximum: bool = False
 
 
 def mean_of(values: Floats, weights: Floats, least: float = -np.inf) -> Estimate:
@@ -57,7 +63,8 @@ def averaged(parts: list[Estimate]) -> Estimate:
     if len(known) < 2:
         return (known or parts)[0]
     value = float(np.mean([part.value for part in known]))
-    return Estimate(value, np.mean([part.influence for part in known], axis=0), known[0].bounds)
+    influence = np.mean([part.influence for part in known], axis=0)
+    return Estimate(value, influence, known[0].bounds, is_maximum=known[0].is_maximum)
 
 
 def n_units(weights: Floats, clusters: Ints | None, basis: Floats | None = None) -> float:
@@ -102,7 +109,8 @@ def interval(
         return _wilson(value, special.ndtri((1 + level) / 2) if clusters is None else reach, trials)
     if at_bound:
         return np.nan, np.nan
-    steps = np.array([-1, 1]) * reach * error
+    excess = min(_EXCESS_OF_MAXIMUM * units ** (-1 / 6), reach) * estimate.is_maximum
+    steps = (np.array([-1, 1]) * reach - excess) * error
     ends: Any = value + steps
     with np.errstate(over="ignore"):
         if np.isfinite(above + below):

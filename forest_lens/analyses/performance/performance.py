@@ -55,8 +55,8 @@ class Performance(Result):
     def guide(self) -> str:  # type: ignore[override]
         if "by" in self.about:
             return (
-                "Each point is one group's score, with its interval. Bias is the mean prediction "
-                "less the mean outcome. A group with too few rows to tell has no bar, or no point."
+                "Each point is a figure for one group, and its bar shows how far chance could move "
+                "it. A group with too few rows to tell has no bar, or no point."
             )
         return (
             "On the left, rows are grouped by prediction: a calibrated model follows the diagonal, "

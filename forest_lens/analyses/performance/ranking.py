@@ -46,7 +46,8 @@ class Ranking:
         gap = recall[widest] - alarms[widest]
         selected, sign = np.arange(len(recall)) <= widest, np.copysign(1, gap)
         inside = sign * (selected - recall[widest]) / self._members
-        return self._estimate(abs(gap), inside, sign * (alarms[widest] - selected) / self._others)
+        outside = sign * (alarms[widest] - selected) / self._others
+        return self._estimate(abs(gap), inside, outside)._replace(is_maximum=True)
 
     def average_precision(self) -> Estimate:
         """The mean, over the rows of the class, of the precision at each one's own score."""

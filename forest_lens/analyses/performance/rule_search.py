@@ -17,8 +17,8 @@ from forest_lens.analyses.performance.conditions import (
     Condition,
     Rule,
 )
-from forest_lens.arrays import Flags, Floats, Floats3, Ints2
-from forest_lens.core.arithmetic import divide, share_of
+from forest_lens.arrays import Flags, Floats, Floats3, Ints, Ints2
+from forest_lens.core.arithmetic import by_cluster, divide, share_of
 from forest_lens.kernels import histograms
 
 MAX_CONDITIONS = 3
@@ -28,7 +28,7 @@ _NEEDED = 3.7
 
 
 def find_rules(
-    banded: Banded, values: Floats, weights: Floats, *, min_rows: int = 20, n_rules: int = 3
+    banded: Banded, values: Floats, weights: Floats, clusters: Ints | None = None, *, min_rows: int = 20, n_rules: int = 3
 ) -> Iterator[Rule]:
     """Up to `n_rules` whose mean value stands out above the rest, each sought outside the last.
 
@@ -39,7 +39,7 @@ def find_rules(
         if not (left_weights := weights * left).any():
             return
         search = Search(banded, values, left_weights, min_rows)
-        if not (rule := search.pruned(search.best())):
+        if not (rule := search.pruned(search.best(), clusters)):
             return
         yield rule
         left &= ~banded.members(rule)
@@ -68,10 +68,10 @@ class Search:
             best = max([best, *((self._merit_of(r), r) for r in beam)], key=lambda each: each[0])
         return best[1]
 
-    def pruned(self, rule: Rule) -> Rule:
+    def pruned(self, rule: Rule, clusters: Ints | None) -> Rule:
         """The rule without the conditions whose part could be chance."""
         while rule:
-            parts = [self._part(rule, place) for place in range(len(rule))]
+            parts = [self._part(rule, place, clusters) for place in range(len(rule))]
             if min(parts) >= _NEEDED:
                 break
             rule = self._refined(_without(rule, int(np.argmin(parts))))
@@ -99,7 +99,7 @@ class Search:
             found.append((float(flat[field].max()), (*rule, Condition(field, allowed))))
         return [(merit, longer) for merit, longer in found if merit > 0]
 
-    def _in_order(self, sums: Floats3) -> tuple[Floats3, Ints2]:
+    def _in_order(self, sums: Floats3) -> tuple[Floats3, Ints, Ints2]:
         """The sums of the bands, with levels by falling mean, and the code at each place."""
         order = np.tile(np.arange(N_BANDS), (len(sums), 1))
         amount, weight, n_rows = np.moveaxis(sums[self._levelled, :N_BANDS], -1, 0)
@@ -130,20 +130,18 @@ class Search:
             return 0.0
         return float(self._merit(self._amounts @ inside, self.weights @ inside, n_rows))
 
-    def _part(self, rule: Rule, place: int) -> float:
+    def _part(self, rule: Rule, place: int, clusters: Ints | None) -> float:
         """By how many standard errors the rule's rows exceed those that only this keeps out."""
         inside = self._inside(rule)
         kept_out = self._inside(_without(rule, place)) & ~inside
         if not kept_out.any():
             return 0.0
-        means, scatters, totals = [], [], []
-        for rows in (inside, kept_out):
-            values, weights = self.values[rows], self.weights[rows]
-            totals.append(weights.sum())
-            means.append(weights @ values / totals[-1])
-            scatters.append(np.square(weights * (values - means[-1])).sum() / totals[-1])
+        totals = np.array([self.weights @ rows for rows in (inside, kept_out)])
+        means = np.array([self._amounts @ rows for rows in (inside, kept_out)]) / totals
+        terms = self.weights * (self.values - means[:, None]) * [inside, kept_out] / totals[:, None]
         # A few rows can be alike by chance, so they are taken to scatter as the rule's own do.
-        variance = scatters[0] / totals[0] + max(scatters) / totals[1]
+        own = np.square(terms[0]).sum() * (1 + totals[0] / totals[1])
+        variance = max(own, np.square(by_cluster(terms[0] - terms[1], clusters)).sum())
         return float(np.nan_to_num(divide(means[0] - means[1], np.sqrt(variance))))
 
 

@@ -191,8 +191,10 @@ def _errors(model: Model, rows: Rows, predicted: Floats, column: int, losses: Fl
 
 def _candidates(column: int, errors: Errors, banded: Banded, half: Flags) -> Iterator[_Candidate]:
     part, min_rows = banded.take(half), max(_MIN_IN_RULE, int(half.sum()) // 100)
+    clusters = None if errors.clusters is None else errors.clusters[half]
     for signal in errors.signals():
-        for rule in find_rules(part, signal.values[half], signal.weights[half], min_rows=min_rows):
+        values, weights = signal.values[half], signal.weights[half]
+        for rule in find_rules(part, values, weights, clusters, min_rows=min_rows):
             members = banded.members(rule)
             # Each rule that is put to the other half raises the bar for the rest.
             if signal.test(members & half, ~members & half) < 0:

@@ -97,7 +97,9 @@ def observed_vs_modelled(
         )
     experience, rows, column = unseen_experience(study, on, output)
     keys, unread = _fields(study, rows, features, by)
-    model, rows = in_users_columns(study, rows, [k for k in keys or () if k not in unread] or None)
+    model, rows = in_users_columns(
+        study, rows, [k for k in keys or () if k not in [*unread]] or None
+    )
     schema, columns, bins = _columns(model.schema, rows, keys, unread, bins)
     parts = experience_by_field(experience, schema, columns, bins, level, study.n_jobs)
     read = [j for j in parts if schema.names[j] not in unread]

@@ -1,0 +1,61 @@
+"""In plain words, where the model is weak and where the data jump."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from forest_lens.analyses.audit.finding import percent
+from forest_lens.analyses.performance.weak_segments import WeakSegments
+from forest_lens.analyses.splits.thresholds import Thresholds
+from forest_lens.core.model import Model
+from forest_lens.core.result import number
+from forest_lens.core.rows import Weighting
+from forest_lens.core.tables import listed
+from forest_lens.report.document import Point
+from forest_lens.report.verdicts import as_share, joined
+
+_MAX_SEGMENTS = 2
+
+
+def of_segments(segments: WeakSegments, model: Model) -> Iterator[Point]:
+    """The surest weak segments. Noise is told without a warning, as nothing is known to mend it."""
+    loss = model.objective.loss
+    volume = "rows" if segments.about["weights"] is Weighting.NONE else "weight"
+    for line in segments.table[:_MAX_SEGMENTS].itertuples():
+        where = f"Where {line.rule} ({percent(line.share)} of the {volume})"
+        whose = f" for {listed([line.output])}" * (len(model.responses) > 1 and not model.is_binary)
+        said = (
+            f"the mean {segments.about['loss']}{whose} is {number(line.loss, 3)}, against "
+            f"{number(line.loss_elsewhere, 3)} elsewhere"
+        )
+        if line.kind == "bias" and model.is_classifier:
+            said = (
+                f"the model gives {listed([line.output])} {as_share(line.predicted)}, and "
+                f"{as_share(line.observed)} is observed"
+            )
+        elif line.kind == "bias" and not (loss and loss.quantiles):
+            said = (
+                f"the model predicts {number(line.predicted, 3)}{whose} on average, against "
+                f"{number(line.observed, 3)} observed"
+            )
+        said += ", on rows that were kept from the search"
+        if line.kind == "noise":
+            yield Point("", f"{where}, {said}. No pattern was found in those errors.")
+        else:
+            yield Point("Weak segment", f"{where}, {said}.")
+    if segments.table.empty:
+        yield Point("", "A search for segments where the model is weak confirmed none.")
+
+
+def of_steps(found: Thresholds) -> Iterator[Point]:
+    """The surest steps in the data."""
+    steps = found.table[found.table["kind"] == "step"].drop_duplicates("feature")[:3]
+    places = (
+        f"{line['feature']} passes about "
+        + (f"{line['date']:%Y-%m-%d}" if pd.notna(line.get("date")) else number(line["value"]))
+        for _, line in steps.iterrows()
+    )
+    if len(steps):
+        yield Point("", f"The target jumps, beyond any smooth trend, where {joined(places)}.")
+
+
