@@ -93,6 +93,6 @@ def coverage(seeds):
 
 
 if __name__ == "__main__":
-    runs, first = [*map(int, sys.argv[1:]), *(50, 1000)[len(sys.argv) - 1 :]]
+    runs, first = [*map(int, sys.argv[1:]), *(50, 9000)[len(sys.argv) - 1 :]]
     segments(range(first, first + runs))
     coverage(range(first, first + 20 * runs))

@@ -44,7 +44,8 @@ def panels(
             panel.plot([0, 1], [0, 1], **chance)
             labels.title(panel, f"AUC {about['auc']:.3f}")
         else:
-            panel.plot(table[x], table[y], drawstyle="steps-pre", color=style.colour(0))
+            steps = "steps-post" if kind == "selected" else "steps-pre"
+            panel.plot(table[x], table[y], drawstyle=steps, color=style.colour(0))
         if kind == "precision_recall":
             panel.axhline(table["precision"].iloc[-1], **chance)
         for _, point in points.iterrows():

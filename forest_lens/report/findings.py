@@ -46,8 +46,7 @@ def _of_audit(evidence: Evidence, section: Section) -> Iterator[Point]:
     try:
         found = audit(evidence.study)
     except NotApplicableError as refusal:
-        reason = evidence.reason(refusal) if evidence.has_trees else "It needs a model of trees."
-        yield Point("Not checked", f"The audit was not run. {reason}")
+        yield Point("Not checked", f"The audit was not run. {evidence.reason(refusal)}")
         return
     yield from verdicts.of_audit(found, evidence.show_rows)
     if gaps := found.about.get("not_checked"):

@@ -57,5 +57,3 @@ def of_steps(found: Thresholds) -> Iterator[Point]:
     )
     if len(steps):
         yield Point("", f"The target jumps, beyond any smooth trend, where {joined(places)}.")
-
-

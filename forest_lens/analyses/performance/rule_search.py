@@ -28,7 +28,13 @@ _NEEDED = 3.7
 
 
 def find_rules(
-    banded: Banded, values: Floats, weights: Floats, clusters: Ints | None = None, *, min_rows: int = 20, n_rules: int = 3
+    banded: Banded,
+    values: Floats,
+    weights: Floats,
+    clusters: Ints | None = None,
+    *,
+    min_rows: int = 20,
+    n_rules: int = 3,
 ) -> Iterator[Rule]:
     """Up to `n_rules` whose mean value stands out above the rest, each sought outside the last.
 
@@ -99,7 +105,7 @@ class Search:
             found.append((float(flat[field].max()), (*rule, Condition(field, allowed))))
         return [(merit, longer) for merit, longer in found if merit > 0]
 
-    def _in_order(self, sums: Floats3) -> tuple[Floats3, Ints, Ints2]:
+    def _in_order(self, sums: Floats3) -> tuple[Floats3, Ints2]:
         """The sums of the bands, with levels by falling mean, and the code at each place."""
         order = np.tile(np.arange(N_BANDS), (len(sums), 1))
         amount, weight, n_rows = np.moveaxis(sums[self._levelled, :N_BANDS], -1, 0)

@@ -124,7 +124,7 @@ def weak_segments(
         figures = _figures(found, losses[found.column][1], banded, searched, 1 - level)
         lines.append(line | figures | {"p_value": p_value})
         members[words] = found.members
-    table = pd.DataFrame(lines, columns=_COLUMNS)
+    table = pd.DataFrame(sorted(lines, key=lambda line: line["p_value"]), columns=_COLUMNS)
     facts = {
         "loss": " or ".join(dict.fromkeys(loss.name for loss, _ in losses.values())),
         "confirming_rows": int(np.count_nonzero(~searched)),
@@ -210,10 +210,18 @@ def _confirmed(
         log_p = found.signal.test(found.members & rows, ~found.members & rows)
         return float(np.exp(log_p)) * len(candidates)
 
+    def stands_for(wider: _Candidate, part: _Candidate) -> bool:
+        """Whether it holds the part, and is weak well beyond it."""
+        beyond = wider.members & ~part.members
+        holds = wider.members[part.members].mean() > 0.8 and beyond[wider.members].mean() > 1 / 3
+        return bool(holds) and p_value(wider, half & ~covered & ~part.members) <= alpha
+
     covered = np.zeros(len(half), bool)
-    for p, found in sorted(((p_value(c, half), c) for c in candidates), key=lambda pair: pair[0]):
-        is_copy = covered[found.members].mean() > 0.5
-        if not is_copy and max(p, p_value(found, half & ~covered)) <= alpha:
+    tested = sorted(((p_value(each, half), each) for each in candidates), key=lambda pair: pair[0])
+    passed = [pair for pair in tested if pair[0] <= alpha]
+    for p, found in passed:
+        if covered[found.members].mean() <= 0.5 and p_value(found, half & ~covered) <= alpha:
+            p, found = next((pair for pair in passed if stands_for(pair[1], found)), (p, found))
             covered |= found.members
             yield found, p
 
