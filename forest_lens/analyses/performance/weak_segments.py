@@ -124,7 +124,9 @@ def weak_segments(
         figures = _figures(found, losses[found.column][1], banded, searched, 1 - level)
         lines.append(line | figures | {"p_value": p_value})
         members[words] = found.members
-    table = pd.DataFrame(sorted(lines, key=lambda line: line["p_value"]), columns=_COLUMNS)
+    table = pd.DataFrame(lines, columns=_COLUMNS).sort_values(
+        "p_value", kind="stable", ignore_index=True
+    )
     facts = {
         "loss": " or ".join(dict.fromkeys(loss.name for loss, _ in losses.values())),
         "confirming_rows": int(np.count_nonzero(~searched)),
