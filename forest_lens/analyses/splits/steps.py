@@ -12,13 +12,15 @@ from forest_lens.core.arithmetic import share_of
 
 _MAX_STEPS = 8
 #: What a term of the trend must take off the sum of squares, in units of the noise.
-_PENALTY = 3.0
+_PENALTY = 4.0
 #: A step that beats the best trend by less than this is not looked at more closely.
 _PROMISING = 7.0
 #: With fewer values than this, a curve between them cannot be followed closely.
 _FEW_VALUES = 16
 #: Under a looser trend, a step must keep so many standard errors, and this share of its size.
-_Z, _KEPT = 2.5, 0.6
+_KEPT_ERRORS, _KEPT_SHARE = 2.5, 0.5
+#: By how much a step must beat a smooth S at the same place, in units of the noise.
+_SHARPER = 6.5
 
 
 class Step(NamedTuple):
@@ -101,11 +103,15 @@ def _each_again(profile: Profile, cuts: Sequence[int]) -> list[_Verdict]:
     return verdicts
 
 
+def _costs(misfit: Floats, noise: float) -> Floats:
+    """What each number of terms leaves unexplained, with the price of those terms."""
+    return misfit / noise + _PENALTY * np.arange(len(misfit))
+
+
 def _rivals(scan: Scan, gain: Floats, noise: float) -> tuple[int, float]:
     """The best number of terms beside a step, and by how much that fit beats every trend alone."""
-    cost = scan.misfit / noise + _PENALTY * np.arange(len(scan.misfit))
-    with_step = cost - gain / noise
-    return int(with_step.argmin()) + 1, float(cost.min() - with_step.min())
+    with_step = _costs(scan.misfit - gain, noise)
+    return int(with_step.argmin()) + 1, float(_costs(scan.misfit, noise).min() - with_step.min())
 
 
 def _best_step(profile: Profile, others: Sequence[int]) -> _Verdict:
@@ -122,18 +128,22 @@ def _best_step(profile: Profile, others: Sequence[int]) -> _Verdict:
     scan = profile.scan(others, also=cut)
     gain = scan.gain[scan.cuts.searchsorted(cut)]
     n_terms, statistic = _rivals(scan, gain, noise)
-    fits = _fits_few_values(
-        profile, len(others) + 1 + n_terms, (scan.misfit - gain)[n_terms - 1] / noise
-    )
     jump = profile.jump(cut, others, max(n_terms, 2))
-    statistic = min(statistic, jump.score)
-    # A step that only patches too stiff a trend shrinks under a looser one.
+    statistic, left = min(statistic, jump.score), scan.misfit - gain
+    ramp = _costs(profile.ramp_misfit(cut, others, len(gain)), noise).min()
+    stands = (
+        ramp > _costs(left, noise).min() + _SHARPER
+        and _fits_few_values(profile, len(others) + 1 + n_terms, left[n_terms - 1] / noise)
+        and _persists(profile, cut, others, n_terms, jump.size)
+    )
+    return _Verdict(cut, n_terms, statistic, _p_value(statistic, every, 1) if stands else 1.0)
+
+
+def _persists(profile: Profile, cut: int, others: Sequence[int], n_terms: int, size: float) -> bool:
+    """A step that only patches too stiff a trend shrinks under a looser one."""
     again = profile.jump(cut, others, _looser(profile, others, n_terms, max(4, n_terms // 2)))
-    if not fits or again.size * np.sign(jump.size) <= max(
-        _Z * again.std_error, abs(jump.size) * _KEPT
-    ):
-        return _Verdict(cut, n_terms, statistic, 1.0)
-    return _Verdict(cut, n_terms, statistic, _p_value(statistic, every, 1))
+    least = max(_KEPT_ERRORS * again.std_error, _KEPT_SHARE * abs(size))
+    return bool(again.size * np.sign(size) > least)
 
 
 def _looser(profile: Profile, others: Sequence[int], n_terms: int, more: int) -> int:

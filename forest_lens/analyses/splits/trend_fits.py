@@ -18,6 +18,8 @@ _KNOTS = np.concatenate([np.arange(1, 2**depth, 2) / 2**depth for depth in range
 _QUIETEST = 0.3
 #: Nor is the noise taken to be less than this share of the target's variance.
 _EXACT = 1e-4
+#: An S that is narrower than this, in standard deviations of the feature, counts as a step.
+_STEEPEST = 0.35
 
 
 class Scan(NamedTuple):
@@ -91,8 +93,8 @@ class Profile:
         weight = np.add.reduceat(self.weight, starts)
         scales = np.add.reduceat(self._scales * self.weight[:, None], starts) / weight[:, None]
         t = scales[:, :1]
-        beyond = np.maximum(t - self._knots[: max(n_terms - 3 - scales.shape[1], 0)], 0)
-        trend = np.hstack([np.ones_like(t), scales[:, ::-1], t * t, t * t * t, beyond**2 * beyond])
+        beyond = np.maximum(t - self._knots[: max(n_terms - 4 - scales.shape[1], 0)], 0)
+        trend = np.hstack([np.ones_like(t), scales[:, ::-1], t * t, np.tanh(t - self._knots[0]), t * t * t, beyond**2 * beyond])
         columns = np.hstack([starts[:, None] > np.array(steps), trend[:, :n_terms]])
         basis: Floats2 = linalg.qr(columns * np.sqrt(weight)[:, None], mode="economic")[0]
         return basis
@@ -118,6 +120,22 @@ class Profile:
         spread *= room[:, None] & (spread > 1e-9 * weight.sum())
         misfit = total**2 @ (1 / weight) - np.cumsum(fitted**2)[terms]
         return Scan(cuts, misfit, share_of(score**2, spread), spread, weight[:-1])
+
+    def ramp_misfit(self, cut: int, steps: Sequence[int], n_terms: int) -> Floats:
+        """(terms) the sum of squares that is left where a smooth S takes the place of a step."""
+        starts = np.union1d(self._starts, np.array([*steps, cut]) + 1)
+        basis = self._basis(starts, steps, n_terms)
+        root = np.sqrt(np.add.reduceat(self.weight, starts))
+        below, above = self._scales[cut : cut + 2, 0]
+        widths = max(_STEEPEST, above - below) * np.array([1, 1.6, 2.5])
+        ramps = np.tanh((self._scales[:, :1] - (below + above) / 2) / widths)
+        ramps = np.add.reduceat(ramps * self.weight[:, None], starts) / root[:, None]
+        target = np.add.reduceat(self.total, starts) / root
+        fitted, shared = target @ basis, ramps.T @ basis
+        score = (target @ ramps)[:, None] - np.cumsum(shared * fitted, axis=1)
+        spread = np.square(ramps).sum(axis=0)[:, None] - np.cumsum(shared**2, axis=1)
+        gain = share_of(score**2, spread * (spread > 1e-9 * self.weight.sum())).max(axis=0)
+        return np.asarray(target @ target - np.cumsum(fitted**2) - gain)[len(steps) :]
 
     def jump(self, cut: int, steps: Sequence[int], n_terms: int) -> Jump:
         """Fit a step just above the value at position `cut`, beside other `steps` and a trend."""
