@@ -31,14 +31,14 @@ def columns(kind, n_rows, rng):
     return np.floor(special.ndtr(X) * rng.choice([5, 10, 20, 60], 6))
 
 
-def draw(seed, n_rows, features, noise, step):
+def draw(seed, n_rows, features, noise, step, shapes=SHAPES):
     """Rows with three smooth effects, the first with a `step` on top; and that step's place."""
     rng = np.random.default_rng([seed, n_rows, int(10 * step)])
     X, more = columns(features, n_rows, rng), {}
     if noise == "clusters":
         more["groups"] = rng.integers(n_rows // 8, size=n_rows)
         X[:, 2:4] = X[more["groups"], 2:4]
-    effects = [SHAPES[rng.integers(len(SHAPES))](x) for x in X.T[:3]]
+    effects = [shapes[rng.integers(len(shapes))](x) for x in X.T[:3]]
     mean = sum(0.7 * (effect - effect.mean()) / effect.std() for effect in effects)
     below = np.quantile(X[:, 0], rng.uniform(0.2, 0.75), method="lower")
     place = (below + X[X[:, 0] > below, 0].min()) / 2
@@ -61,13 +61,18 @@ def draw(seed, n_rows, features, noise, step):
 
 def trial(seed, n_rows, step):
     features, noise = FEATURES[seed % 4], NOISES[seed // 4 % 6]
-    data, place = draw(seed, n_rows, features, noise, step)
+    on_lines = step and seed // 24 % 2
+    if step and noise in ("classes", "counts") and n_rows == 1000:
+        noise = "even"  # The step is stated in deviations of a noise that is added.
+    data, place = draw(seed, n_rows, features, noise, step, SHAPES[: 1 if on_lines else None])
     forest = fl.ForestClassifier if noise == "classes" else fl.ForestRegressor
     model = forest(30, min_samples_leaf=5 + n_rows // 500, random_state=seed, n_jobs=1).fit(data)
     lens = fl.Lens(model, train=data, n_jobs=1)
     steps = lens.thresholds().table.query("kind == 'step'")
     own = steps[steps["feature"] == lens.forest.schema.names[0]]
     case = {"step": step, "rows": n_rows, "features": features, "noise": noise}
+    case["beneath"] = "a line" if on_lines else "a curve"
+    case["values"] = "five" if len(set(data.X[:, 0])) == 5 else "ten or more"
     if not step or own.empty:
         return case | {"found": 0.0 if step else len(steps) > 0}
     nearest = own.loc[(own["value"] - place).abs().idxmin()]
@@ -82,10 +87,10 @@ def main():
         prog="python -m benchmarks.threshold_rates", description=__doc__
     )
     parser.add_argument("--seed", type=int, default=100_000, help="the first seed")
-    parser.add_argument("--rounds", type=int, default=2, help="each is 360 data sets")
+    parser.add_argument("--rounds", type=int, default=2, help="each is 336 data sets")
     given = parser.parse_args()
     plan = [(300, 0, 72), (1000, 0, 72), (5000, 0, 24), (20_000, 0, 12)]
-    plan += [(300, 1.5, 24), (1000, 1.5, 120), (5000, 1.5, 24), (20_000, 1.5, 12)]
+    plan += [(300, 1.5, 24), (1000, 1.5, 96), (5000, 1.5, 24), (20_000, 1.5, 12)]
     table = pd.DataFrame(
         trial(given.seed + seed, n_rows, step)
         for n_rows, step, count in plan
@@ -96,7 +101,11 @@ def main():
     for name, part, keys in [
         ("Smooth", table.query("step == 0"), ["step", "rows", "features", "noise"]),
         ("A step", table.query("step > 0"), ["step", "rows"]),
-        ("A step in 1,000 rows", table.query("step > 0 and rows == 1000"), ["noise"]),
+        (
+            "A step in 1,000 rows",
+            table.query("step > 0 and rows == 1000"),
+            ["noise", ["values", "beneath"]],
+        ),
     ]:
         for key in keys:
             grouped = part.groupby(key)

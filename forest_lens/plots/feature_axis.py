@@ -29,13 +29,20 @@ class FeatureAxis:
     the data stays readable; the ticks are always in the feature's own units.
     """
 
-    def __init__(self, name: Hashable, data: pd.DataFrame, *tables: pd.DataFrame) -> None:
+    def __init__(
+        self,
+        name: Hashable,
+        data: pd.DataFrame,
+        *tables: pd.DataFrame,
+        order: Iterable[Hashable] = (),
+    ) -> None:
         self.name, self._data = name, data
         values = np.concatenate([table["value"].to_numpy(float) for table in (*tables, data)])
         values = values[np.isfinite(values)]
         # The data go first, so that every plot has a feature's levels in the same order.
         met = dict.fromkeys(level for table in (data, *tables) for level in table["level"].dropna())
-        self.levels = sorted(met, key=lambda level: level == MISSING)
+        rank = {level: place for place, level in enumerate(order)}
+        self.levels = sorted(met, key=lambda level: rank.get(level, len(rank) + (level == MISSING)))
         self._whole = len(data) > 0 and not (data["value"].dropna() % 1).any()
         self.numeric = len(values) > 0
         low, high = (values.min(), values.max()) if self.numeric else (0.0, 1.0)
@@ -133,6 +140,24 @@ class FeatureAxis:
         nearest = np.searchsorted((centres[1:] + centres[:-1]) / 2, placed[known])
         sums = np.bincount(nearest, amounts[known], len(centres))
         return centres, widths, sums.astype(float)
+
+    def density(
+        self, cuts: pd.DataFrame, column: str, n_bins: int
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+        """As `binned`, with heights that give equal sums equal areas in panels of one size.
+
+        Where a feature has few values, a cut is spread over the gap between the two that it parts.
+        """
+        centres, widths, sums = self.binned(cuts, column, n_bins)
+        values = np.unique(self._data["value"].dropna().to_numpy(float))
+        if 1 < len(values) <= n_bins and self.bulk == (self.low, self.high):
+            numbers = cuts[cuts["level"].isna()]
+            gap = values.searchsorted(numbers["value"], "right").clip(1, len(values) - 1)
+            running = np.bincount(gap, numbers[column], len(values)).cumsum()
+            edges = np.r_[centres[:n_bins] - widths[0] / 2, 2]
+            sums[:n_bins] = np.diff(np.interp(edges, self.at(values), running))
+        # The unit is the width of a bin in a panel of numbers alone.
+        return centres, widths, sums * np.ptp(self.limits) / widths / (1.1 * (n_bins - 1))
 
     def label(self, ax: Axes, which: str = "x", named: bool = True) -> None:
         """Set the limits of the x or the y axis, and its ticks and title if it is to be `named`."""

@@ -21,6 +21,11 @@ def permutation(table: pd.DataFrame, label: str, top: int, ax: Axes | None) -> A
     return ax
 
 
+def caution(ax: Axes, note: str) -> None:
+    """A warning above a panel."""
+    ax.set_title(labels.fitted(note, layout.inches(ax)[0]), fontsize="small", color=style.colour(1))
+
+
 def impurity(table: pd.DataFrame, top: int, ax: Axes | None) -> Axes:
     """Bars from `feature, gain`, and `unseen_gain` if it is there."""
     shown = table[:top]
@@ -57,3 +62,29 @@ def side_by_side(
     impurity(summed.assign(feature=""), top, right)
     right.set_ylabel("")
     return np.array([left, right])
+
+
+def selection(table: pd.DataFrame, top: int, ax: Axes | None) -> Axes:
+    """Bars from `feature, score, p_value, selected, round`."""
+    shown = table[:top].reset_index(drop=True)
+    ax = layout.ranked_axes([*map(style.text, shown["feature"])], ax, len(table))
+    layout.zero_line(ax, "x")
+    looks = {
+        "Selected": (shown["selected"] & (shown["round"] == 1), style.colour(0)),
+        "Selected in what those leave": (
+            shown["selected"] & (shown["round"] == 2),
+            style.colour(2),
+        ),
+        "Not beyond chance": (~shown["selected"], style.backdrop()),
+    }
+    for label, (which, colour) in looks.items():
+        if which.any():
+            bars = ax.barh(
+                shown.index[which], shown["score"][which], 0.7, color=colour, label=label
+            )
+            notes = [f"p = {style.number(p, 2)}" * (p < 1) for p in shown["p_value"][which]]
+            ax.bar_label(bars, notes, padding=3, fontsize="small")
+    ax.margins(x=0.17)
+    ax.set_xlabel("Gain above chance (standard deviations)")
+    labels.legend([ax])
+    return ax

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm, to_rgb, to_rgba
 from matplotlib.figure import Figure
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from forest_lens.plots import labels, layout, style
 from forest_lens.plots.feature_axis import FeatureAxis, level_table, of_feature, scatter_rows
-from forest_lens.plots.split_maps import draw_gain
+from forest_lens.plots.split_maps import GAIN_LABEL, draw_gain
 
 _LABEL = "Gain per tree of the cuts through a point"
 
@@ -64,7 +65,7 @@ def grid(
         axis.label(ax, named=position == count - 1)
         labels.title(ax, style.text(axis.name, 24))
         ax.tick_params(axis="y", labelleft=position == 0, labelsize="small")
-    axes[0, 0].set_ylabel("Gain per tree")
+    axes[0, 0].set_ylabel(style.wrapped(GAIN_LABEL, 18))
     axes[0, 0].locator_params(axis="y", nbins=4)
     _scale_in_corner(axes[0, -1], image)
     labels.legend(axes[:2, 0])
@@ -141,11 +142,9 @@ def _draw(
     size: float,
 ) -> Any:
     if len(points):
-        look = {"color": style.colour(1), "alpha": 0.5, "lw": 0, "zorder": 0}
-        scatter_rows(ax, axes, points, size, **look)
-        ax.plot([], [], ".", color=style.colour(1), label="Rows")
-    # From clear, through the first colour, to nearly the ink: stronger on any background.
-    first = style.colour(0)
+        _draw_rows(ax, axes, points, size)
+    # From clear, through a colour, to nearly the ink: stronger on any background.
+    first = style.GREY if {"class", "target"} & set(points) else style.colour(0)
     deepest = 0.35 * np.array(to_rgb(first)) + 0.65 * np.array(to_rgb(style.ink()))
     ramp = [to_rgba(first, 0), to_rgba(first, 0.8), to_rgba(tuple(deepest))]
     return ax.imshow(
@@ -158,3 +157,30 @@ def _draw(
         interpolation="nearest",
         zorder=1,
     )
+
+
+def _draw_rows(
+    ax: Axes, axes: tuple[FeatureAxis, FeatureAxis], points: pd.DataFrame, size: float
+) -> None:
+    """The rows, coloured by their class or by the quarter that their target is in."""
+    parts: list[tuple[str, Any, pd.DataFrame]] = [("Rows", style.colour(1), points)]
+    if "class" in points:
+        classes = points.groupby("class", observed=False)
+        parts = [
+            (style.text(name), style.colour(i), part) for i, (name, part) in enumerate(classes)
+        ]
+    elif "target" in points:
+        edges = np.unique(np.quantile(points["target"], [0.25, 0.5, 0.75], method="lower"))
+        bands = [part for _, part in points.groupby(edges.searchsorted(points["target"]))]
+        colours = colormaps[style.SEQUENTIAL](np.linspace(0, 0.9, len(bands)))
+        parts = [(_span(part["target"]), c, part) for c, part in zip(colours, bands, strict=True)]
+    size *= float(np.clip(1000 / len(of_feature(points, axes[0].name)), 1.5, 3))
+    for series, (label, colour, part) in enumerate(parts):
+        look = {"color": colour, "marker": style.marker(series * ("class" in points))}
+        scatter_rows(ax, axes, part, size, alpha=0.7, lw=0, zorder=0, **look)
+        ax.plot([], [], linestyle="", markersize=4, label=label, **look)
+
+
+def _span(values: pd.Series) -> str:
+    ends = dict.fromkeys(style.number(end, 3) for end in (values.min(), values.max()))
+    return f"Target {' to '.join(ends)}"

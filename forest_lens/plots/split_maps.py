@@ -8,9 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from forest_lens.plots import labels, layout, marks, style
-from forest_lens.plots.feature_axis import FeatureAxis, of_feature
+from forest_lens.plots.feature_axis import FeatureAxis, level_table, of_feature
+from forest_lens.plots.thresholds import leave_headroom, mark_steps
 
 _BINS = 50
+GAIN_LABEL = "Gain per tree, per 2% of width"
 # A real value is marked when its cuts lie this far off, as a part of the axis, and earn this much.
 _WIDE_GAP, _NOTABLE_SHARE = 0.12, 0.1
 
@@ -21,18 +23,25 @@ def maps(
     features: Sequence[Hashable],
     by_class: pd.DataFrame | None,
     ax: Axes | None,
+    steps: pd.DataFrame | None = None,
+    groups: pd.DataFrame | None = None,
 ) -> Any:
     """A panel for each feature, from a split map's table."""
     axes = layout.panels(len(features), ax, sharey=True)
     for panel, name in zip(axes, features, strict=True):
         cuts, data = of_feature(table, name), of_feature(distribution, name)
-        axis = FeatureAxis(name, data, cuts)
+        grouped = None if groups is None else of_feature(groups, name)
+        axis = FeatureAxis(name, data, cuts, order=() if grouped is None else grouped["level"])
         draw_gain(panel, axis, cuts, by_class)
+        if steps is not None:
+            mark_steps(panel, axis, of_feature(steps, name))
+        if grouped is not None and len(grouped):
+            _mark_groups(panel, axis, grouped)
         if "data_value" in cuts and data["value"].count() > 2:
             _mark_real_values(panel, axis, cuts, data)
         axis.draw_beneath(panel)
         panel.set_title(f"{cuts['share'].sum():.1%} of all gain", loc="right", fontsize="small")
-    labels.shared_y_title(axes, "Gain per tree")
+    labels.shared_y_title(axes, GAIN_LABEL)
     labels.legend(axes, None if by_class is None else "Class whose impurity fell")
     return layout.unwrap(axes)
 
@@ -45,16 +54,16 @@ def draw_gain(
     if by_class is not None:
         bottoms: Any = 0.0
         for series, (label, gains) in enumerate(by_class.loc[cuts.index].items()):
-            centres, widths, heights = axis.binned(cuts.assign(gain=gains), "gain", _BINS)
+            centres, widths, heights = axis.density(cuts.assign(gain=gains), "gain", _BINS)
             look = {"color": style.colour(series), "label": style.text(label)}
             marks.bars(ax, centres, widths, bottoms, heights, **look)
             bottoms = bottoms + heights
         return
-    centres, widths, heights = axis.binned(cuts, "gain", _BINS)
+    centres, widths, heights = axis.density(cuts, "gain", _BINS)
     if "unseen_gain" not in cuts:
         marks.bars(ax, centres, widths, 0.0, heights, color=style.colour(0))
         return
-    unseen = axis.binned(cuts, "unseen_gain", _BINS)[2]
+    unseen = axis.density(cuts, "unseen_gain", _BINS)[2]
     marks.bars(
         ax,
         centres,
@@ -67,6 +76,22 @@ def draw_gain(
     marks.bars(
         ax, centres, 0.6 * widths, 0.0, unseen, color=style.colour(0), label="On unseen rows"
     )
+
+
+def _mark_groups(ax: Axes, axis: FeatureAxis, grouped: pd.DataFrame) -> None:
+    """A bracket over each group of levels, with its effect."""
+    slots = grouped.assign(slot=axis.place(level_table(grouped["level"])))
+    over: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "color": style.ink()}
+    several = grouped["group"].nunique() > 1
+    for _, part in slots.groupby("group"):
+        first, last = part["slot"].min() - 0.35, part["slot"].max() + 0.35
+        label = "Levels that are alike, with their effect"
+        ax.plot([first, first, last, last], [0.88, 0.91, 0.91, 0.88], lw=0.9, label=label, **over)
+        effect = part["effect"].iloc[0]
+        note = "+" * int(effect > 0) + style.number(effect, 2) if several else "no difference"
+        if (last - first + 0.3) / np.ptp(axis.limits) * layout.inches(ax)[0] > 0.055 * len(note):
+            ax.text((first + last) / 2, 0.93, note, ha="center", fontsize="x-small", **over)
+    leave_headroom(ax, 0.2)
 
 
 def _mark_real_values(ax: Axes, axis: FeatureAxis, cuts: pd.DataFrame, data: pd.DataFrame) -> None:

@@ -71,8 +71,15 @@ def mark_steps(ax: Axes, axis: FeatureAxis, found: pd.DataFrame) -> None:
             ha="left" if x < 0.5 else "right", va="top", fontsize="x-small",
             bbox={"facecolor": style.paper(), "alpha": 0.8, "linewidth": 0, "pad": 0.5},
         )  # fmt: skip
-    if marked:
-        ax.set_ymargin(0.04 + 0.09 * len(marked))
+    leave_headroom(ax, 0.04 + 0.1 * len(marked))
+
+
+def leave_headroom(ax: Axes, share: float) -> None:
+    """Keep the top of a panel free for notes, on the panels that share its axis too."""
+    low, high = ax.dataLim.intervaly
+    if np.isfinite(high - low):
+        ax.update_datalim([(0.5, high + share * (high - low))], updatex=False)
+        ax.autoscale_view(scalex=False)
 
 
 def groups(table: pd.DataFrame, feature: Hashable, scale: Scale, ax: Axes | None) -> Axes:

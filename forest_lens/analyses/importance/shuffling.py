@@ -20,7 +20,7 @@ from forest_lens.kernels.permutation import REPEATS_AT_ONCE
 #: The positions of the features in each group, by the group's name.
 Groups = Mapping[Hashable, Sequence[int]]
 #: Rows, and the values (rows, repeats, features) that their donors give them.
-_Block = tuple[Rows, Floats3]
+Block = tuple[Rows, Floats3]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +71,7 @@ def mean_rise(
     The groups must cover the features. A row bears on the mean twice, as the row scored and as a
     donor, so the variance is clustered both ways (Cameron, Gelbach and Miller).
     """
-    group_of = np.empty(len(model.schema), np.uint32)
-    for group, positions in enumerate(groups):
-        group_of[list(positions)] = group
+    group_of = group_numbers(model, groups)
     shares = _tree_shares(model, rows) if per_tree and isinstance(model, Forest) else None
     job = _Job(loss, group_of, len(groups), shares)
     tally = Tally(rows, len(groups), donors.shape[2])
@@ -85,7 +83,7 @@ def mean_rise(
             _rise_of_model if shares is None else _rise_per_tree,
             (model, job),
             blocks,
-            cut=lambda block, some=some: _cut(rows, some, group_of, block),  # type: ignore[misc]
+            cut=lambda block, some=some: cut_block(rows, some, group_of, block),  # type: ignore[misc]
             n_jobs=n_jobs,
             label="Permuting",
         )
@@ -94,14 +92,23 @@ def mean_rise(
     return tally.mean_and_error()
 
 
-def _cut(rows: Rows, donors: Donors, group_of: Indices, block: slice) -> _Block:
+def group_numbers(model: Model, groups: Sequence[Sequence[int]]) -> Indices:
+    """(features) the group that each is in."""
+    group_of = np.empty(len(model.schema), np.uint32)
+    for group, positions in enumerate(groups):
+        group_of[list(positions)] = group
+    return group_of
+
+
+def cut_block(rows: Rows, donors: Donors, group_of: Indices, block: slice | Ints) -> Block:
+    """Some of the rows, with the values that their donors give them."""
     given = donors[block]
     if given.shape[2] == 1:
         return rows[block], rows.matrix[given[:, :, 0]]
     return rows[block], rows.matrix[given[:, :, group_of], np.arange(len(group_of))]
 
 
-def _rise_of_model(model: Model, job: _Job, block: _Block) -> Floats3:
+def _rise_of_model(model: Model, job: _Job, block: Block) -> Floats3:
     """(rows, repeats, groups) the rise in each row's loss."""
     rows, values = block
     raw = raw_changes(model, rows, values, job.group_of, job.n_groups)
@@ -124,7 +131,7 @@ def _tree_shares(forest: Forest, rows: Rows) -> Floats:
     return shares
 
 
-def _rise_per_tree(forest: Forest, job: _Job, block: _Block) -> Floats3:
+def _rise_per_tree(forest: Forest, job: _Job, block: Block) -> Floats3:
     """(rows, repeats, groups) the rise in each tree's own loss, summed with the trees' shares."""
     trees = forest.trees
     rows, values = block

@@ -18,8 +18,10 @@ from forest_lens.analyses.importance.impurity import about_gain, impurity_import
 from forest_lens.analyses.importance.unseen_gain import Rescoring
 from forest_lens.analyses.splits.split_map import SplitMap, cut_points, split_map, trees_used
 from forest_lens.arrays import Ints
+from forest_lens.core.forest import Forest
 from forest_lens.core.limits import require_count, require_memory
 from forest_lens.core.result import About, Drawn, Result
+from forest_lens.core.rows import Rows
 from forest_lens.core.schema import MISSING, FeatureKeys
 from forest_lens.study.study import Study, any_rows
 
@@ -34,6 +36,7 @@ class PairMap(Result):
         table: `feature, value, level, other, start, end, other_levels, gain`.
         features: The names of the features.
         points: `feature, value, level` for the rows drawn beneath, feature after feature.
+            Labelled rows add the `class` or the `target`.
         distribution: `feature, value, level, share`: where all the rows lie.
     """
 
@@ -121,7 +124,7 @@ def pair_grid(
         features = impurity_importance(study).table["feature"][: require_count("top", top, 2)]
     positions = study.forest.schema.positions(features)
     require_count("the number of features", len(positions), 2, _MAX_IN_GRID)
-    maps = split_map(study, study.forest.schema.names[positions], n_trees=n_trees)
+    maps = split_map(study, study.forest.schema.names[positions], n_trees=n_trees, judge=False)
     return PairGrid(**_pairs(study, positions, n_trees), maps=maps)
 
 
@@ -135,17 +138,28 @@ def _pairs(study: Study, positions: Sequence[int], n_trees: int | None) -> dict[
     require_memory(size, "The pair map", "Pass `n_trees`")
     parts = [_segments(study, j, other, nodes, n_trees) for j, other in permutations(nodes, 2)]
     described = about_gain(study, Rescoring(None), n_trees)
-    matrix = np.empty((0, len(schema)))
+    matrix, targets = np.empty((0, len(schema))), {}
     if rows is not None:
         drawn = rows.sample(_MAX_POINTS, random_state=0)
         matrix, described = drawn.matrix, described | {"points": drawn.name}
+        targets = _targets(forest, drawn, len(positions))
     return {
         "table": pd.concat(parts, ignore_index=True),
         "features": tuple(schema.features[j].name for j in positions),
-        "points": points_table(schema, {j: matrix[:, j] for j in positions}),
+        "points": points_table(schema, {j: matrix[:, j] for j in positions}, **targets),
         "distribution": distribution(schema, positions, rows),
         "about": described,
     }
+
+
+def _targets(forest: Forest, rows: Rows, n_features: int) -> dict[str, Any]:
+    """Each row's first target, once for each feature."""
+    if rows.target is None:
+        return {}
+    observed = np.tile(rows.target[:, forest.target_columns[0]], (n_features, 1))
+    if (classes := forest.targets[0].classes) is None:
+        return {"target": observed[:, 0]}
+    return {"class": pd.Categorical.from_codes(observed.argmax(axis=1), pd.Index(classes))}
 
 
 def _segments(

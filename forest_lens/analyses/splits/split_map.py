@@ -12,13 +12,14 @@ from forest_lens.analyses.common.panels import chosen_features
 from forest_lens.analyses.common.regions import smaller_sides, splits_on
 from forest_lens.analyses.importance.impurity import about_gain, feature_gains, ranked
 from forest_lens.analyses.importance.unseen_gain import rescoring, unseen_gains
+from forest_lens.analyses.splits.judging import judged
 from forest_lens.analyses.splits.splits import beside_cuts
 from forest_lens.arrays import Floats, Floats2, Ints
 from forest_lens.core.arithmetic import share_of
 from forest_lens.core.forest import Forest
 from forest_lens.core.limits import require_count, require_memory
 from forest_lens.core.parallel import join_blocks
-from forest_lens.core.result import About, Drawn, Result
+from forest_lens.core.result import About, Drawn, Result, number
 from forest_lens.core.schema import FeatureKeys
 from forest_lens.study.study import Study, any_rows
 
@@ -34,6 +35,8 @@ class SplitMap(Result):
         by_class: For a classifier, `gain` divided among the classes; it shares the table's index.
         totals: `feature, gain, share` and any `unseen_gain`, most important first.
         distribution: `feature, value, level, share`: where the rows lie.
+        steps: If the map was judged, the table of `thresholds` for its numeric features.
+        groups: Likewise those of `level_groups` for its categories, with a `feature` column.
     """
 
     table: pd.DataFrame
@@ -41,20 +44,27 @@ class SplitMap(Result):
     totals: pd.DataFrame
     distribution: pd.DataFrame
     about: About
+    steps: pd.DataFrame | None = None
+    groups: pd.DataFrame | None = None
     _columns: tuple[Hashable, ...] = ()
 
     title = "Split maps"
     guide = (
-        "Each panel shows where the trees cut a feature, and the gain that they earn there. A "
-        "peak is a threshold that matters, and a broad mound is a smooth effect. A spike where the "
-        "grey strip shows few rows is the mark of an outlier."
+        "Each panel shows where the trees cut a feature, and the gain that they earn there; equal "
+        "areas are equal gains. A dashed line is a step that holds on unseen rows, and a broad "
+        "mound is a smooth effect. A spike where the grey strip shows few rows marks an outlier."
     )
 
     def summary(self) -> pd.DataFrame:
-        """Each feature's total, and the single cut that gains most."""
-        best = self.table.loc[self.table.groupby("feature", sort=False)["gain"].idxmax()]
-        cuts = best["level"].where(best["level"].notna(), best["value"]).set_axis(best["feature"])
-        return self.totals.assign(best_cut=self.totals["feature"].map(cuts))
+        """Each feature's total, and the places of its steps if the map was judged."""
+        if self.steps is None:
+            return self.totals
+        steps = self.steps[self.steps["kind"] == "step"].sort_values("value")
+        places = {
+            name: ", ".join(dict.fromkeys(map(number, values)))
+            for name, values in steps.groupby("feature", sort=False)["value"]
+        }
+        return self.totals.assign(steps=[places.get(name, "") for name in self.totals["feature"]])
 
     def plot(
         self, features: FeatureKeys = None, *, by_class: bool = False, top: int = 12, ax: Any = None
@@ -73,7 +83,9 @@ class SplitMap(Result):
             raise ValueError("Only a classifier's map can be coloured by class.")
         names = chosen_features(self.totals["feature"], features, top, self._columns)
         classes = self.by_class if by_class else None
-        return split_maps.maps(self.table, self.distribution, names, classes, ax)
+        return split_maps.maps(
+            self.table, self.distribution, names, classes, ax, self.steps, self.groups
+        )
 
 
 @dataclass(frozen=True)
@@ -87,7 +99,12 @@ class _Cuts:
 
 
 def split_map(
-    study: Study, features: FeatureKeys = None, *, on: str | None = None, n_trees: int | None = None
+    study: Study,
+    features: FeatureKeys = None,
+    *,
+    on: str | None = None,
+    n_trees: int | None = None,
+    judge: bool | None = None,
 ) -> SplitMap:
     """Gain by feature and split value, summed over the forest and divided by its trees (SURF).
 
@@ -107,6 +124,8 @@ def split_map(
         on: The rows for `unseen_gain`: `"test"`, `"oob"` or `"train"`; by default the test rows,
             or else out of bag.
         n_trees: Use only the first so many trees, to keep a huge forest's table small.
+        judge: Whether to mark the steps of `thresholds` and the groups of `level_groups`. By
+            default, yes if there are unseen rows, in at most 100 columns and 200,000 cells.
 
     Examples:
         >>> cuts = lens.split_map("A").table
@@ -158,6 +177,7 @@ def split_map(
     if beside is not None:
         table["data_value"] = np.concatenate([part.data_value for part in cuts.values()])
     return SplitMap(
+        **judged(study, positions, judge),
         table=table,
         by_class=pd.DataFrame(sums[:, 2:], columns=forest.responses) if n_classes else None,
         totals=totals,

@@ -109,7 +109,7 @@ def thresholds(
             )
             found += [(j, column, "step", *step) for step in search.steps]
             found += [(j, column, "trend", *search.trend)] if search.trend else []
-            bands.append(_bands(model, rows, j, column, targets[:, column]))
+            bands.append(_bands(model, rows, j, column, targets[:, column], search.steps))
     return Thresholds(
         table=_table(model, found, pd.concat(bands)),
         bands=pd.concat(bands, ignore_index=True),
@@ -133,11 +133,14 @@ def _numeric(model: Model, features: FeatureKeys) -> list[int]:
     return positions
 
 
-def _bands(model: Model, rows: Rows, position: int, column: int, target: Floats) -> pd.DataFrame:
+def _bands(
+    model: Model, rows: Rows, position: int, column: int, target: Floats, steps: list[Step]
+) -> pd.DataFrame:
     present = np.isfinite(rows.matrix[:, position])
     values, weights = rows.matrix[present, position], rows.weights[present]
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     band = cells_of(counts, int(np.clip(len(values) // 6, 2, _MAX_BANDS)))[codes]
+    band += np.searchsorted([step.value for step in steps], values)  # No band spans a step.
     clusters = None if rows.clusters is None or not present.any() else rows.clusters[present]
     means = group_means(band, target[present], weights, clusters)
     return points_table(

@@ -94,7 +94,16 @@ class Profile:
         scales = np.add.reduceat(self._scales * self.weight[:, None], starts) / weight[:, None]
         t = scales[:, :1]
         beyond = np.maximum(t - self._knots[: max(n_terms - 4 - scales.shape[1], 0)], 0)
-        trend = np.hstack([np.ones_like(t), scales[:, ::-1], t * t, np.tanh(t - self._knots[0]), t * t * t, beyond**2 * beyond])
+        trend = np.hstack(
+            [
+                np.ones_like(t),
+                scales[:, ::-1],
+                t * t,
+                np.tanh(t - self._knots[0]),
+                t * t * t,
+                beyond**2 * beyond,
+            ]
+        )
         columns = np.hstack([starts[:, None] > np.array(steps), trend[:, :n_terms]])
         basis: Floats2 = linalg.qr(columns * np.sqrt(weight)[:, None], mode="economic")[0]
         return basis
