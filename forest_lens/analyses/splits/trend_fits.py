@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from forest_lens.arrays import Floats, Floats2, Ints
-from forest_lens.core.arithmetic import by_cluster, effective_rows, share_of
+from forest_lens.core.arithmetic import by_cluster, cluster_likeness, effective_rows, share_of
 
 _MAX_CELLS = 200
 #: The fewest rows between a step and the next, or the end of the data.
@@ -63,6 +63,9 @@ class Profile:
         )
         self.y, self.clusters = y - np.average(y, weights=weights), clusters
         self.rank = np.cumsum(self.counts)
+        if clusters is not None:  # Rows that are alike say less than so many others would.
+            likeness = cluster_likeness(y[:, None], weights, clusters)
+            weights = weights / (1 + likeness * (np.bincount(clusters)[clusters] - 1))
         self.weights, self.noise = self._precisions(weights / weights.mean())
         self.weight = by_cluster(self.weights, self.codes)
         self.total = by_cluster(self.weights * self.y, self.codes)
