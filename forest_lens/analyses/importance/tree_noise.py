@@ -101,7 +101,7 @@ def _rise(forest: Forest, loss: Loss, rows: Rows, raw: Floats) -> Floats3:
 
 
 def too_few_trees(importance: Floats, tree_error: Floats, n_trees: int) -> dict[str, str]:
-    """Advice for `.about`, if the order of the leading features is largely the luck of the trees."""
+    """Advice for `.about`, if the order of the leading features is largely the trees' luck."""
     leaders = np.argsort(-importance, kind="stable")[:_LEADERS]
     noise = share_of(
         np.linalg.norm(tree_error[leaders]), np.linalg.norm(importance[leaders].clip(0))

@@ -41,10 +41,12 @@ class Search(NamedTuple):
         steps: In order of their values.
         trend: Without steps, and if the feature has an effect: the single cut that gains most, the
             cuts that gain half as much, and the p-value of the likeliest step. It has no size.
+        p_value: Without steps, that of the likeliest one.
     """
 
     steps: list[Step]
     trend: Step | None = None
+    p_value: float = 1.0
 
 
 class _Verdict(NamedTuple):
@@ -72,11 +74,8 @@ def find_steps(
         level: That of the intervals. A step needs a p-value below `1 - level`.
         n_searches: How many such searches the p-values must allow for.
     """
-    kept = np.isfinite(values) & (weights > 0)
-    values, residuals, weights = values[kept], residuals[kept], weights[kept]
-    if not (len(values) and np.ptp(values) and np.ptp(residuals)):
+    if (profile := _profile(values, residuals, weights, clusters)) is None:
         return Search([])
-    profile = Profile(values, residuals, weights, None if clusters is None else clusters[kept])
     first = found = _best_step(profile, [])
     cuts: list[int] = []
     while found.statistic > _PROMISING and len(cuts) < _MAX_STEPS:
@@ -90,8 +89,24 @@ def find_steps(
             steps = [_measured(profile, each, cuts, level, n_searches) for each in verdicts]
             return Search(sorted(steps))
         cuts.remove(weakest.cut)
-    p_value = 1.0 if first.p_value * n_searches < 1 - level else first.p_value * n_searches
-    return Search([], _trend(profile, min(p_value, 1.0), (1 - level) / n_searches))
+    p_value = 1.0 if first.p_value * n_searches < 1 - level else min(first.p_value * n_searches, 1)
+    return Search([], _trend(profile, p_value, (1 - level) / n_searches), p_value)
+
+
+def find_trend(
+    values: Floats, y: Floats, weights: Floats, clusters: Ints | None, chance: float
+) -> Step | None:
+    """`Search.trend` alone, with no search for steps, if the effect is beyond this `chance`."""
+    profile = _profile(values, y, weights, clusters)
+    return None if profile is None else _trend(profile, np.nan, chance)
+
+
+def _profile(values: Floats, y: Floats, weights: Floats, clusters: Ints | None) -> Profile | None:
+    kept = np.isfinite(values) & (weights > 0)
+    if not (kept.any() and np.ptp(values[kept]) and np.ptp(y[kept])):
+        return None
+    clusters = None if clusters is None else np.unique(clusters[kept], return_inverse=True)[1]
+    return Profile(values[kept], y[kept], weights[kept], clusters)
 
 
 def _each_again(profile: Profile, cuts: Sequence[int]) -> list[_Verdict]:

@@ -1,7 +1,6 @@
 """Which of the places where a model cuts are steps in the data."""
 
 from collections.abc import Hashable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,13 @@ import pandas as pd
 
 from forest_lens.analyses.common.distribution import distribution, points_table
 from forest_lens.analyses.common.panels import chosen_features
+from forest_lens.analyses.importance.impurity import feature_gains
 from forest_lens.analyses.splits.adjusted import adjusted_targets, followed, witnesses
-from forest_lens.analyses.splits.steps import Step, find_steps
+from forest_lens.analyses.splits.steps import Step, find_steps, find_trend
 from forest_lens.analyses.splits.trend_fits import cells_of
-from forest_lens.arrays import Floats
+from forest_lens.arrays import Flags, Floats
 from forest_lens.core.arithmetic import group_means
+from forest_lens.core.forest import Forest
 from forest_lens.core.limits import NotApplicableError, require_fraction
 from forest_lens.core.model import Model
 from forest_lens.core.result import About, Drawn, Result
@@ -99,17 +100,19 @@ def thresholds(
         np.nanmax(x, initial=-np.inf) > np.nanmin(x, initial=np.inf)
         for x in rows.matrix.T[positions]
     )
-    search_along = partial(find_steps, level=level, n_searches=max(int(varied), 1) * len(outputs))
+    n_searches, leading = max(int(varied), 1) * len(outputs), _leading(model)
     found, bands = [], []
     adjusted = adjusted_targets(model, rows, positions, study.n_jobs)
     for j, targets in zip(positions, adjusted, strict=True):
         for column in outputs:
-            search = search_along(
-                rows.matrix[:, j], targets[:, column], rows.weights, rows.clusters
-            )
-            found += [(j, column, "step", *step) for step in search.steps]
-            found += [(j, column, "trend", *search.trend)] if search.trend else []
-            bands.append(_bands(model, rows, j, column, targets[:, column], search.steps))
+            x, y, weighed = rows.matrix[:, j], targets[:, column], (rows.weights, rows.clusters)
+            steps, trend, p_value = find_steps(x, y, *weighed, level=level, n_searches=n_searches)
+            if leading[j] and not (steps or trend):
+                # Other features can carry the whole of an effect that the trees also cut on.
+                trend = find_trend(x, rows.observed[:, column], *weighed, (1 - level) / n_searches)
+            found += [(j, column, "step", *step) for step in steps]
+            found += [(j, column, "trend", *trend._replace(p_value=p_value))] if trend else []
+            bands.append(_bands(model, rows, j, column, y, steps))
     return Thresholds(
         table=_table(model, found, pd.concat(bands)),
         bands=pd.concat(bands, ignore_index=True),
@@ -117,6 +120,14 @@ def thresholds(
         about=about(study, rows, model.response_scale, model, level=level),
         _columns=tuple(model.schema.names),
     )
+
+
+def _leading(model: Model) -> Flags:
+    """(features) whether each earns more than an equal share of the trees' gain."""
+    if not isinstance(model, Forest):
+        return np.zeros(len(model.schema), bool)
+    gain = feature_gains(model, len(model.trees))[0]
+    return np.asarray(gain > gain.mean())
 
 
 def _numeric(model: Model, features: FeatureKeys) -> list[int]:

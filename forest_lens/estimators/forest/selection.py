@@ -152,6 +152,8 @@ class ForestSelector(SelectorMixin, Stored):  # type: ignore[misc]
         if require_fraction("alpha", self.alpha) < 1e-3 or self.alpha > 0.5:
             raise ValueError(f"`alpha` must be from 0.001 to 0.5, not {self.alpha!r}.")
         require_choice("control", self.control, _CONTROLS)
+        if self.n_estimators is not None:
+            require_count("n_estimators", self.n_estimators)
         given = with_target(X, y, sample_weight, exposure, groups)
         classify = _holds_classes(given) if self.classify is None else bool(self.classify)
         data = as_rates(_kind(classify)(), given)

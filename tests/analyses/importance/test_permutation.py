@@ -97,12 +97,12 @@ def test_importance_agrees_with_scikit_learn_within_the_noise_of_shuffling():
     assert (gap < 4 * theirs.importances_std * np.sqrt(2 / 30)).all()
 
 
-def test_standard_errors_match_the_variation_over_fresh_test_sets():
-    model = case("regression").model
-    tables = [
-        fl.Lens(model, test=table(300, seed)).permutation_importance().table.set_index("feature")
-        for seed in range(1, 61)
-    ]
+def test_standard_errors_match_the_variation_over_fresh_test_sets_and_trees():
+    train, tables = table(300), []
+    for seed in range(1, 61):
+        model = fl.ForestRegressor(20, random_state=seed, n_jobs=1).fit(*train)
+        result = fl.Lens(model, test=table(300, seed), n_jobs=1).permutation_importance()
+        tables.append(result.table.set_index("feature"))
     seen = pd.concat([t["importance"] for t in tables], axis=1).std(axis=1)
     claimed = pd.concat([t["std_error"] for t in tables], axis=1).mean(axis=1)
     assert (claimed / seen).between(0.75, 1.33).all()
@@ -130,7 +130,7 @@ def test_unused_feature_gets_no_importance():
     X, y = table()
     model = RandomForestRegressor(10, random_state=0).fit(X.assign(b=0.0), y)
     result = fl.Lens(model, test=(X, y)).permutation_importance().table.set_index("feature")
-    assert result.loc["b"].tolist() == [0, 0]
+    assert result.loc["b"].tolist() == [0, 0, 0]
 
 
 def test_a_loss_function_gives_what_its_named_twin_gives():
