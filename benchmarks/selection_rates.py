@@ -45,7 +45,7 @@ def main():
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.selection_rates", description=__doc__
     )
-    parser.add_argument("--cases", type=int, default=30, help="data sets of each kind")
+    parser.add_argument("--cases", type=int, default=24, help="data sets of each kind")
     cases = range(parser.parse_args().cases)
     table = pd.DataFrame(trial(kind, seed) for kind in KINDS for seed in cases)
     rates = table.set_index("kind").astype(float)

@@ -8,7 +8,6 @@ from benchmarks.timing import Peer, Race
 from benchmarks.workloads import THREADS, forgetting
 
 
-
 def races(work):
     def predictions():
         target = 1 / 10 if work.shape == "reference" else 0
@@ -21,7 +20,9 @@ def races(work):
         yield Race("level_groups", lambda: forgetting(work.lens).level_groups("x3"), predictions)
     if work.shape == "reference":
         X, y = make_friedman1(1000, 100, noise=1, random_state=0)
-        yield Race("select, 1,000 x 100", lambda: fl.select(X, y, n_jobs=THREADS), lambda: [_boruta(X, y)])
+        yield Race(
+            "select, 1,000 x 100", lambda: fl.select(X, y, n_jobs=THREADS), lambda: [_boruta(X, y)]
+        )
 
 
 def _boruta(X, y):

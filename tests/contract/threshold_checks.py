@@ -21,7 +21,14 @@ def _is_plain(case):
     return case.way == WAYS["test"] and case.recipe.target == "number" and not case.recipe.array
 
 
-@check("thresholds", lambda case: case.can_score, _is_plain)
+def _reads_b_as_a_number(case):
+    return case.can_score and case.family not in (
+        "pipeline that reuses and drops",
+        "pipeline that bins",
+    )
+
+
+@check("thresholds", _reads_b_as_a_number, _is_plain)
 def a_planted_step_is_found_at_its_place(case):
     b = case.fresh.X["b"]
     table = _planted(case, b > b.median()).thresholds("b").table

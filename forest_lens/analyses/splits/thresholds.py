@@ -137,9 +137,9 @@ def _numeric(model: Model, features: FeatureKeys) -> list[int]:
         j for j, feature in asked.items() if feature.levels is None and not feature.ignored
     ]
     if not positions or (categories and features is not None):
-        name = repr(categories[0]) if categories else "feature"
+        remedy = f"Use level_groups({categories[0]!r})." if categories else "Choose others."
         raise NotApplicableError(
-            f"Thresholds need numeric features. For a category, use level_groups({name})."
+            f"Thresholds need features that the model reads as numbers. {remedy}"
         )
     return positions
 
