@@ -156,7 +156,9 @@ class FeatureAxis:
             running = np.bincount(gap, numbers[column], len(values)).cumsum()
             edges = np.r_[centres[:n_bins] - widths[0] / 2, 2]
             sums[:n_bins] = np.diff(np.interp(edges, self.at(values), running))
-        # The unit is the width of a bin in a panel of numbers alone.
+        if self.numeric:
+            return centres, np.full_like(widths, widths[0]), sums
+        # A level's bar takes the area that its sum would have in a panel of numbers.
         return centres, widths, sums * np.ptp(self.limits) / widths / (1.1 * (n_bins - 1))
 
     def label(self, ax: Axes, which: str = "x", named: bool = True) -> None:
