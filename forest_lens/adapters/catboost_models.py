@@ -68,6 +68,7 @@ _EXTREMES = {
     -FLOAT32_MAX: (-np.inf, -FLOAT32_MAX),
     FLOAT32_MAX: (float(above(FLOAT32_MAX)), np.inf),
 }
+_OF_SEVERAL_TARGETS = ("MultiRMSE", "MultiLogloss", "MultiCrossEntropy")
 #: The raw output of a class that training lacked. Its probability is then exactly zero.
 _NEVER = -1000.0
 _ORDERED = (
@@ -97,9 +98,10 @@ def read(model: Any, given: Given) -> Imported:
         )
     export = exported(model)
     statistics = read_statistics(export)
-    schema, combinations = _columns(model, export["features_info"], statistics, given)
     # A model from `sum_models` keeps no settings.
     settings = json.loads(dict(model.get_metadata()).get("params", "{}"), object_hook=_export)
+    _require_one_target(model, settings, statistics)
+    schema, combinations = _columns(model, export["features_info"], statistics, given)
     scale, bias = export["scale_and_bias"]
     rule = partial(_rule, export["features_info"], statistics, combinations)
     trees = _trees(export, scale, rule)
@@ -120,6 +122,15 @@ def read(model: Any, given: Given) -> Imported:
         forest = replace(forest, notes={**forest.notes, "target statistics": _ORDERED})
     dtypes = dict.fromkeys(model.get_cat_feature_indices(), object)
     return Imported(forest, model, partial(_response, objective), dtypes=dtypes)
+
+
+def _require_one_target(model: Any, settings: Any, statistics: dict[int, Statistic]) -> None:
+    loss = settings.get("loss_function", {}).get("type", "")
+    if loss.startswith(_OF_SEVERAL_TARGETS) and any(x.uses_target for x in statistics.values()):
+        raise TypeError(
+            f"This {type(model).__name__} has statistics of several targets, and CatBoost exports "
+            "those of only one. Its trees can be read if `one_hot_max_size` covers every level."
+        )
 
 
 def _response(objective: Objective, model: Any, X: Any) -> Floats2:

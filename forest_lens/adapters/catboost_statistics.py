@@ -77,6 +77,10 @@ class Statistic:
     table: Table
     settings: Any
 
+    @property
+    def uses_target(self) -> bool:
+        return self.settings["ctr_type"] not in _COUNTS
+
     @cached_property
     def values(self) -> NDArray[np.float32]:
         """The number for each key of the table, and last for any other key."""

@@ -115,8 +115,9 @@ def packages_of(model: Any) -> list[str]:
 
 def fitted_names(model: Any) -> tuple[list[Hashable], bool]:
     """The columns of a scikit-learn estimator, and whether those names are real."""
-    if hasattr(model, "feature_names_in_"):
-        return list(map(str, model.feature_names_in_)), True
+    names = list(getattr(model, "feature_names_in_", ()))
+    if names and names != list(range(len(names))):  # category_encoders numbers an array's columns.
+        return list(map(str, names)), True
     return list(default_names(model.n_features_in_)), False
 
 

@@ -178,6 +178,14 @@ def test_fold_models_that_met_other_labels_are_one_sum_of_trees(n_rows):
     np.testing.assert_allclose(lens.predict(fresh()), sum(m.predict(fresh()) for m in models) / 2)
 
 
+def test_statistics_of_several_targets_leave_only_the_models_own_predictions():
+    X, y = table()
+    model = unfitted(loss_function="MultiRMSE").fit(X, np.column_stack([y, X["shop"] % 3]))
+    assert_same(lens := fl.Lens(model, train=X), model, X)
+    with pytest.raises(fl.NotApplicableError, match="exports those of only one"):
+        lens.splits()
+
+
 def test_a_boolean_category_is_read_as_catboost_hashes_it():
     X, y = table()
     model = catboost(cat_features=["flag"]).fit(X[["flag"]], y + 5 * X["flag"])

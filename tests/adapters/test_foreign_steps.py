@@ -129,6 +129,21 @@ def test_skrubs_vectorizer_is_folded_with_its_words_for_missing(typed, with_rows
     assert_folded(model, lens, X.assign(d=X["d"].mask(X.index % 3 == 0, "?")))
 
 
+def test_skrub_reads_a_category_of_numbers_as_text():
+    X, y = rows()
+    X["d"] = pd.Categorical(np.arange(len(X)) % 5)
+    model = make_pipeline(step("skrub.TableVectorizer"), forest()).fit(X, y + 3 * (X["d"] == 2))
+    assert_folded(model, fl.Lens(model, train=X), X)
+
+
+def test_an_encoder_that_was_fitted_on_an_array_is_folded():
+    X, y = rows(labels="object", array=True)
+    encoder = step("category_encoders.OneHotEncoder", cols=[3], return_df=False)
+    lens = fl.Lens(model := make_pipeline(encoder, forest()).fit(X, y), train=X)
+    assert list(lens.forest.schema.names) == ["x0", "x1", "x2", "x3"]
+    np.testing.assert_allclose(lens.predict(X), model.predict(X))
+
+
 def test_skrub_runs_only_the_columns_that_it_expands():
     X, y = rows(labels="object")
     X["day"] = pd.date_range("2020-01-01", periods=len(X))

@@ -6,6 +6,8 @@ Only listed classes are folded, and they are known by name so that no library is
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import takewhile
+from operator import is_not
 from typing import Any
 
 import pandas as pd
@@ -125,7 +127,7 @@ def _vectorizer_plan(step: Any, dtypes: Sequence[Any]) -> Plan:
     for name, dtype in zip(step.feature_names_in_, dtypes, strict=True):
         if not (outputs := step.input_to_outputs_.get(name)):
             continue
-        part, first = step.transformers_[name], step.all_processing_steps_[name][0]
+        part, stages = step.transformers_[name], step.all_processing_steps_[name]
         kind = step.column_to_kind_[name]
         if kind == "numeric" and dtype.kind in "biuf" and _kind(part)[1] == "PassThrough":
             plan.narrowed.append(name)
@@ -136,14 +138,17 @@ def _vectorizer_plan(step: Any, dtypes: Sequence[Any]) -> Plan:
             plan.typed.append(name)
         else:
             plan.run[name] = outputs
-        if _kind(first)[1] == "CleanNullStrings":
-            plan.aliases[name] = partial(_cleaned, first, name)
+        cleaners = list(takewhile(partial(is_not, part), stages))
+        plan.aliases[name] = partial(_cleaned, cleaners, name)
     return plan
 
 
-def _cleaned(cleaner: Any, name: Hashable, labels: Sequence[Hashable]) -> list[Hashable]:
-    """skrub takes some words, such as "N/A", for missing."""
-    return list(cleaner.transform(pd.Series(labels, dtype=object, name=name)))
+def _cleaned(cleaners: list[Any], name: Hashable, labels: Sequence[Hashable]) -> list[Hashable]:
+    """skrub turns labels into text, and takes some words, such as "N/A", for missing."""
+    column = pd.Series(labels, dtype=object, name=name)
+    for cleaner in cleaners:
+        column = cleaner.transform(column)
+    return list(column)
 
 
 def ignores_y(step: Any) -> bool:
