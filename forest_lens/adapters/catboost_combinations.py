@@ -152,10 +152,15 @@ class Combinations:
         )
 
     def table(self, X: Any) -> Any:
-        return as_fitted(self.inputs, X)
+        """The user's columns, typed so that no what-if takes a label for a quantity."""
+        table = as_table(as_fitted(self.inputs, X))
+        if not isinstance(table, pd.DataFrame):
+            table = pd.DataFrame(table, columns=self.inputs.names).infer_objects()
+        numbers = [x for x in table.columns[list(self.reader.hashes)] if table[x].dtype.kind in "iuf"]
+        return table.astype(dict.fromkeys(numbers, "category"))
 
     def __call__(self, X: Any) -> Coded:
-        table = self.table(X)
+        table = as_fitted(self.inputs, X)
         own, _ = self.inputs.encode(table)
         seen = self.reader.seen(table, own, self.combined)
         own = np.asfortranarray(own)

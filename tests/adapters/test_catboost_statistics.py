@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import forest_lens as fl
-from forest_lens.adapters import catboost_combinations
+from forest_lens.adapters import catboost_combinations, read_model
 from tests import games
 from tests.families import catboost, own_response
 
@@ -119,9 +119,11 @@ def test_a_combination_is_a_feature_in_maps_and_what_ifs_stay_in_the_columns():
     lens = fl.Lens(fitted(), train=(X, y), test=table(seed=2))
     assert lens.impurity_importance().table["feature"].iloc[0] == "shop & kind"
     assert set(lens.permutation_importance().table["feature"]) == set(X)
-    curve = lens.partial_dependence("kind").table
-    truth = [fitted().predict(X.assign(kind=level)).mean() for level in curve["level"]]
-    np.testing.assert_allclose(curve["prediction"], truth)
+    for name in ("kind", "shop"):
+        curve = lens.partial_dependence(name).table
+        truth = [fitted().predict(X.assign(**{name: level})).mean() for level in curve["level"]]
+        assert set(curve["level"]) == set(X[name])
+        np.testing.assert_allclose(curve["prediction"], truth)
 
 
 def _gain_that_holds(n_labels):
@@ -178,12 +180,11 @@ def test_fold_models_that_met_other_labels_are_one_sum_of_trees(n_rows):
     np.testing.assert_allclose(lens.predict(fresh()), sum(m.predict(fresh()) for m in models) / 2)
 
 
-def test_statistics_of_several_targets_leave_only_the_models_own_predictions():
+def test_statistics_of_several_targets_are_not_read_as_trees():
     X, y = table()
     model = unfitted(loss_function="MultiRMSE").fit(X, np.column_stack([y, X["shop"] % 3]))
-    assert_same(lens := fl.Lens(model, train=X), model, X)
-    with pytest.raises(fl.NotApplicableError, match="exports those of only one"):
-        lens.splits()
+    with pytest.raises(TypeError, match="exports those of only one"):
+        read_model(model, X)
 
 
 def test_a_boolean_category_is_read_as_catboost_hashes_it():
