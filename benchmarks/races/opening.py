@@ -69,12 +69,13 @@ def _race(name, X, y):
 
 
 def _statistics_races(X, y):
-    """Default CatBoost on a table with a category, beside its fit and its own Shapley values."""
+    """CatBoost on a table with a category, beside its fit and its own Shapley values."""
     from catboost import CatBoostRegressor, Pool
 
     def fit():
         settings = {"thread_count": THREADS, "verbose": 0, "allow_writing_files": False}
-        return CatBoostRegressor(cat_features=["place"], **settings).fit(X, y)
+        # At 200 trees it starts to combine columns, as it does by default.
+        return CatBoostRegressor(200, cat_features=["place"], **settings).fit(X, y)
 
     def own_values():
         pool = Pool(X[:2000], cat_features=["place"])

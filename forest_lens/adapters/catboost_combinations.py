@@ -156,7 +156,9 @@ class Combinations:
         table = as_table(as_fitted(self.inputs, X))
         if not isinstance(table, pd.DataFrame):
             table = pd.DataFrame(table, columns=self.inputs.names).infer_objects()
-        numbers = [x for x in table.columns[list(self.reader.hashes)] if table[x].dtype.kind in "iuf"]
+        numbers = [
+            x for x in table.columns[list(self.reader.hashes)] if table[x].dtype.kind in "iuf"
+        ]
         return table.astype(dict.fromkeys(numbers, "category"))
 
     def __call__(self, X: Any) -> Coded:
