@@ -11,9 +11,12 @@ from forest_lens.core.parallel import progress
 
 
 def is_right(case, table):
-    """Whether a planted fault is the top finding, or clean data got no outlier or sentinel."""
+    """Whether a planted fault is the top finding, or clean data got no fault.
+
+    Clean data has noise columns, which may rightly be called overfitted.
+    """
     if case.feature is None:
-        return not table["kind"].isin(["outlier", "sentinel"]).any()
+        return (table["kind"] == "overfit").all()
     if table.empty:
         return False
     top = table.iloc[0]
@@ -39,9 +42,10 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.audit_rates", description=__doc__)
     parser.add_argument("--cases", type=int, default=200, help="data sets for each kind of fault")
     parser.add_argument("--faults", nargs="+", choices=FAULTS, default=FAULTS)
+    parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
     cases = [(fault, seed) for fault in options.faults for seed in range(options.cases)]
-    run = joblib.Parallel(-1, return_as="generator")
+    run = joblib.Parallel(options.jobs, return_as="generator")
     trials = pd.DataFrame(
         progress(run(joblib.delayed(trial)(*c) for c in cases), len(cases), "Cases")
     )

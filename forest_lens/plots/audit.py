@@ -51,7 +51,7 @@ def _on_map(
         mark_value(ax, axis, fault.value, note, "Value at fault")
     axis.draw_beneath(ax)
     ax.set_ylabel("Gain per tree")
-    labels.title(ax, " and ".join(found["kind"].unique()).capitalize())
+    labels.title(ax, " and ".join(found["kind"].unique()).replace("_", " ").capitalize())
 
 
 def _rows(rows: list[Hashable]) -> str:
@@ -63,13 +63,14 @@ def _rows(rows: list[Hashable]) -> str:
 
 def _influence(ax: Axes, influence: pd.DataFrame, table: pd.DataFrame) -> None:
     if influence.empty:
-        ax.text(0.5, 0.5, "Nothing was found", ha="center", va="center", transform=ax.transAxes)
+        said = ", ".join(table["kind"].unique()).replace("_", " ").capitalize()
+        said = style.wrapped(said or "Nothing was found", 30)
+        ax.text(0.5, 0.5, said, ha="center", va="center", transform=ax.transAxes)
         ax.set_axis_off()
         return
     shown = influence[:_MAX_ROWS]
-    named = shown["row"].isin(
-        [row for rows in table["rows"][table["kind"] == "outlier"] for row in rows]
-    )
+    outliers = (table["kind"] == "outlier") & (table.get("among", "train") == "train")
+    named = shown["row"].isin([row for rows in table["rows"][outliers] for row in rows])
     layout.ranked_axes([style.text(row, 20) for row in shown["row"]], ax)
     colours = [style.colour(1) if flagged else style.GREY for flagged in named]
     ax.barh(np.arange(len(shown)), 100 * shown["share"], 0.7, color=colours)

@@ -1,5 +1,7 @@
 """How new rows differ from the training rows."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,6 +10,25 @@ from forest_lens.plots import labels, layout, style
 
 _MAX_BARS = 12
 _LEVEL = 0.05
+
+
+def contributions(
+    table: pd.DataFrame, before: float, after: float, about: dict[str, Any], ax: Axes | None
+) -> Axes:
+    """Each feature's part of the change in the mean output, with its stability index."""
+    shown = table[:_MAX_BARS]
+    ax = layout.ranked_axes([style.text(name) for name in shown["feature"]], ax, len(table))
+    places = np.arange(len(shown))
+    colours = [style.colour(int(part > 0)) for part in shown["contribution"]]
+    ax.barh(places, shown["contribution"], 0.7, color=colours)
+    ax.axvline(0, color=style.GREY, linewidth=0.8)
+    indices = ax.secondary_yaxis("right")
+    indices.set_yticks(places, [f"{index:.2f}" for index in shown["psi"]])
+    indices.tick_params(length=0)
+    indices.set_ylabel("Population stability index")
+    ax.set_xlabel(f"Change in mean {style.quantity(about['output'], about['scale'])}")
+    labels.title(ax, f"The mean moves from {style.number(before, 4)} to {style.number(after, 4)}")
+    return ax
 
 
 def novelty(table: pd.DataFrame, ax: Axes | None) -> Axes:

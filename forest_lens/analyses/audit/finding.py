@@ -12,19 +12,35 @@ from forest_lens.core.tables import listed
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """`gain` is the gain per tree at stake, and `rows` are positions among the training rows."""
+    """One row of the audit's table.
+
+    Attributes:
+        impact: What is at stake, as a share of the variance that the model explains.
+        rows: Positions among the training rows, or with `in_test` among the test rows.
+        movement: How far the fault moves the predictions for its rows, on average.
+    """
 
     kind: str
     feature: int | None
-    gain: float
+    impact: float
     share: float
     message: str
     value: float = np.nan
     rows: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    movement: float = np.nan
+    in_test: bool = False
 
 
-def name_rows(labels: list[Hashable]) -> str:
-    return f"{'Row' if len(labels) == 1 else 'Rows'} {listed(labels, most=5)}"
+def name_rows(labels: list[Hashable], in_test: bool = False) -> str:
+    """The start of a sentence, such as "Rows 3, 7 have"."""
+    one = len(labels) == 1
+    noun = ("Test row" if in_test else "Row") + ("" if one else "s")
+    return f"{noun} {listed(labels, most=5)} {'has' if one else 'have'}"
+
+
+def count_rows(count: int, total: int, in_test: bool = False) -> str:
+    """Such as "12 test rows (3%)"."""
+    return f"{count:,} {'test ' * in_test}row{'s' * (count != 1)} ({percent(count / total)})"
 
 
 def percent(share: float) -> str:

@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
+from forest_lens.analyses.audit.consequence import Consequence, consequence, if_typical
 from forest_lens.analyses.audit.finding import Finding, figure, name_rows, percent
 from forest_lens.analyses.audit.tails import MAX_OUTLIERS, chance_of_gap, upper_tail
 from forest_lens.arrays import Flags, Floats, Floats2, Ints
+from forest_lens.core.arithmetic import divide, share_of
 from forest_lens.core.rows import Rows
 from forest_lens.study.evidence import why_no_evidence
 from forest_lens.study.study import Study, in_bag, training_rows
@@ -28,6 +31,10 @@ _WORST_PREDICTED = 0.08
 _NEIGHBOURS = 10
 # They must earn this much of their feature's gain or of all gain, unless `p_ratio` is this low.
 _MIN_SHARES, _BEYOND_DOUBT = (0.05, 0.007), 0.05
+# A row with this much of all gain needs no gap, but only a residual that is this unlikely.
+_DOMINANT, _DOMINANT_CHANCE = 0.03, 0.005
+_TIMES_AVERAGE = 16
+_WORTH_SAYING = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +62,7 @@ class _Suspect:
 def find_outliers(
     study: Study, credit: NDArray[np.float32], gains: Floats, explained: list[Finding]
 ) -> list[Finding]:
-    """`credit` is (features, rows) isolation gain, and `explained` the sentinels already found."""
+    """`credit` is (features, rows) isolation gain, and `explained` what is already found."""
     influence = credit.sum(axis=0, dtype=np.float64)
     findings = []
     named = np.zeros(len(influence), bool)
@@ -64,7 +71,7 @@ def find_outliers(
         above_average = influence[rows].mean() * len(influence) > gains.sum()
         if suspect.p_ratio < 1 and above_average and not named[rows].any():
             finding = _describe(study, suspect, credit[:, rows].sum(axis=1, dtype=float), gains)
-            shares = np.array([finding.share, finding.gain / gains.sum()])
+            shares = np.array([finding.share, finding.impact])
             if (shares >= _MIN_SHARES).any() or suspect.p_ratio < _BEYOND_DOUBT:
                 named[rows] = True
                 findings.append(finding)
@@ -85,6 +92,8 @@ def _suspects(
         )
         for columns in (deviation.T, unexplained):
             in_targets += [gap for j, column in enumerate(columns) for gap in _gaps(column, j)]
+    if residual is not None and not study.forest.is_classifier:
+        in_targets += _dominant(study, influence / gains.sum(), residual)
     in_targets.sort(key=lambda gap: gap.chance)
     surprise = influence if residual is None else np.nan_to_num(np.abs(residual).sum(axis=1))
     # Each long-tailed feature is another chance of a coincidence.
@@ -104,6 +113,25 @@ def _suspects(
     return sorted(suspects, key=lambda suspect: suspect.p_ratio) + [
         _Suspect(gap.rows, gap.chance / _TARGET_ALONE, None, gap) for gap in in_targets
     ]
+
+
+def _dominant(study: Study, shares: Floats, residual: Floats2) -> Iterator[_Gap]:
+    """Rows with much of all the gain, whose targets are far off even as a ratio."""
+    train = training_rows(study)
+    rows = np.flatnonzero(shares >= max(_DOMINANT, _TIMES_AVERAGE / len(train)))
+    for column, observed in enumerate(train.observed.T if len(rows) else ()):
+        scales = [residual[:, column]]
+        if observed.min() >= 0:
+            root = np.sqrt(train.weights)
+            offset = 0.0 if observed.min() > 0 else observed.mean()
+            predicted = np.maximum(observed - divide(scales[0], root), observed.min())
+            scales.append(root * np.log((observed + offset) / (predicted + offset)))
+        errors = np.abs(scales - np.nanmedian(scales, axis=1, keepdims=True))
+        spread = np.nanquantile(errors, 0.9, axis=1, keepdims=True) / special.ndtri(0.95)
+        chances = len(train) * special.ndtr(-share_of(errors[:, rows], spread).min(axis=0))
+        for row, chance in zip(rows, chances, strict=True):
+            if chance < _DOMINANT_CHANCE:
+                yield _Gap(np.array([row]), _TARGET_ALONE / 2, column)
 
 
 def _deviations(study: Study) -> tuple[Floats2, Floats2 | None]:
@@ -126,11 +154,14 @@ def _feature_gaps(
     """The gaps in the features, and the rows at the far end of a trend in one of them."""
     train = training_rows(study)
     features = study.forest.schema.features
+    keys = {f.feature for f in explained if f.kind == "identifier"}
     gaps: list[_Gap] = []
     on_trend = np.zeros(len(train), bool)
     for position in (j for j, f in enumerate(features) if gains[j] > 0 and f.levels is None):
+        if position in keys:
+            continue
         values = np.where(train.weights > 0, train.matrix[:, position], np.nan)
-        if codes := [f.value for f in explained if f.feature == position]:
+        if codes := [f.value for f in explained if f.feature == position and f.kind == "sentinel"]:
             values[np.isin(values, codes)] = np.nan
         tails = upper_tail(values), upper_tail(-values)
         gaps += _gaps(values, position, tails)
@@ -162,33 +193,59 @@ def _describe(study: Study, suspect: _Suspect, earned: Floats, gains: Floats) ->
     rows, value, target = suspect.rows, suspect.value, suspect.target
     train = training_rows(study)
     names = study.forest.schema.names
-    one = len(rows) == 1
-    total = float(earned.sum())
-    them, facts = "it" if one else "them", []
+    of_all = float(earned.sum() / gains.sum())
+    them, facts = "it" if len(rows) == 1 else "them", []
     if value is not None:
-        facts.append(_contrast(names[value.column], train.matrix[:, value.column], rows))
+        facts.append(contrast(names[value.column], train.matrix[:, value.column], rows))
     if target is not None:
         facts.append(_target_fact(study, train, rows, target.column))
     position = int(earned.argmax()) if value is None else value.column
-    share = earned[position] / gains[position]
+    share = float(earned[position] / gains[position])
+    own = f"{percent(share)} of the gain of {names[position]}, and " * (share >= _WORTH_SAYING)
+    moved = _pull(study, rows)
+    if moved is None and value is not None:
+        moved = if_typical(study, train, rows, position)
+    earns = f"Cutting {them} off earns {own}{percent(of_all)} of the gain of all features. "
     message = (
-        f"{name_rows(train.index[rows].tolist())} {'has' if one else 'have'} "
-        f"{', and '.join(facts)}. Cutting {them} off earns {percent(share)} of the gain of "
-        f"{names[position]}, and {percent(total / gains.sum())} of the gain of all features. "
+        f"{name_rows(train.index[rows].tolist())} {', and '.join(facts)}. "
+        f"{earns if max(share, of_all) >= _WORTH_SAYING else ''}"
+        f"{'' if moved is None else moved.sentence + ' '}"
         f"Check {them} against the source, then correct or drop {them} and refit."
     )
+    movement = np.nan if moved is None else moved.movement
     if value is None:
-        return Finding("outlier", None, total, total / gains.sum(), message, rows=rows)
-    values = train.matrix[rows, position]
-    furthest = values[np.abs(values - np.nanmedian(train.matrix[:, position])).argmax()]
-    return Finding("outlier", position, total, float(share), message, furthest, rows)
+        return Finding("outlier", None, of_all, of_all, message, np.nan, rows, movement)
+    extreme = furthest(train.matrix[:, position], rows)
+    return Finding("outlier", position, of_all, share, message, extreme, rows, movement)
 
 
-def _contrast(name: object, column: Floats, rows: Ints) -> str:
-    others = np.delete(column, rows)
+def _pull(study: Study, rows: Ints) -> Consequence | None:
+    """How far rows draw the forest's predictions to themselves, where it has out-of-bag trees."""
+    if why_no_evidence(study, "oob"):
+        return None
+    own = training_rows(study)[rows]
+    unseen = study.forest.predict(replace(own, bags=in_bag(study).counts[:, rows].copy()), 1)
+    if np.isnan(unseen).any():
+        return None
+    moved = consequence(study, own, study.forest.predict(own, 1) - unseen, 1.0)
+    whose = (
+        "It moves the prediction for rows like it"
+        if len(rows) == 1
+        else ("They move the predictions for rows like them")
+    )
+    return moved._replace(sentence=f"{whose} by {moved.amount}.")
+
+
+def furthest(column: Floats, rows: Ints) -> float:
+    return float(column[rows][np.abs(column[rows] - np.nanmedian(column)).argmax()])
+
+
+def contrast(name: object, column: Floats, rows: Ints, which: str = "other") -> str:
+    others, values = np.delete(column, rows), list(map(figure, dict.fromkeys(column[rows])))
+    shown = ", ".join(values[:MAX_OUTLIERS]) + " and more" * (len(values) > MAX_OUTLIERS)
     return (
-        f"{name} = {', '.join(map(figure, dict.fromkeys(column[rows])))}, where the other rows run "
-        f"from {figure(np.nanmin(others))} to {figure(np.nanmax(others))}"
+        f"{name} = {shown}, where the {which} rows run from {figure(np.nanmin(others))} to "
+        f"{figure(np.nanmax(others))}"
     )
 
 
@@ -197,6 +254,6 @@ def _target_fact(study: Study, train: Rows, rows: Ints, column: int) -> str:
     name = name if train.exposure is None else f"{name} per unit of exposure"
     others = np.delete(observed, rows)
     if ((observed[rows] > others.max()) | (observed[rows] < others.min())).all():
-        return _contrast(name, observed, rows)
+        return contrast(name, observed, rows)
     values = ", ".join(map(figure, observed[rows]))
     return f"{name} = {values}, far from what similar rows have"

@@ -2,39 +2,39 @@
 
 import html
 import textwrap
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from forest_lens.analyses.audit.faults import find_faults, ranked
 from forest_lens.analyses.audit.finding import Finding
-from forest_lens.analyses.audit.influence import isolation_gain
-from forest_lens.analyses.audit.outliers import find_outliers
-from forest_lens.analyses.audit.overfit import find_overfit, left_unjudged, min_share
-from forest_lens.analyses.audit.sentinels import find_sentinels
-from forest_lens.analyses.audit.thresholds import find_remote_cuts
+from forest_lens.analyses.audit.overfit import find_overfit
+from forest_lens.analyses.audit.scope import scope
 from forest_lens.analyses.importance.impurity import gain_scale, impurity_importance
-from forest_lens.analyses.importance.permutation import permutation_importance
-from forest_lens.analyses.importance.unseen_gain import Rescoring, rescoring
+from forest_lens.analyses.importance.unseen_gain import rescoring
 from forest_lens.analyses.splits.split_map import SplitMap, split_map, trees_for_plots
 from forest_lens.arrays import Floats
 from forest_lens.core.arithmetic import share_of
-from forest_lens.core.limits import NotApplicableError, require_choice
+from forest_lens.core.forest import Forest
+from forest_lens.core.limits import require_choice
 from forest_lens.core.result import About, Drawn, Result, describe
-from forest_lens.study.evidence import sampled
+from forest_lens.study.evidence import background_rows
 from forest_lens.study.study import Study, about, cached
 
 _MAX_PANELS = 6
-_ROWS_TO_SHUFFLE = 20_000
+_OF_WHOLE_FEATURE = ("leak", "identifier", "unseen_level", "shift")
 
 
 class Audit(Result):
     """What should not be trusted in a model, worst first.
 
     Attributes:
-        table: `kind, feature, value, rows, share, message`.
+        table: `kind, feature, value, rows, among, share, movement, impact, message`. `rows` are
+            index labels `among` the `"train"` or the `"test"` rows. `movement` is how far the
+            fault moves their predictions on average, and `impact` is what is at stake, as a share
+            of the variance.
         influence: `row, gain, share, feature` for each training row, most influential first: the
             gain per tree from cutting that row off, its share of all the gain, and the feature
             that earns most of it. It is empty without labelled training rows.
@@ -80,20 +80,23 @@ class Audit(Result):
 
 
 def audit(study: Study, *, on: str | None = None) -> Audit:
-    """Name the rows and values behind splits that should not be trusted.
+    """Name the faults in a model's data, and say what each does to the model.
 
     Each finding is of one `kind`:
 
-    - `outlier`: a row, or a few, that lie further out than chance allows and earn gain by being
-      cut off. `share` is their part of the feature's gain. For a wrong target with ordinary
-      features, `feature` is missing and `share` is their part of all the gain.
-    - `sentinel`: a repeated value far from the rest, such as -999, that the trees cut off. `share`
-      is its part of the feature's gain.
-    - `overfit`: a feature with much gain on the fitted rows and none on unseen ones. `share` is
-      its part of all the gain.
+    - `leak`: a feature, or its being missing, gives the target away.
+    - `identifier`: a key or a row number that the model uses.
+    - `duplicate`: repeated rows, or clusters of rows, that flatter an out-of-bag score.
+    - `overlap`: test rows that are training rows.
+    - `capped`: a target cut off at a limit.
+    - `outlier`: a few rows with a value, or a target, far from the rest.
+    - `sentinel`: a repeated value far from the rest, such as -999.
+    - `unseen_level`: levels in the test rows that the training rows lack.
+    - `shift`: a column whose test values are unlike its training values, as in other units.
+    - `overfit`: a feature with much gain on the fitted rows and none on unseen ones.
 
-    Faults in the data come first, by the gain at stake, and then overfitted features. `rows` lists
-    index labels. Without training rows, only remote cuts can be found, and no row can be named.
+    Faults in the data come first, by `impact`, and then overfitted features. The result says what
+    was checked, and what to pass for the rest. Only `overfit` and wrong targets need trees.
 
     Args:
         on: The unseen rows for `overfit`: `"test"` or `"oob"`; by default the first available.
@@ -104,73 +107,59 @@ def audit(study: Study, *, on: str | None = None) -> Audit:
         >>> found.loc[0, ["kind", "feature", "value", "rows"]].tolist()
         ['outlier', 'C', np.float64(12.0), [0]]
     """
-    forest, train = study.forest, study.train
-    unseen = rescoring(study, on if on is None else require_choice("on", on, ("test", "oob")))
-    importance = (
-        impurity_importance(study, on=on).table.set_index("feature").loc[forest.schema.names]
-    )
+    model = study.model
+    on = on if on is None else require_choice("on", on, ("test", "oob"))
+    if not isinstance(model, Forest):
+        rows = background_rows(study, None)
+        faults, _ = cached(study, "faults", lambda: find_faults(study, None))
+        return Audit(
+            table=_table(study, faults),
+            influence=_influence(study, None, np.empty(0)),
+            maps=None,
+            about=about(study, rows, model.response_scale, **scope(study, None)),
+        )
+    unseen = rescoring(study, on)
+    importance = impurity_importance(study, on=on).table.set_index("feature")
+    importance = importance.loc[model.schema.names]
     gains = importance["gain"].to_numpy()
-    faults, influence = cached(study, "faults", lambda: _faults(study, gains))
-    overfit = [] if unseen.rows is None else find_overfit(study, importance, unseen.rows)
-    # An outlier's gain never holds on unseen rows, which needs no second finding.
-    explained = {fault.feature for fault in faults if fault.share > 0.25}
-    if overfit := [finding for finding in overfit if finding.feature not in explained]:
-        helpful = _shown_to_help(study, on)
-        overfit = [f for f in overfit if forest.schema.names[f.feature] not in helpful]
-    findings = _by_gain(faults) + _by_gain(overfit)
+
+    def search() -> tuple[list[Finding], pd.DataFrame]:
+        faults, credit = find_faults(study, gains)
+        return faults, _influence(study, credit, gains)
+
+    findings, influence = cached(study, "faults", search)
+    if unseen.rows is not None:
+        # The gain of a faulty feature never holds on unseen rows, which needs no second finding.
+        explained = {f.feature for f in findings if f.share > 0.25 or f.kind in _OF_WHOLE_FEATURE}
+        findings = findings + ranked(find_overfit(study, importance, unseen.rows, on, explained))
     mapped = list(dict.fromkeys(f.feature for f in findings if f.feature is not None))
-    names = forest.schema.names[mapped[: _MAX_PANELS - 1]]
+    names = model.schema.names[mapped[: _MAX_PANELS - 1]]
     return Audit(
         table=_table(study, findings),
         influence=influence.copy(),
-        maps=split_map(study, names, on=on, n_trees=trees_for_plots(forest)) if mapped else None,
-        about=about(study, train, gain_scale(forest), **_scope(study, unseen)),
+        maps=split_map(study, names, on=on, n_trees=trees_for_plots(model)) if mapped else None,
+        about=about(study, study.train, gain_scale(model), **scope(study, unseen)),
     )
 
 
-def _faults(study: Study, gains: Floats) -> tuple[list[Finding], pd.DataFrame]:
-    """The faults in the training data, and the influence of each row."""
-    train, credit = study.train, None
-    if train is None:
-        faults = find_remote_cuts(study.forest, gains, study.test)
-    else:
-        faults = find_sentinels(study, gains)
-    if _has_targets(study):
-        credit = isolation_gain(study)
-        faults += find_outliers(study, credit, gains, faults)
-    return faults, _influence(study, credit, gains)
-
-
-def _shown_to_help(study: Study, on: str | None) -> list[Hashable]:
-    """The features whose shuffling does clear harm, which are not noise whatever their gain."""
-    try:
-        table = permutation_importance(sampled(study, _ROWS_TO_SHUFFLE, 0, on)).table
-    except NotApplicableError:
-        return []
-    return list(table["feature"][table["importance"] > 2 * table["std_error"]])
-
-
-def _has_targets(study: Study) -> bool:
-    """Whether the training rows have targets that mean what the model's predictions do."""
-    labelled = study.train is not None and study.train.target is not None
-    return labelled and study.forest.objective.estimates_target
-
-
-def _by_gain(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: -finding.gain)
-
-
 def _table(study: Study, findings: list[Finding]) -> pd.DataFrame:
-    features = study.forest.schema.features
-    index = pd.Index([]) if study.train is None else study.train.index
+    features = study.model.schema.features
     names = [None if f.feature is None else features[f.feature].name for f in findings]
+    among = [study.test if f.in_test else study.train for f in findings]
+    labels: list[list[Any]] = [
+        [] if rows is None else rows.index[f.rows].tolist()
+        for f, rows in zip(findings, among, strict=True)
+    ]
     return pd.DataFrame(
         {
             "kind": pd.Series([f.kind for f in findings], dtype=str),
             "feature": pd.Series(names, dtype=object),
             "value": np.array([f.value for f in findings], float),
-            "rows": pd.Series([index[f.rows].tolist() for f in findings], dtype=object),
+            "rows": pd.Series(labels, dtype=object),
+            "among": pd.Series(["test" if f.in_test else "train" for f in findings], dtype=str),
             "share": np.array([f.share for f in findings], float),
+            "movement": np.array([f.movement for f in findings], float),
+            "impact": np.array([f.impact for f in findings], float),
             "message": pd.Series([f.message for f in findings], dtype=str),
         }
     )
@@ -190,25 +179,3 @@ def _influence(study: Study, credit: NDArray[np.float32] | None, gains: Floats) 
             "feature": feature.where(gain[order] > 0),
         }
     )
-
-
-def _scope(study: Study, unseen: Rescoring) -> dict[str, str]:
-    """What was looked for, and what to pass for the rest."""
-    checked = ["cuts far from the rest"] if study.train is None else ["sentinel codes"]
-    missing = []
-    if _has_targets(study):
-        checked.insert(0, "outlying rows")
-    elif study.forest.objective.estimates_target:
-        missing.append("To look for outlying rows and name them, pass Lens(model, train=(X, y)).")
-    else:
-        missing.append("Outlying rows were not looked for.")
-    if unseen.rows is None:
-        missing.append(f"Overfitted features were not looked for. {unseen.why_not}")
-    else:
-        least = min_share(unseen.rows)
-        if least < 1:
-            checked.append("overfitted features")
-        if unjudged := left_unjudged(unseen.rows, least):
-            missing.append(unjudged)
-    scope = {"checked": " or ".join(filter(None, [", ".join(checked[:-1]), checked[-1]]))}
-    return scope | {"not_checked": " ".join(missing)} if missing else scope

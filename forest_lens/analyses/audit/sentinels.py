@@ -1,15 +1,18 @@
-"""Repeated values far from the rest of their column, such as -999, that the trees cut off."""
+"""Repeated values far from the rest of their column, such as -999."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from forest_lens.analyses.audit.finding import Finding, figure, percent
+from forest_lens.analyses.audit.consequence import if_typical
+from forest_lens.analyses.audit.finding import Finding, count_rows, figure, percent
 from forest_lens.analyses.audit.tails import chance_of_gap, upper_tail
 from forest_lens.analyses.splits.splits import beside_cuts
-from forest_lens.arrays import Floats
+from forest_lens.arrays import Flags, Floats, Floats2
+from forest_lens.core.rows import Rows
 from forest_lens.study.study import Study, training_rows
 
 # What people type for "unknown": 0, -1, 99, -999, 9998, 888, 99.9, 1e30, or a type's limit.
@@ -22,7 +25,9 @@ _CHANCE = 0.1
 _NEAR, _FAR, _ABSURD = 0.25, 3.0, 50.0
 # A value held by more of the rows than this is the ordinary state of a count or an amount.
 _ORDINARY_SHARE = 0.35
-_USED_SHARE = 0.01
+# So many rows at a code need no unlikely gap, if they lie this far from the rest.
+_HEAP, _HEAP_DISTANCE = 5, 0.5
+_ROWS_COMPARED = 50_000
 
 
 class _Suspect(NamedTuple):
@@ -34,24 +39,77 @@ class _Suspect(NamedTuple):
     high: float
 
 
-def find_sentinels(study: Study, gains: Floats) -> list[Finding]:
+def find_sentinels(study: Study, numeric: list[int], gains: Floats | None) -> list[Finding]:
+    """The codes in the training rows. `gains` is None for a model without trees."""
     train = training_rows(study)
-    suspects = []
-    for position in np.flatnonzero(gains > 0).tolist():
-        if study.forest.schema.features[position].levels is not None:
-            continue
-        column = train.matrix[:, position]
-        ordered = np.sort(column[np.isfinite(column) & (train.weights > 0)])
+    suspects = _suspects(train, numeric)
+    earned = np.zeros(len(suspects)) if gains is None else _gain_from_cutting_off(study, suspects)
+    return [
+        _describe(study, train, suspect, gain, gains)
+        for suspect, gain in zip(suspects, earned, strict=True)
+    ]
+
+
+def find_test_sentinels(
+    study: Study, test: Rows, numeric: list[int], known: list[Finding]
+) -> list[Finding]:
+    """The codes in the test rows that are not `known`, and that the training rows lack."""
+    told = {finding.feature for finding in known if finding.kind == "sentinel"}
+
+    def is_new(suspect: _Suspect) -> bool:
+        if study.train is None:
+            return suspect.feature not in told
+        column, code = study.train.matrix[:, suspect.feature], suspect.codes[:, None]
+        return bool(((code < np.fmin.reduce(column)) | (code > np.fmax.reduce(column))).any())
+
+    return [_describe(study, test, s, 0.0, None) for s in _suspects(test, numeric) if is_new(s)]
+
+
+def _suspects(rows: Rows, numeric: list[int]) -> list[_Suspect]:
+    suspects, unsure = [], []
+    for position in numeric:
+        column = rows.matrix[:, position]
+        ordered = np.sort(column[np.isfinite(column) & (rows.weights > 0)])
         for sign in (1, -1):
             found = _far_repeats(ordered if sign == 1 else -ordered[::-1], sign)
             suspects += [_Suspect(position, codes, rest.min(), rest.max()) for codes, rest in found]
-    earned = zip(suspects, _gain_from_cutting_off(study, suspects), strict=True)
-    # A code that is never cut off still misleads a model that leans on its column.
-    return [
-        _describe(study, suspect, gain, gains)
-        for suspect, gain in earned
-        if gain > 0 or gains[suspect.feature] >= _USED_SHARE * gains.sum()
+        rest = ordered[np.searchsorted(ordered, 0, "right") :]
+        if len(rest) < len(ordered) and ordered[0] == 0 and _starts_above_zero(rest):
+            unsure.append(_Suspect(position, np.zeros(1), rest[0], rest[-1]))
+    zeros = [s.feature for s in suspects if s.codes.tolist() == [0]]
+    if not zeros:
+        return suspects
+    matrix = rows.sample(_ROWS_COMPARED, 0).matrix
+    others = np.delete(matrix, zeros, axis=1)
+    true = [j for j in zeros if _goes_with_a_value(matrix[:, j] == 0, others)]
+    coded = [matrix[:, j] == 0 for j in zeros if j not in true]
+    return [s for s in suspects if s.feature not in true or s.codes.any()] + [
+        s
+        for s in unsure
+        if s.feature not in zeros and any(_follows(c, matrix[:, s.feature] == 0) for c in coded)
     ]
+
+
+def _starts_above_zero(rest: Floats) -> bool:
+    """Whether a measurement's least value is several of its usual steps above zero."""
+    distinct = np.unique(rest[:: 1 + len(rest) // 2000])
+    return len(distinct) > 20 and bool(rest[0] > 4 * np.median(np.diff(distinct[:20])))
+
+
+def _goes_with_a_value(zero: Flags, others: Floats2) -> bool:
+    """Whether these are the rows of one value in another column, as no calls go with no minutes."""
+    if not zero.any():
+        return False
+    same = others == np.sort(others[zero], axis=0)[zero.sum() // 2]
+    both = same[zero].sum(axis=0)
+    return bool((both >= 0.9 * (zero.sum() + same.sum(axis=0) - both)).any())
+
+
+def _follows(coded: Flags, zero: Flags) -> bool:
+    """Whether a column is zero wherever another holds a code, as unmeasured things go together."""
+    both = int((coded & zero).sum())
+    chance = special.bdtrc(both - 1, int(coded.sum()), zero.mean()) if both else 1.0
+    return bool(both >= 0.9 * coded.sum() and chance < 1e-4)
 
 
 def _far_repeats(ordered: Floats, sign: int) -> Iterator[tuple[Floats, Floats]]:
@@ -86,6 +144,8 @@ def _is_apart(value: float, rest: Floats, code: bool, share: float) -> bool:
     steps = np.diff(distinct[-6:])
     if distance < _NEAR or share >= _ORDINARY_SHARE or value - rest[-1] < 2.5 * steps.max():
         return False
+    if distance > _HEAP_DISTANCE and share * len(rest) >= _HEAP and len(distinct) > 20:
+        return True
     return chance_of_gap(np.r_[value, rest[upper_tail(rest)]], 1) < _CHANCE
 
 
@@ -104,23 +164,24 @@ def _gain_from_cutting_off(study: Study, suspects: list[_Suspect]) -> Floats:
     return gains / len(trees)
 
 
-def _describe(study: Study, suspect: _Suspect, gain: float, gains: Floats) -> Finding:
-    train = training_rows(study)
-    position = suspect.feature
-    codes = suspect.codes
-    column = train.matrix[:, position]
-    rows = np.flatnonzero(np.isin(column, codes))
-    value = codes[np.argmax([(column[rows] == code).sum() for code in codes])]
-    share = gain / gains[position]
-    effect = (
-        f"Cutting those rows off earns {percent(share)} of its gain."
-        if gain > 0
-        else "The trees treat those rows like the nearest real values."
-    )
+def _describe(
+    study: Study, rows: Rows, suspect: _Suspect, gain: float, gains: Floats | None
+) -> Finding:
+    position, codes, in_test = suspect.feature, suspect.codes, rows is not study.train
+    column = rows.matrix[:, position]
+    coded = np.flatnonzero(np.isin(column, codes))
+    value = codes[np.argmax([(column[coded] == code).sum() for code in codes])]
+    moved = if_typical(study, rows, coded, position)
+    share, impact, earns = len(coded) / len(rows), moved.impact, ""
+    if gains is not None:
+        share, impact = gain / gains[position], max(impact, gain / gains.sum())
+        earns = f"Cutting those rows off earns {percent(share)} of its gain. " * int(share >= 0.01)
     message = (
-        f"{study.forest.schema.names[position]} is {' or '.join(map(figure, codes))} in "
-        f"{len(rows):,} rows ({percent(len(rows) / len(train))}), far from its other values, which "
-        f"run from {figure(suspect.low)} to {figure(suspect.high)}. {effect} If this is a code for "
-        "unknown, replace it with NaN and refit."
+        f"{study.model.schema.names[position]} is {' or '.join(map(figure, codes))} in "
+        f"{count_rows(len(coded), len(rows), in_test)}, far from its other values, which run from "
+        f"{figure(suspect.low)} to {figure(suspect.high)}. {earns}{moved.sentence} If this is a "
+        f"code for unknown, replace it with NaN{'' if in_test else ' and refit'}."
     )
-    return Finding("sentinel", position, gain, share, message, value + 0.0, rows)
+    return Finding(
+        "sentinel", position, impact, share, message, value + 0.0, coded, moved.movement, in_test
+    )

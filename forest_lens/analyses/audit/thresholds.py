@@ -69,6 +69,5 @@ def _remote_cuts(
         f"{percent(share)} of the gain of {forest.schema.names[position]} comes from cuts near "
         f"{figure(sign * cut)}, far beyond its other cuts ({figure(low)} to {figure(high)}). "
     ) + reading
-    return Finding(
-        "outlier" if few else "sentinel", position, share * feature_gain, share, message, value
-    )
+    impact = share * feature_gain / gains.sum()
+    return Finding("outlier" if few else "sentinel", position, impact, share, message, value)

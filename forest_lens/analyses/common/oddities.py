@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from forest_lens.arrays import Flags, Floats, Floats2, Ints
 from forest_lens.core.arithmetic import share_of
@@ -144,8 +145,19 @@ class Patterns:
         """Keep, for each column, the partners with which it leaves the emptiest cells."""
         counts = (flags.T @ flags).astype(np.float64) * n_rows / len(flags)
         expected = np.outer(counts.diagonal(), counts.diagonal()) / n_rows
-        self.emptiness = np.maximum(np.log((expected + 1) / (counts + 1)), 0)
-        cuts = self.starts[:-1]
+        cuts, bins = self.starts[:-1], np.arange(len(counts))
+        # A cell whose neighbours are empty too is deep in a hole, and not merely at its edge.
+        owner = np.repeat(np.arange(len(cuts)), np.diff(self.starts))
+        ordered = (self.n_codes[owner] == 0) & ~np.isin(bins + 1, self.starts)
+        linked = (ordered[1:] & ordered[:-1]).astype(np.float64)
+        near = sparse.diags([linked, np.ones(len(bins)), linked], [-1, 0, 1], format="csr")
+        self.emptiness: Any = sum(
+            np.maximum(np.log((by_chance + 1) / (found + 1)), 0)
+            for by_chance, found in [
+                (expected, counts),
+                [near @ (near @ x).T for x in (expected, counts)],
+            ]
+        )
         strength = np.add.reduceat(np.add.reduceat(expected * self.emptiness**2, cuts), cuts, 1)
         np.fill_diagonal(strength, 0)
         least = np.sort(strength)[:, -min(_PARTNERS, len(cuts))] * (1 - 1e-9)

@@ -1,6 +1,7 @@
 """How often rows share a leaf: nearest rows, a map, and Breiman's outlier score."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from forest_lens.analyses.common.leaf_members import LeafMembers, list_members, nearest
+from forest_lens.analyses.common.row_keys import row_keys
 from forest_lens.analyses.proximity.neighbours import observed_columns, pairs_table
 from forest_lens.arrays import Floats, Floats2, Ints
 from forest_lens.core.limits import NotApplicableError, require_count
@@ -20,7 +22,7 @@ from forest_lens.study.study import Study, about
 
 _MAD_TO_DEVIATION = 1.4826
 _MAP_TOLERANCE = 1e-4
-_MIN_ROWS = 4
+_MIN_ROWS, _MAX_TRAINING_ROWS = 4, 20_000
 _OUTLIERS_SHOWN = 10
 
 
@@ -65,8 +67,9 @@ def proximities(study: Study, X: Any = None, k: int | None = 20) -> Proximities:
 
     The map is the classical scaling of 1 - proximity. The score is the reciprocal of a row's
     weighted sum of squared proximities to the others of its class (all others, in regression), in
-    robust standard deviations from the class median. Both use every proximity, whatever `k`. Rows
-    of zero weight are left out. Time grows as rows x trees x rows in a leaf.
+    robust standard deviations from the class median. Rows given as `X` are scored against the
+    training rows (at most 20,000), if the lens has them. Both use every proximity, whatever `k`.
+    Rows of zero weight are left out. Time grows as rows x trees x rows in a leaf.
 
     Args:
         X: The rows to compare; by default the training rows, or else the test rows.
@@ -88,13 +91,21 @@ def proximities(study: Study, X: Any = None, k: int | None = 20) -> Proximities:
     matrix, closeness = nearest(forest, members, rows, k, study.n_jobs, kinds)
     x, y = _scaling(members, len(forest.trees)).T
     points = {"row": rows.index.to_flat_index(), "x": x, "y": y}
-    points["outlier_score"] = _outlier_scores(closeness, kinds, rows.weights, len(forest.trees))
+    against = rows
+    if X is None or study.train is None:
+        scores = _outlier_scores(closeness, kinds, rows.weights, len(forest.trees))
+    else:
+        against = study.train.counted().sample(_MAX_TRAINING_ROWS, 0)
+        scores = _scores_against(study, against, rows, kinds)
+    points["outlier_score"] = scores
     points |= observed_columns(forest, rows)
     kept = "all" if k is None else f"the {k:,} nearest"
     return Proximities(
         matrix=matrix,
         points=pd.DataFrame(points, index=rows.index),
-        about=about(study, rows, Scale("share of trees"), neighbours=kept),
+        about=about(
+            study, rows, Scale("share of trees"), neighbours=kept, scored_against=against.name
+        ),
         _target=forest.targets[0].name,
     )
 
@@ -108,11 +119,32 @@ def _kinds(study: Study, rows: Rows) -> Ints:
     return response[:, forest.target_columns[0]].argmax(axis=1).astype(np.int64)
 
 
+def _scores_against(study: Study, train: Rows, rows: Rows, kinds: Ints) -> Floats:
+    """The outlier scores of `rows`, each as if it alone had joined the training rows."""
+    forest, n_train = study.forest, len(train)
+    matrix, own_kinds = np.vstack([train.matrix, rows.matrix]), _kinds(study, train)
+    kinds, weights = np.r_[own_kinds, kinds], np.r_[train.weights, np.zeros(len(rows))]
+    both = Rows(name="", matrix=matrix, index=pd.RangeIndex(len(matrix)), weights=weights)
+    members = list_members(forest, replace(both, weights=np.ones(len(both))), None, study.n_jobs)
+    _, closeness = nearest(forest, members, both, 1, study.n_jobs, kinds)
+    # A training row that is passed again is no neighbour of itself.
+    keys = row_keys(np.column_stack([matrix, kinds]))
+    own_weight = pd.Series(train.weights, keys[:n_train]).groupby(level=0).min()
+    closeness[n_train:] -= own_weight.reindex(keys[n_train:], fill_value=0.0).to_numpy()
+    return _outlier_scores(closeness, kinds, train.weights, len(forest.trees))[n_train:]
+
+
 def _outlier_scores(closeness: Floats, kinds: Ints, weights: Floats, n_trees: int) -> Floats:
+    """The first rows, which have `weights`, set the median and the deviation of each kind."""
     # A row that meets none of its class counts as having met one, in half a tree.
     raw = pd.Series(1 / np.maximum(closeness / weights.mean(), (0.5 / n_trees) ** 2))
-    gap = raw - raw.groupby(kinds).transform("median")
-    deviation = _MAD_TO_DEVIATION * gap.abs().groupby(kinds).transform("median")
+
+    def median_of_kind(values: pd.Series) -> pd.Series:
+        usual = values.where(values.index < len(weights))
+        return usual.groupby(kinds).transform("median").fillna(usual.median())
+
+    gap = raw - median_of_kind(raw)
+    deviation = _MAD_TO_DEVIATION * median_of_kind(gap.abs())
     # Where most of a class is identical, the median deviation is only rounding.
     typical = deviation.where(deviation > 1e-9 * (raw - gap), raw - gap)
     scores: Floats = (gap / typical).to_numpy()

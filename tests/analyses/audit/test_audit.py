@@ -79,10 +79,13 @@ def test_a_wrong_target_with_ordinary_features_belongs_to_no_column():
     assert result.influence["row"][0] == 42
 
 
-def test_a_far_value_that_earns_nothing_is_not_a_finding():
+def test_a_far_value_is_reported_though_it_earns_nothing():
     X, y = fl.datasets.additive()
     X.loc[5, "D"], y[5] = 12.0, X.loc[5, "A"] + X.loc[5, "B"]
-    assert faults(audit(X, y)).empty
+    (top,) = faults(audit(X, y)).itertuples()
+    assert (top.kind, top.feature, top.value, top.rows) == ("outlier", "D", 12, [5])
+    assert top.impact < 1e-3
+    assert " 0% of the gain" not in top.message
 
 
 @pytest.mark.parametrize(("code", "centre"), [(-999, 0), (9999, 0), (0, 7), (-1, 8), (-555.5, 0)])
@@ -125,11 +128,11 @@ def test_ordinary_repeated_values_are_not_sentinels(column):
     assert faults(audit(X, y + 3 * X["C"].rank(pct=True))).empty
 
 
-def test_an_identifier_that_outranks_a_real_feature_is_overfit():
+def test_an_identifier_that_outranks_a_real_feature_is_named_once():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"id": rng.permutation(2000), "flag": rng.integers(2, size=2000)})
     (top,) = audit(X, X["flag"] + rng.normal(size=2000)).table.itertuples()
-    assert (top.kind, top.feature) == ("overfit", "id")
+    assert (top.kind, top.feature) == ("identifier", "id")
     assert "identifier" in top.message
 
 

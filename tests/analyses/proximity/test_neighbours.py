@@ -109,3 +109,13 @@ def test_the_map_names_its_target():
     X, y = fl.datasets.additive(100)
     lens = fl.Lens(fl.ForestRegressor(5).fit(X, y), train=(X, y.rename("hardness")))
     assert lens.proximities().plot().figure.axes[-1].get_ylabel() == "Observed hardness"
+
+
+def test_new_rows_are_scored_against_the_training_rows_and_not_one_another():
+    X, y = fl.datasets.additive(300)
+    lens = fl.Lens(fl.ForestClassifier(50).fit(X, y > 0), train=(X, y > 0))
+    own = lens.proximities().points["outlier_score"]
+    again = lens.proximities((X[:40], y[:40] > 0)).points["outlier_score"]
+    np.testing.assert_allclose(again, own[:40], atol=1e-6)
+    mislabelled = X.loc[y.nlargest(10).index] + 0.01
+    assert lens.proximities((mislabelled, [False] * 10)).points["outlier_score"].min() > 10
