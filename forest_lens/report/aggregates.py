@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from forest_lens.analyses.audit.drift import Drift
 from forest_lens.analyses.effects.interactions import Interactions
 from forest_lens.analyses.importance.impurity import ImpurityImportance
 from forest_lens.analyses.importance.permutation import PermutationImportance
@@ -28,7 +29,7 @@ from forest_lens.core.schema import Schema
 MIN_ROWS = 10
 
 _WHOLLY = (
-    ErrorCurve, ImpurityImportance, Interactions, OperatingPoints, PermutationImportance,
+    Drift, ErrorCurve, ImpurityImportance, Interactions, OperatingPoints, PermutationImportance,
     WeakSegments,
 )  # fmt: skip
 _CALIBRATION = (

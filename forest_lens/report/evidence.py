@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from forest_lens.analyses.audit.drift import Drift, drift
 from forest_lens.analyses.common.what_if import in_users_columns
 from forest_lens.analyses.importance.impurity import ImpurityImportance, impurity_importance
 from forest_lens.analyses.importance.permutation import (
@@ -98,8 +99,9 @@ class Evidence:
 
     @cached_property
     def shuffled(self) -> PermutationImportance:
-        most = _ROWS_TO_SCORE if self.has_trees else _ROWS_TO_SCORE_BY_PREDICTING
-        return permutation_importance(self.on_unseen_sample(most), random_state=self.seed)
+        return permutation_importance(
+            self.on_unseen_sample(self._most_scored), random_state=self.seed
+        )
 
     @cached_property
     def segments(self) -> WeakSegments:
@@ -112,8 +114,18 @@ class Evidence:
         numeric = [f.name for f in schema.features if f.levels is None and not f.ignored]
         if not (names := [name for name in self.top_columns(9) if name in numeric][:6]):
             raise NotApplicableError("None of the leading features is numeric.")
-        most = _ROWS_TO_SCORE if self.has_trees else _ROWS_TO_SCORE_BY_PREDICTING
-        return thresholds(self.bounded(most), names, output=self.searched_output)
+        return thresholds(self.bounded(self._most_scored), names, output=self.searched_output)
+
+    @cached_property
+    def drift(self) -> Drift:
+        """Of the test rows from the training rows."""
+        test = self.study.test
+        rows = None if test is None else test.sample(self._most_scored, self.seed)
+        return drift(self.study, rows, output=self.output)
+
+    @property
+    def _most_scored(self) -> int:
+        return _ROWS_TO_SCORE if self.has_trees else _ROWS_TO_SCORE_BY_PREDICTING
 
     @cached_property
     def columns(self) -> Schema:

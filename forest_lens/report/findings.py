@@ -66,3 +66,5 @@ def _of_features(evidence: Evidence) -> Iterator[Point]:
             yield from verdicts.of_shuffling(evidence.shuffled.table)
     with contextlib.suppress(NotApplicableError):
         yield from places.of_steps(evidence.steps)
+    with contextlib.suppress(NotApplicableError):
+        yield from places.of_drift(evidence.drift)

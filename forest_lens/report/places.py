@@ -1,9 +1,10 @@
-"""In plain words, where the model is weak and where the data jump."""
+"""In plain words, where the model is weak and where the data jump or have moved."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
+from forest_lens.analyses.audit.drift import Drift
 from forest_lens.analyses.audit.finding import percent
 from forest_lens.analyses.performance.weak_segments import WeakSegments
 from forest_lens.analyses.splits.thresholds import Thresholds
@@ -15,6 +16,9 @@ from forest_lens.report.document import Point
 from forest_lens.report.verdicts import as_share, joined
 
 _MAX_SEGMENTS = 2
+#: A stability index that is commonly called large; and the chi-square, on ten degrees of freedom,
+#: that chance passes once in a thousand times.
+_LARGE_PSI, _BY_CHANCE = 0.25, 30
 
 
 def of_segments(segments: WeakSegments, model: Model) -> Iterator[Point]:
@@ -45,6 +49,19 @@ def of_segments(segments: WeakSegments, model: Model) -> Iterator[Point]:
             yield Point("Weak segment", f"{where}, {said}.")
     if segments.table.empty:
         yield Point("", "A search for segments where the model is weak confirmed none.")
+
+
+def of_drift(drift: Drift) -> Iterator[Point]:
+    """The features that are distributed very differently in the test rows."""
+    by_chance = _BY_CHANCE * (1 / drift.about["n_rows"] + 1 / drift.about["training_rows"])
+    moved = drift.table[drift.table["psi"] > max(_LARGE_PSI, by_chance)]
+    if len(moved):
+        named = (f"{line.feature} ({number(line.psi, 2)})" for line in moved.itertuples())
+        yield Point(
+            "Drift",
+            "From the training rows to the test rows, the population stability index is over "
+            f"{_LARGE_PSI} for {joined(named)}. Check which of the two is like the rows to come.",
+        )
 
 
 def of_steps(found: Thresholds) -> Iterator[Point]:

@@ -110,6 +110,8 @@ def performance(evidence: Evidence, section: Section) -> None:
         curve := _attempt(evidence, section, "The curve", lambda: loss_curve(study, None, None))
     ):
         _show(evidence, section, curve)
+    with contextlib.suppress(NotApplicableError):  # It takes both training rows and test rows.
+        _show(evidence, section, evidence.drift, "Drift from the training rows to the test rows")
 
 
 def _score_tables(scores: Performance) -> list[Table]:

@@ -99,6 +99,16 @@ def test_cross_validated_rows_are_named_as_the_evidence(drawn):
     assert all(section.figures for section in page.sections)
 
 
+def test_test_rows_that_have_moved_are_a_finding_and_a_figure(drawn):
+    train, test = (draw("number", seed, n_rows=400) for seed in (0, 1))
+    model = GradientBoostingRegressor(n_estimators=10).fit(train.X, train.y)
+    lens = fl.Lens(model, train=train, test=(test.X.assign(a=test.X["a"] ** 4), test.y))
+    page = lens.report(["findings", "performance"], show_rows=False)
+    psi = lens.drift().table.set_index("feature")["psi"]
+    assert f"index is over 0.25 for a ({psi['a']:.2g})." in sentences(page)
+    assert page.sections[1].figures[-1].title.startswith("Drift")
+
+
 def test_a_weak_segment_is_a_finding(drawn):
     lens = fl.Lens(fitted("number"), test=draw("number", 1, "bias"))
     (found,) = lens.weak_segments().table.itertuples()
