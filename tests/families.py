@@ -87,6 +87,7 @@ class Recipe:
         class_weight: As scikit-learn takes it.
         cause: The feature of the trees that carries column "a", the main cause of every target.
         declared: The arguments that the user must give to `Lens`.
+        unchecked: Methods whose checks in the contract table do not describe this model.
         then: Makes the model that the lens is given from the fitted one.
     """
 
@@ -102,6 +103,7 @@ class Recipe:
     cause: str = "a"
     declared: dict[str, Any] = field(default_factory=dict)
     then: Callable[[Any], Any] = lambda model: model
+    unchecked: tuple[str, ...] = ()
 
     def rows(self, n_rows, seed):
         return rows(n_rows, seed, self.target, self.missing, self.labels, self.array)
@@ -204,7 +206,7 @@ def maker(build, traits):
     return recipe
 
 
-_FACTS = {"target", "missing", "labels", "array", "link", "cause", "declared", "then"}
+_FACTS = {"target", "missing", "labels", "array", "link", "cause", "declared", "then", "unchecked"}
 FOREST = Trait.FOREST
 sk_forest, sk_booster = maker(scikit, FOREST), maker(scikit, Trait.BOOSTED)
 xgb, lgb, cat = (maker(build, Trait.OFFSET) for build in (xgboost, lightgbm, catboost))

@@ -256,7 +256,8 @@ def _rule(
             combinations.members[place].keys(projection),
         )
     values = statistic.values[statistic.table.keys.get_indexer(keys)]
-    return _Rule(position, levels_left=values <= np.float32(split["border"]))
+    left = values <= np.float32(split["border"])
+    return _Rule(position, missing_left=left[-1], levels_left=left)
 
 
 def _nested(tree: Any) -> Any:

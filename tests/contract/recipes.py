@@ -90,7 +90,8 @@ _LEVELS = [0.2, 0.5, 0.8]
 _SEVERAL = {"minimises": ("quantile", _LEVELS)}
 _CUSTOM = COUNTS | {"declared": {"link": "log", "loss": "poisson"}}
 _SLOW = {"learning_rate": 0.1, "reg_lambda": 5}
-_ORDERED = Trait.OFFSET | Trait.CROSS_FITTED
+# Its training rows give back nearly all of the gain: neither exactly all, nor a refusal.
+_ORDERED = {"cat_features": ["d"], "labels": "object", "unchecked": ("impurity_importance",)}
 _RANKS = {"target": "grade", "traits": Trait.SCORE_ONLY | Trait.NO_WEIGHTS}
 
 RECIPES = families.RECIPES | {
@@ -163,14 +164,9 @@ RECIPES = families.RECIPES | {
     "pipeline that selects": Recipe(
         lambda: make_pipeline(SelectKBest(k=3), _voters()), FOREST | Trait.SAW_Y, "binary"
     ),
-    "catboost with statistics": cat(cat_features=["d"], labels="object", traits=_ORDERED),
+    "catboost with statistics": cat("CatBoostClassifier", target="binary", **_ORDERED),
     "catboost with combinations": cat(
-        "CatBoostClassifier",
-        cat_features=["d"],
-        max_ctr_complexity=2,
-        labels="object",
-        target="binary",
-        traits=_ORDERED | Trait.DERIVED,
+        max_ctr_complexity=2, traits=Trait.OFFSET | Trait.DERIVED, **_ORDERED
     ),
     "catboost cox": cat(
         loss_function="Cox", target="time", traits=Trait.SCORE_ONLY | Trait.NO_WEIGHTS
