@@ -11,9 +11,13 @@ from forest_lens.core.links import IDENTITY
 from forest_lens.core.losses import CRITERION_LOSSES
 from forest_lens.core.model import Model
 from forest_lens.core.objective import ClassWeights, Objective
+from forest_lens.core.ranked import RankedTrees
 from forest_lens.core.rows import Rows
 from forest_lens.core.trees import Trees
-from forest_lens.kernels import layout, predict
+from forest_lens.kernels import layout, predict, ranked
+
+#: Fewer rows would not fill the block that ranked trees work on.
+_MIN_ROWS_TO_RANK = 400
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -93,6 +97,15 @@ class Forest(Model):
         offset = super()._raw_offset(rows)
         return offset - self.base if self.objective.offset_replaces_base else offset
 
+    @cached_property
+    def ranked(self) -> RankedTrees | None:
+        """The trees in the form that routes small ones fastest, if they are small."""
+        return RankedTrees.of(self.trees, self.schema)
+
+    def ranked_for(self, rows: Rows) -> RankedTrees | None:
+        """`ranked`, if there are enough rows to gain by it, and every tree counts for each."""
+        return self.ranked if len(rows) >= _MIN_ROWS_TO_RANK and len(rows.bags) == 0 else None
+
     def is_plain(self, rows: Rows) -> bool:
         """Whether kernels may route these rows by comparison alone."""
         return self.schema.all_numeric and rows.complete
@@ -100,6 +113,12 @@ class Forest(Model):
     def raw(self, rows: Rows) -> Floats2:
         """(rows, raw outputs) for one block. NaN for a row that is in every tree's bag."""
         trees = self.trees
+        if small := self.ranked_for(rows):
+            total = ranked.sum_leaves(
+                *small.code, small.test_of, small.oblivious_depth, trees.nodes, trees.starts,
+                small.value_by_column, self.first_output, self.n_outputs, rows.matrix,
+            )  # fmt: skip
+            return total + self.start(rows)
         total = predict.sum_leaves(
             trees.nodes, trees.sets, trees.roots, trees.value, self.first_output, self.n_outputs,
             rows.matrix, self.is_plain(rows), rows.bags,

@@ -9,7 +9,7 @@ from forest_lens.arrays import Floats2, Floats3, Floats4, Indices
 from forest_lens.core.forest import Forest
 from forest_lens.core.model import Model
 from forest_lens.core.rows import Rows
-from forest_lens.kernels import permutation
+from forest_lens.kernels import permutation, ranked
 from forest_lens.kernels.permutation import REPEATS_AT_ONCE
 
 #: Changed rows are predicted about this many cells at a time.
@@ -38,6 +38,18 @@ def raw_changes(
     `values` is (rows, repeats, features), with at most `REPEATS_AT_ONCE` repeats.
     """
     change = np.zeros((len(rows), values.shape[1], n_groups, model.n_outputs))
+    if isinstance(model, Forest) and (small := model.ranked_for(rows)):
+        every = np.concatenate([rows.matrix[None], values.swapaxes(0, 1)])
+        for start in range(0, len(rows), ranked.BLOCK):
+            block = slice(start, start + ranked.BLOCK)
+            sums = np.zeros((n_groups, values.shape[1], model.n_outputs, ranked.BLOCK))
+            ranked.changes(
+                *small.code, small.test_of, small.oblivious_depth, model.trees.nodes,
+                model.trees.starts, small.value_by_column, model.first_output,
+                np.ascontiguousarray(every[:, block]), group_of, sums,
+            )  # fmt: skip
+            change[block] = sums.transpose(3, 1, 0, 2)[: len(change[block])]
+        return change
     if isinstance(model, Forest):
         trees, laid_out = model.trees, versions(rows.matrix, values)
         plain = model.schema.all_numeric and not np.isnan(laid_out.min())

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from forest_lens.analyses.common import near_misses
 from forest_lens.analyses.common.changes import raw_when_set
 from forest_lens.arrays import Floats, Floats2, Floats3, Floats4, Ints, Masks
 from forest_lens.core.forest import Forest
@@ -68,6 +69,13 @@ def sweep_each(
     for piece in _pieces(max(map(len, grids.values()))):
         part = {j: grid[piece] for j, grid in grids.items() if len(grid[piece])}
         masks = _masks(model, part)
+        if pooled and near_misses.applies(model, rows):
+            steps, mean = near_misses.mean_steps(
+                model, rows, masks.slot, masks.all_points, masks.left_points, n_jobs
+            )
+            for j, curve, size in zip(part, mean + steps.cumsum(axis=1), masks.sizes, strict=True):
+                means[j][piece] = curve[:size]
+            continue
         start = 0
         blocks = model.map_rows(
             _curves,
