@@ -60,7 +60,8 @@ def test_it_works_where_no_cache_can_be_written(tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_a_long_call_shows_progress_and_stops_on_ctrl_c():
     process = start("""
-import signal, numpy as np, forest_lens as fl
+import signal, sys, numpy as np, forest_lens as fl
+sys.modules["ipykernel"] = signal  # As in a notebook, where stderr is no terminal either.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 X, y = fl.datasets.additive(20_000)
 fl.Lens(fl.ForestRegressor(random_state=0).fit(X, y)).shap_values(np.tile(X, (100, 1)))
@@ -71,3 +72,34 @@ fl.Lens(fl.ForestRegressor(random_state=0).fit(X, y)).shap_values(np.tile(X, (10
         assert letter, shown
     process.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in process.communicate(timeout=120)[1]
+
+
+@pytest.mark.parametrize("spoil", ["sys.stderr = None", "sys.stderr.close()", "pass"])
+def test_no_bar_is_drawn_where_none_can_be(spoil):
+    process = start(f"""
+import sys, forest_lens as fl
+from forest_lens.core import parallel
+parallel._SECONDS_BEFORE_BAR = 0
+{spoil}
+print(fl.ForestRegressor().fit(*fl.datasets.additive(2000)).n_estimators_)
+""")
+    printed, shown = process.communicate()
+    assert printed.split() == ["100"]
+    assert "%|" not in shown
+
+
+def test_an_emptied_cache_file_is_compiled_afresh(tmp_path):
+    assert start(PREDICT, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0].split() == ["4.0"]
+    assert [entry.write_bytes(b"") for entry in tmp_path.rglob("predict.*.nb[ic]")]
+    assert start(PREDICT, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0].split() == ["4.0"]
+
+
+def test_a_pools_worker_gets_its_threads_quietly():
+    process = start("""
+import multiprocessing
+from forest_lens.core.parallel import n_workers
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(n_workers, (3,)))
+""")
+    printed, shown = process.communicate()
+    assert (printed.split(), "oky" in shown) == (["3"], False)

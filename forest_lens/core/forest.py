@@ -8,7 +8,7 @@ import numpy as np
 
 from forest_lens.arrays import Counts2, Floats, Floats2, Floats3, Indices, Indices2
 from forest_lens.core.links import IDENTITY
-from forest_lens.core.losses import CRITERION_LOSSES
+from forest_lens.core.losses import CRITERION_LOSSES, deviance
 from forest_lens.core.model import Model
 from forest_lens.core.objective import ClassWeights, Objective
 from forest_lens.core.ranked import RankedTrees
@@ -165,16 +165,30 @@ class Forest(Model):
 
 
 def bagged_forest(
-    trees: Trees, criterion: str, class_weights: ClassWeights | None, **more: Any
+    trees: Trees,
+    criterion: str,
+    class_weights: ClassWeights | None,
+    power: float = 0.0,
+    **more: Any,
 ) -> Forest:
-    """A forest of equal CART trees, whose values are already divided by their number."""
+    """A forest of equal CART trees, whose values are already divided by their number.
+
+    `power` is that of a gamma or Tweedie criterion.
+    """
     n_trees = len(trees)
-    measure = criterion.title() if criterion in ("gini", "poisson") else criterion.replace("_", " ")
+    measure = (
+        criterion.title()
+        if criterion in ("gini", "poisson", "tweedie")
+        else criterion.replace("_", " ")
+    )
     return Forest(
         trees=trees,
         base=np.zeros(trees.value.shape[1]),
         objective=Objective(
-            IDENTITY, CRITERION_LOSSES[criterion], criterion, class_weights=class_weights
+            IDENTITY,
+            deviance(power) if power > 1 else CRITERION_LOSSES[criterion],
+            criterion,
+            class_weights=class_weights,
         ),
         averaged=True,
         tree_weights=np.full(n_trees, 1 / n_trees),

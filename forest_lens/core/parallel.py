@@ -1,13 +1,14 @@
 """Blocks of work, spread over threads or the user's Dask cluster, with a progress bar."""
 
 import math
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-import joblib
 import numpy as np
 from joblib.parallel import get_active_backend
 from numpy.typing import NDArray
@@ -46,7 +47,8 @@ def spans(
 
 
 def n_workers(n_jobs: int | None) -> int:
-    return int(joblib.effective_n_jobs(n_jobs))
+    backend, default = get_active_backend(prefer="threads")
+    return int(backend.effective_n_jobs(n_jobs or default or 1))
 
 
 def map_blocks(
@@ -98,9 +100,20 @@ def join_blocks(parts: Iterable[NDArray[Any]], n_items: int) -> NDArray[Any]:
 
 
 def progress(items: Iterable[_Part], total: int | None, label: str) -> Iterable[_Part]:
-    """Show a bar on standard error once the work has taken two seconds."""
-    bar: Iterable[_Part] = tqdm(items, label, total, leave=False, delay=_SECONDS_BEFORE_BAR)
+    """Show a bar in a terminal or a notebook, once the work has taken two seconds."""
+    stream = sys.stderr
+    if stream is None or stream.closed or not (stream.isatty() or "ipykernel" in sys.modules):
+        return items
+    bar: Iterable[_Part] = _Bar(items, label, total, leave=False, delay=_SECONDS_BEFORE_BAR)
     return bar
+
+
+class _Bar(tqdm):  # type: ignore[misc]
+    monitor_interval = 0
+
+
+# tqdm's own lock is shared with forked workers, and one that dies holding it hangs its parent.
+_Bar.set_lock(threading.RLock())
 
 
 # Plain classes, because Dask looks inside tuples and dataclasses for tasks of its own.

@@ -11,7 +11,7 @@ import numpy as np
 from forest_lens.arrays import NODE
 from forest_lens.core.forest import Forest
 from forest_lens.core.links import IDENTITY
-from forest_lens.core.losses import LOSSES
+from forest_lens.core.losses import LOSSES, deviance
 from forest_lens.core.objective import ClassWeights, Decision, Objective
 from forest_lens.core.rows import Target
 from forest_lens.core.schema import Feature, Schema
@@ -78,7 +78,10 @@ def _flatten(forest: Forest) -> dict[str, Any]:
     plain = _schema(flat)
     whole = all(getattr(plain, part.name) == getattr(schema, part.name) for part in fields(schema))
     flat["objects"] = {} if whole else {"schema": schema}
-    flat["objects"] |= {} if flat["loss"] else {"loss": loss}
+    if "power" in (settings := getattr(loss and loss.per_row, "keywords", {})):
+        flat["power"] = settings["power"]  # A deviance is stored by its Tweedie power.
+    elif not flat["loss"]:
+        flat["objects"]["loss"] = loss
     return flat
 
 
@@ -92,7 +95,8 @@ def _objective(flat: dict[str, Any]) -> Objective:
     stored = dict(flat["objective"])
     for name, kind in {"class_weights": ClassWeights, "decision": Decision}.items():
         stored[name] = None if stored[name] is None else kind(**stored[name])
-    return Objective(IDENTITY, flat["objects"].get("loss", LOSSES.get(flat["loss"])), **stored)
+    named = deviance(flat["power"]) if "power" in flat else LOSSES.get(flat["loss"])
+    return Objective(IDENTITY, flat["objects"].get("loss", named), **stored)
 
 
 def _schema(flat: dict[str, Any]) -> Schema:

@@ -9,8 +9,10 @@ option `_nrt=False` stops the counting of references to arrays. Without it, a fo
 20,000 rows takes about 1.5 times the CPU time to fit, and a classifier 1.7 times.
 """
 
+import contextlib
 import functools
 import hashlib
+import pickle
 import sys
 import threading
 import typing
@@ -78,7 +80,8 @@ class Kernel(Generic[_Arguments, _Returned]):
         with event.install_listener("numba:compile", Announcer()):
             try:
                 return numba.njit(signature, cache=True, **self._options)(self._function)
-            except RuntimeError:  # Raised when no folder at all can hold the cache.
+            # No folder can hold the cache, the disk is full, or an entry was cut short.
+            except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
                 return numba.njit(signature, **self._options)(self._function)
 
 
@@ -134,4 +137,5 @@ def _numba_type(hint: Any) -> Any:
 @functools.cache
 def _announce() -> None:
     """Explain the pause, once in a process, when a kernel is not found in the cache."""
-    print("forest_lens: compiling for this machine; later runs reuse it.", file=sys.stderr)
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # There may be nowhere to write.
+        sys.stderr.write("forest_lens: compiling for this machine; later runs reuse it.\n")

@@ -94,7 +94,7 @@ def _split_level(test: Any, columns: Any, at: Any) -> None:
 
 @helper
 def _route(
-    nodes: Nodes, tests: Tests, test_of: Indices, root: int, depth: int, columns: Any, at: Any
+    nodes: Nodes, tests: Tests, test_of: Indices, root: Any, depth: int, columns: Any, at: Any
 ) -> None:
     """Leave in `at` each row's leaf in the one tree that `nodes` holds.
 
@@ -149,7 +149,7 @@ def sum_leaves(
 
 @inline
 def _below_group(
-    nodes: Nodes, root: int, group_of: Indices, group: int, entry: Any, redone: Any
+    nodes: Nodes, root: Any, group_of: Indices, group: int, entry: Any, redone: Any
 ) -> int:
     """List in `redone` the splits at or below one on the group, and count them.
 

@@ -1,9 +1,9 @@
-"""The rates of a Poisson forest, blended with those above them, by as much as the bags advise."""
+"""A forest's claim rates or costs, blended with those above them by as much as the bags advise."""
 
 import numpy as np
 
 from forest_lens.arrays import Floats, Floats2
-from forest_lens.core.losses import LOSSES
+from forest_lens.core.losses import deviance
 from forest_lens.core.parallel import map_blocks, spans
 from forest_lens.core.rows import Rows
 from forest_lens.estimators.forest.gathering import Grown
@@ -16,9 +16,11 @@ _STEPS_A_TREE = 30
 _MAX_ROWS_TRIED = 200_000
 
 
-def choose(grown: Grown, rows: Rows, overall: float, n_jobs: int | None) -> float:
-    """The k in n / (n + k) that gives the least out-of-bag Poisson deviance."""
-    ks = _TRIED_CLAIMS / overall
+def choose(grown: Grown, rows: Rows, overall: float, power: float, n_jobs: int | None) -> float:
+    """The k in n / (n + k) that gives the least out-of-bag deviance of this Tweedie `power`."""
+    # The rate of a cost says nothing of how many claims make it up.
+    claims = np.count_nonzero(rows.weights * rows.observed[:, 0])
+    ks = _TRIED_CLAIMS / (overall if power == 1 else claims / rows.weights.sum())
     step = -(-len(rows) // _MAX_ROWS_TRIED)
     rows, grown = rows[::step], grown | {"bags": grown["bags"][:, ::step]}
     blocks = spans(len(grown["bags"]), _STEPS_A_TREE * len(rows))
@@ -28,7 +30,7 @@ def choose(grown: Grown, rows: Rows, overall: float, n_jobs: int | None) -> floa
     scored = np.flatnonzero(votes)
     observed, weights = rows.observed[scored], rows.weights[scored]
     deviances = [
-        weights @ LOSSES["poisson"].per_row(observed, (total / np.maximum(votes, 1))[scored, None])
+        weights @ deviance(power).per_row(observed, (total / np.maximum(votes, 1))[scored, None])
         for total in np.transpose(sums)
     ]
     return float(ks[np.argmin(deviances)])

@@ -24,6 +24,8 @@ from forest_lens.estimators.forest.training import Training
 from forest_lens.estimators.given import as_rates, with_target
 
 _PILOT_TREES = 25
+#: The criteria whose targets are often zero, so that leaves are blended by credibility.
+_BLENDED = ("poisson", "tweedie")
 
 
 class _RandomForest(HoldsForest):
@@ -103,6 +105,7 @@ class _RandomForest(HoldsForest):
             Trees(**{name: array for name, array in grown.items() if name != "bags"}),
             self.criterion,
             ClassWeights.of(getattr(self, "class_weight", None), [training.target.classes or ()]),
+            power=settings.tweedie_power(self),
             source=type(self).__name__,
             schema=training.columns.schema,
             targets=(training.target,),
@@ -148,7 +151,9 @@ class ForestRegressor(Scored, RegressorMixin, _RandomForest):  # type: ignore[mi
 
     Args:
         n_estimators: The number of trees, or `"auto"` to grow until the out-of-bag error settles.
-        criterion: `"squared_error"`, or `"poisson"` for counts and rates.
+        criterion: `"squared_error"`, `"poisson"` for counts and rates, `"gamma"` for claim sizes,
+            or `"tweedie"` for claim costs.
+        power: For `"tweedie"`, the power of the variance, between 1 and 2; by default 1.5.
         max_depth: The most splits on a path.
         min_samples_split: The fewest distinct rows in a node that is split, or a share of all.
         min_samples_leaf: The fewest distinct rows in a leaf, or a share of all.
@@ -162,8 +167,8 @@ class ForestRegressor(Scored, RegressorMixin, _RandomForest):  # type: ignore[mi
         max_samples: The number of draws for a bag, or a share of the rows or groups.
         oob_score: Whether to predict the training rows out of bag. A function of
             `(y, prediction)`, which also takes `sample_weight` if there is one, replaces R².
-        credibility: For Poisson forests, the k with which a node of weight n takes n / (n + k) of
-            its own rate and the rest from its parent. `"auto"` picks the k of least out-of-bag
+        credibility: For Poisson and Tweedie, the k with which a node of weight n takes n / (n + k)
+            of its own rate and the rest from its parent. `"auto"` picks the k of least out-of-bag
             deviance, on at most 200,000 evenly spaced rows. 0 gives plain means.
         n_jobs: The number of threads; -1 for every core. No result depends on it.
         random_state: The seed.
@@ -189,6 +194,7 @@ class ForestRegressor(Scored, RegressorMixin, _RandomForest):  # type: ignore[mi
         n_estimators: int | str = 100,
         *,
         criterion: str = "squared_error",
+        power: float | None = None,
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 5,
@@ -213,20 +219,28 @@ class ForestRegressor(Scored, RegressorMixin, _RandomForest):  # type: ignore[mi
     def _row_weights(self, training: Training) -> Floats:
         if not (isinstance(self.credibility, str) and self.credibility == "auto"):
             settings.amount("credibility", self.credibility)
-        if self.criterion == "poisson":
+        if self.criterion == "gamma" and (n_refused := np.count_nonzero(training.y <= 0)):
+            raise ValueError(
+                f"`y` is zero or negative in {n_refused:,} row(s), which gamma deviance does not "
+                'allow. Keep only the rows with a claim, or use criterion="tweedie".'
+            )
+        if self.criterion in _BLENDED:
+            family = self.criterion.title()
             if n_negative := np.count_nonzero(training.y < 0):
                 raise ValueError(
-                    f"`y` is negative in {n_negative:,} row(s), which Poisson deviance does not "
+                    f"`y` is negative in {n_negative:,} row(s), which {family} deviance does not "
                     'allow. Correct those rows, or use criterion="squared_error".'
                 )
             if not training.weights @ training.y:
-                raise ValueError("`y` is zero throughout. Poisson deviance needs a positive total.")
+                raise ValueError(
+                    f"`y` is zero throughout. {family} deviance needs a positive total."
+                )
         return training.weights
 
     def _set_values(
         self, grown: Grown, plan: Plan, training: Training
     ) -> tuple[dict[str, Any], bool]:
-        if self.criterion != "poisson":
+        if self.criterion not in _BLENDED:
             return {}, True
         overall = float(np.average(training.y, weights=training.weights))
         k = self.credibility
@@ -238,13 +252,15 @@ class ForestRegressor(Scored, RegressorMixin, _RandomForest):  # type: ignore[mi
                 judged = grow(
                     replace(plan, bootstrap=bootstrap), training.columns, n_trees, self.n_jobs
                 )
-            k = credibility.choose(judged, training.rows, overall, self.n_jobs)
+            k = credibility.choose(
+                judged, training.rows, overall, settings.tweedie_power(self), self.n_jobs
+            )
         balance = credibility.apply(grown, overall, float(k)) if k > 0 else 1.0
         return {"credibility_": float(k), "balance_": balance}, bool(k == 0)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.criterion == "poisson"
+        tags.target_tags.positive_only = self.criterion in (*_BLENDED, "gamma")
         return tags
 
 

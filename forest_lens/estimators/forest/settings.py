@@ -15,7 +15,9 @@ from forest_lens.core.rows import Aligned
 from forest_lens.estimators.forest.growth import Bootstrap
 from forest_lens.kernels.growing import cart, splitting
 
-REGRESSION_CRITERIA = {"squared_error": splitting.SQUARES, "poisson": splitting.POISSON}
+REGRESSION_CRITERIA = {"squared_error": splitting.SQUARES} | dict.fromkeys(
+    ("poisson", "tweedie", "gamma"), splitting.DEVIANCE
+)
 CLASS_CRITERIA = {
     "gini": splitting.SQUARES,
     "entropy": splitting.ENTROPY,
@@ -30,9 +32,10 @@ def read_rules(model: Any, shape: tuple[int, int], n_classes: int) -> cart.Rules
     criteria = CLASS_CRITERIA if n_classes else REGRESSION_CRITERIA
     criterion = criteria[require_choice("criterion", model.criterion, criteria)]
     credibility = getattr(model, "credibility", 0)
-    if criterion != splitting.POISSON and credibility not in ("auto", 0):
+    if model.criterion not in ("poisson", "tweedie") and credibility not in ("auto", 0):
         raise ValueError(
-            f'`credibility` blends claim rates, and so needs criterion="poisson", not '
+            f'`credibility` blends claim rates, and so needs criterion="poisson" or '
+            f'"tweedie", not '
             f"{model.criterion!r}. Set that, or leave it out."
         )
     min_leaf = _rows_or_share("min_samples_leaf", model.min_samples_leaf, 1, shape[0])
@@ -40,6 +43,7 @@ def read_rules(model: Any, shape: tuple[int, int], n_classes: int) -> cart.Rules
     as_number = n_classes < 2 or (n_classes == 2 and criterion == splitting.SQUARES)
     rules = {
         "criterion": splitting.SQUARES if n_classes == 1 else criterion,
+        "power": tweedie_power(model),
         "n_labels": 1 if as_number else n_classes,
         "max_features": features_per_split(model.max_features, shape[1]),
         "max_depth": _limit("max_depth", model.max_depth, 1) or _ENDLESS,
@@ -51,6 +55,18 @@ def read_rules(model: Any, shape: tuple[int, int], n_classes: int) -> cart.Rules
         "min_gain": amount("min_impurity_decrease", model.min_impurity_decrease),
     }
     return np.array([tuple(rules[name] for name in cart.RULES.names or ())], cart.RULES)
+
+
+def tweedie_power(model: Any) -> float:
+    """The power of the deviance that `model` minimises, or 0 for any other criterion."""
+    power = getattr(model, "power", None)
+    if model.criterion != "tweedie":
+        if power is not None:
+            raise ValueError('`power` is that of criterion="tweedie". Set that, or leave it out.')
+        return {"poisson": 1.0, "gamma": 2.0}.get(model.criterion, 0.0)
+    if power is not None and not (isinstance(power, Real) and 1 < float(power) < 2):
+        raise ValueError(f"`power` must lie between 1 and 2, such as 1.5, not {power!r}.")
+    return 1.5 if power is None else float(power)
 
 
 def features_per_split(value: Any, n_features: int) -> int:

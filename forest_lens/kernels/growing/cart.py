@@ -18,12 +18,12 @@ from forest_lens.kernels.growing.splitting import Classes, Parent
 from forest_lens.kernels.routing import each_goes_right
 
 #: What is asked of a tree. `min_weight` and `min_gain` are shares of the root's cover.
-#: `allows_zero` is whether a Poisson child may have a total of zero.
+#: `allows_zero` is whether a child may have a total of zero under a deviance.
 RULES = np.dtype(
     [
         *[(name, "i8") for name in ("criterion", "n_labels", "max_features", "max_depth")],
         *[(name, "i8") for name in ("max_leaves", "min_split", "min_leaf", "allows_zero")],
-        *[(name, "f8") for name in ("min_weight", "min_gain")],
+        *[(name, "f8") for name in ("min_weight", "min_gain", "power")],
     ]
 )
 #: A node's rows are `size` long from `start`, and `n_left` of them go left. `below` and `above`
@@ -141,6 +141,7 @@ def _describe(
         impurity = weight * (1 - squares)
     return Parent(
         criterion=rules.criterion,
+        power=rules.power,
         n_labels=rules.n_labels,
         size=len(rows),
         weight=weight,
@@ -148,7 +149,7 @@ def _describe(
         squares=squares,
         noise=noise / weight,
         enough=impurity * (1 - 1e-12) if rules.criterion == splitting.SQUARES else np.inf,
-        bound=splitting.bound(rules.criterion, weight, mean),
+        bound=splitting.bound(rules.criterion, rules.power, weight, mean),
         min_count=rules.min_leaf,
         min_weight=max(rules.min_weight * top.cover, splitting.ROUNDING * weight),
         min_amount=-np.inf if rules.allows_zero else splitting.ROUNDING * mean * weight,

@@ -1,7 +1,7 @@
 """The best split of one node on one feature.
 
 Gains are falls in impurity times cover. Every criterion shares one scan, which follows the fall in
-a sum of squares. For squared error and Gini that is the gain itself. For Poisson deviance and
+a sum of squares. For squared error and Gini that is the gain itself. For a deviance and
 entropy it is Pearson's chi-squared, which bounds the gain, so few candidates need logarithms.
 """
 
@@ -22,7 +22,7 @@ from forest_lens.kernels.growing.ordering import (
     sort_keys,
 )
 
-SQUARES, POISSON, ENTROPY, ERROR = range(4)
+SQUARES, DEVIANCE, ENTROPY, ERROR = range(4)
 
 #: One class in one node. `scale` weighs it in the sum of squares; the rest is scratch space.
 CLASS = np.dtype([(name, "f8") for name in ("share", "scale", "left", "axis", "next_axis")])
@@ -43,15 +43,17 @@ class Parent(NamedTuple):
     """The node that is being split, and what each child must keep.
 
     Attributes:
+        power: The Tweedie power of a deviance: 1 for Poisson, 2 for gamma.
         n_labels: The number of classes, or 1 where the target is treated as a number.
         squares: The sum of the squared class shares, each times its scale.
         noise: What one degree of freedom adds to a sum of squares by chance.
         enough: A gain that leaves no impurity, and so cannot be beaten.
         bound: What a cut's `spread / balance` must reach, for each unit of gain.
-        min_amount: For Poisson deviance, the total that a child must exceed.
+        min_amount: For a deviance, the total that a child must exceed.
     """
 
     criterion: int
+    power: float
     n_labels: int
     size: int
     weight: float
@@ -136,10 +138,10 @@ def _next_cut(
 
 
 @borrowing
-def bound(criterion: int, weight: float, mean: float) -> float:
-    """`Parent.bound`. Classification error has none."""
-    if criterion == POISSON:
-        return mean / weight
+def bound(criterion: int, power: float, weight: float, mean: float) -> float:
+    """`Parent.bound`. Classification error has none, and nor has the gamma deviance."""
+    if criterion == DEVIANCE:  # The deviance is largest beside chi-squared where a mean is zero.
+        return float((2 - power) * mean**power / weight)
     if criterion == ENTROPY:
         return math.log(2.0) / weight
     return 1 / weight if criterion == SQUARES else 0.0
@@ -149,12 +151,16 @@ def bound(criterion: int, weight: float, mean: float) -> float:
 def _other_gain(
     parent: Parent, classes: Classes, weight: float, amount: float, gini_gain: float
 ) -> float:
-    """The gain by Poisson deviance, entropy or error, from the left child's sums."""
+    """The gain by a deviance, entropy or error, from the left child's sums."""
     right_weight = parent.weight - weight
-    if parent.criterion == POISSON:
+    if parent.criterion == DEVIANCE:
         left, right = weight * parent.mean, right_weight * parent.mean
         if min(left + amount, right - amount) <= parent.min_amount:
             return -np.inf
+        if parent.power > 1:
+            gain = weight * _half_deviance(1 + amount / left, parent.power)
+            gain += right_weight * _half_deviance(1 - amount / right, parent.power)
+            return float(max(gain, 0.0) * parent.mean ** (2 - parent.power))
         return max(_surprise(left + amount, left) + _surprise(right - amount, right), 0.0)
     information, max_left, max_right, most = 0.0, 0.0, 0.0, 0.0
     for label in range(parent.n_labels):
@@ -168,6 +174,15 @@ def _other_gain(
         return max(information, 0.0) / math.log(2.0)
     # Most cuts leave the error as it was. Without Gini to break those ties, trees become chains.
     return max_left + max_right - most + 1e-9 * gini_gain
+
+
+@borrowing
+def _half_deviance(ratio: float, power: float) -> float:
+    """Half the Tweedie deviance of `ratio` from 1, for a power above 1."""
+    if power == 2:
+        return ratio - 1 - math.log(max(ratio, ROUNDING))
+    curved = max(ratio, 0.0) ** (2 - power) / ((1 - power) * (2 - power))
+    return float(curved - ratio / (1 - power) + 1 / (2 - power))
 
 
 @borrowing
