@@ -52,7 +52,7 @@ def read_model(
     core, steps, outer = wrappers.unwrap(model)
     read_core = partial(_read_core, core, with_bags=with_bags, pooled=pooled)
     imported = folding.read(steps, read_core, X)
-    if pooled:
+    if pooled and imported.model is None:  # A pool predicts nothing for a wrapper to change.
         return imported
     forest = imported.forest
     for wrapper in reversed(outer):

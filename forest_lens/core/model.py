@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.arrays import Floats2
-from forest_lens.core.limits import NotApplicableError
+from forest_lens.core.limits import NotApplicableError, require_memory
 from forest_lens.core.links import (
     IDENTITY,
     LOG,
@@ -190,9 +190,18 @@ class Model:
         """(rows, raw outputs), in blocks."""
         if rows.held_out is not None:
             raise NotApplicableError("Cross-validated rows have no raw output. Pass other rows.")
-        raw = type(self).raw
-        blocks = self.map_rows(raw, rows, n_jobs=n_jobs, label="Predicting", row_wise=True)
+        self.require_room(rows, 1)
+        blocks = self.map_rows(
+            type(self).raw, rows, n_jobs=n_jobs, label="Predicting",
+            bytes_each=16.0 * self.n_outputs, row_wise=True,
+        )  # fmt: skip
         return join_blocks(blocks, len(rows))
+
+    def require_room(self, rows: Rows, n_figures: int) -> None:
+        """Refuse a result that has so many figures for each row and output, if it is too large."""
+        what = f"{len(self.responses):,} outputs for {len(rows):,} rows"
+        size = 8.0 * len(rows) * len(self.responses) * n_figures
+        require_memory(size, what, "Pass fewer rows at a time")
 
     def row_losses(self, loss: Loss, observed: Columns, predicted: Columns) -> Columns:
         """The loss of each row, averaged over targets. The last axis is the response's."""

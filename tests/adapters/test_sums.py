@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import forest_lens as fl
+from tests.families import mixed, rows, scikit
 
 _RNG = np.random.default_rng(0)
 X = pd.DataFrame(_RNG.normal(size=(400, 3)), columns=["a", "b", "noise"])
@@ -181,3 +182,11 @@ def test_a_cv_booster_is_the_mean_of_its_folds(objective, y):
     np.testing.assert_allclose(lens.predict(X).reshape(400, -1)[:, -1], expected)
     assert lens.split_map().totals["feature"][0] == "a"
     assert lens.permutation_importance().table["feature"][0] == "a"
+
+
+def test_calibrated_pipelines_open_with_their_text_columns():
+    X, y = rows(target="binary", labels="object")
+    model = CalibratedClassifierCV(mixed(scikit("RandomForestClassifier")), cv=2).fit(X, y)
+    lens = fl.Lens(model, train=(X, y))
+    np.testing.assert_allclose(lens.predict(X), model.predict_proba(X))
+    assert set(lens.impurity_importance().table["feature"]) == set(X)

@@ -173,12 +173,17 @@ def _by_predicting(
         _responses, rows, settings, keep_rows, n_jobs=n_jobs, label="Partial dependence",
         passes=len(settings), bytes_each=24.0 * len(settings) * len(model.responses),
     )  # fmt: skip
-    sums, curves = zip(*blocks, strict=True)
-    return np.sum(sums, axis=0) / rows.weights.sum(), np.concatenate(curves)
+    total, curves = np.zeros((len(settings), len(model.responses))), []
+    for weighted, by_row in blocks:
+        total += weighted
+        curves.append(by_row)
+    return total / float(rows.weights.sum()), np.concatenate(curves)
 
 
 def _responses(
     model: Model, settings: list[dict[int, float]], keep_rows: bool, rows: Rows
 ) -> tuple[Floats2, Floats3]:
     response = model.link.inverse(raw_when_set(model, rows, settings)).swapaxes(0, 1)
-    return np.einsum("r,r...->...", rows.weights, response), response[: len(rows) * keep_rows]
+    return np.einsum("r,r...->...", rows.weights, response), response[
+        : len(rows) * keep_rows
+    ].copy()

@@ -65,6 +65,7 @@ def spread(study: Study, X: Any = None, level: float = 0.9, *, output: Hashable 
             "another, so none is a prediction on its own. Use `prediction_intervals`."
         )
     rows = background_rows(study, X)
+    forest.require_room(rows, 4)
     kept = kept_outputs(forest.responses, output)
     blocks = forest.map_rows(
         _across_trees,
