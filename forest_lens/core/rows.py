@@ -89,6 +89,8 @@ class Rows:
         weights: (rows) the user's weights times the exposure.
         offset: (rows, raw outputs) what is added to the model's own start.
         groups: (rows) the label of each row's cluster.
+        new_levels: By feature, some of the labels in the table that the model does not know.
+        has_new_level: (rows) whether a row holds any such label.
         positions: (rows) where each stood in the table that was passed.
         given: The user's own table, where a pipeline's step makes other features of it.
         groups_are_named: Whether those are the user's labels, which other rows can share.
@@ -111,6 +113,8 @@ class Rows:
     groups: NDArray[Any] | None = None
     given: Any = None
     positions: Ints | None = None
+    new_levels: Mapping[Hashable, list[Any]] = field(default_factory=dict)
+    has_new_level: NDArray[Any] | None = None
     groups_are_named: bool = True
     class_weighted: bool = False
     on: str | None = None
@@ -135,7 +139,7 @@ class Rows:
         )
         chosen: dict[str, Any] = {
             name: np.ascontiguousarray(array[key])
-            for name in per_row
+            for name in (*per_row, "has_new_level")
             if (array := getattr(self, name)) is not None
         }
         if self.given is not None:
@@ -170,6 +174,8 @@ class Rows:
             facts["n_groups"] = int(self.clusters.max()) + 1
         if self.class_weighted:
             facts["class_weights"] = "as in fitting"
+        if self.has_new_level is not None and (share := self.has_new_level.mean()) >= 0.05:
+            facts["unseen_levels"] = f"{share:.0%} of the rows, in {listed(list(self.new_levels))}"
         return facts
 
     def counted(self) -> Self:
@@ -221,9 +227,23 @@ def read_rows(
         exposure=exposure,
         offset=offset,
         positions=np.arange(len(matrix)),
+        **_new_levels(data.X, matrix, schema),
         given=None if schema.prepare is None else _copy_of_table(schema.prepare.table(data.X)),
         groups=None if data.groups is None else aligned.labels(data.groups, "groups"),
     )
+
+
+def _new_levels(X: Any, matrix: Floats2, schema: Schema) -> dict[str, Any]:
+    """The fields of `Rows` that record labels which the model never saw."""
+    labels: dict[Hashable, list[Any]] = {}
+    flags = np.zeros(len(matrix), bool)
+    for feature, codes in zip(schema.features, matrix.T, strict=True):
+        if feature.n_codes and not feature.ignored and (new := codes == feature.n_codes - 1).any():
+            flags |= new
+            named = feature.name in getattr(X, "columns", ())
+            found = np.asarray(X[feature.name])[new] if named else []
+            labels[feature.name] = pd.Series(found).value_counts().index[:100].tolist()
+    return {"new_levels": labels, "has_new_level": flags} if labels else {}
 
 
 def _copy_of_table(table: Any) -> Any:

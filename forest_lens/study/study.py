@@ -61,10 +61,6 @@ class Study:
         given = self.test if rows.on == "test" and self.test is not None else training_rows(self)
         return aligned(given, rows, values, what)
 
-    def own_table(self, rows: Rows) -> Any:
-        """Rows as a table that `own_response` takes."""
-        return self.model.schema.decode(rows.matrix) if rows.given is None else rows.given
-
     def own_response(self, table: Any) -> Floats2:
         """(rows, response columns) from the user's own model, without any offset."""
         return self.originals.response(self.model, table)

@@ -221,3 +221,12 @@ def test_what_cannot_be_refitted_honestly_is_refused():
         lens_of(CalibratedClassifierCV(frozen).fit(X, y > 0), (X, y > 0))
     with pytest.raises(fl.NotApplicableError, match="cv=5"):
         fl.Lens(model, train=(X, y)).performance(on="cv")
+
+
+def test_folds_give_no_unseen_gain_for_a_single_threshold():
+    X, y = fl.datasets.additive(200)
+    lens = fl.Lens(fl.ForestRegressor(10).fit(X, y), train=(X, y), cv=3)
+    maps = lens.split_map(on="cv")
+    assert "unseen_gain" in maps.totals
+    assert "unseen_gain" not in maps.table
+    assert "overfitted" in lens.audit(on="cv").about["checked"]

@@ -157,7 +157,7 @@ def test_training_rows_among_the_test_rows_are_left_out():
     assert checked[0] == checked[1]
     with pytest.raises(fl.NotApplicableError, match="all training rows"):
         fl.Lens(model, train=(X, y), test=(X, y)).performance(on="test")
-    with pytest.raises(ValueError, match="'test', 'oob'"):
+    with pytest.raises(ValueError, match="must be one of 'test'"):
         lens.audit(on="train")
 
 

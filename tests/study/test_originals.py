@@ -15,7 +15,7 @@ from tests.one_cause import numbers
 def test_the_users_own_model_answers_for_the_lenss_rows(name):
     case = family(name)
     for lens in (case.lens, pickle.loads(pickle.dumps(case.lens))):
-        answer = lens.own_response(lens.own_table(lens.test))
+        answer = lens.own_response(case.test.X)
         np.testing.assert_allclose(answer, case.response(case.test.X), atol=1e-9)
 
 

@@ -20,7 +20,7 @@ from forest_lens.core.arithmetic import share_of
 from forest_lens.core.forest import Forest
 from forest_lens.core.limits import require_choice
 from forest_lens.core.result import About, Drawn, Result, describe
-from forest_lens.study.evidence import background_rows
+from forest_lens.study.evidence import UNSEEN, background_rows
 from forest_lens.study.study import Study, about, cached
 
 _MAX_PANELS = 6
@@ -99,7 +99,7 @@ def audit(study: Study, *, on: str | None = None) -> Audit:
     was checked, and what to pass for the rest. Only `overfit` and wrong targets need trees.
 
     Args:
-        on: The unseen rows for `overfit`: `"test"` or `"oob"`; by default the first available.
+        on: The unseen rows for `overfit`: `"test"`, `"cv"` or `"oob"`; by default the first.
 
     Examples:
         >>> X, y = fl.datasets.with_outlier()
@@ -108,7 +108,7 @@ def audit(study: Study, *, on: str | None = None) -> Audit:
         ['outlier', 'C', np.float64(12.0), [0]]
     """
     model = study.model
-    on = on if on is None else require_choice("on", on, ("test", "oob"))
+    on = on if on is None else require_choice("on", on, UNSEEN)
     if not isinstance(model, Forest):
         rows = background_rows(study, None)
         faults, _ = cached(study, "faults", lambda: find_faults(study, None))
@@ -137,7 +137,9 @@ def audit(study: Study, *, on: str | None = None) -> Audit:
     return Audit(
         table=_table(study, findings),
         influence=influence.copy(),
-        maps=split_map(study, names, on=on, n_trees=trees_for_plots(model)) if mapped else None,
+        maps=split_map(study, names, on=on, n_trees=trees_for_plots(model), judge=False)
+        if mapped
+        else None,
         about=about(study, study.train, gain_scale(model), **scope(study, unseen)),
     )
 

@@ -1,5 +1,8 @@
 """Columns that mean something else in the test rows: new levels, other units, or gaps."""
 
+import difflib
+from collections.abc import Hashable
+
 import numpy as np
 from scipy import special
 
@@ -58,8 +61,8 @@ def _unseen(
     moved = if_changed(
         study, test, rows, position, lambda x: rng.choice(codes, len(x), p=stand_ins)
     )
-    twins = ""
-    if len(lost):
+    twins = _twins(test.new_levels.get(feature.name, []), feature.levels or ())
+    if len(lost) and not twins:
         names = listed(feature.decode(codes[lost]).tolist())
         twins = f" They have lost {names}, which may be spelt another way."
     message = (
@@ -71,6 +74,17 @@ def _unseen(
         "unseen_level", position, moved.impact, len(rows) / len(test), message, np.nan, rows,
         moved.movement, True,
     )  # fmt: skip
+
+
+def _twins(labels: list[Hashable], levels: tuple[Hashable, ...]) -> str:
+    """The known levels that new labels seem to stand for, in words."""
+    known = {str(level).strip().casefold(): level for level in levels}
+    pairs = [
+        f"{label!r} for {known[twin]!r}"
+        for label in labels[:5]
+        for twin in difflib.get_close_matches(str(label).strip().casefold(), known, 1, 0.85)
+    ]
+    return f" They seem to have {', '.join(pairs)}." if pairs else ""
 
 
 def find_shifts(

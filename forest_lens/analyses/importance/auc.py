@@ -1,11 +1,13 @@
 """The fall in AUC when rows take some of their values from other rows."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from forest_lens.analyses.common.changes import raw_changes
 from forest_lens.analyses.importance.shuffle_errors import Donors, Tally
+from forest_lens.analyses.importance.shuffling import cut_block, group_numbers
 from forest_lens.analyses.performance.estimates import averaged
 from forest_lens.analyses.performance.ranking import Ranking
 from forest_lens.arrays import Floats, Floats2, Floats3, Floats4, Indices
@@ -33,9 +35,7 @@ def auc_drop(
         raise NotApplicableError(
             f"The {rows.name} rows hold only one class, so they have no AUC. Pass other rows."
         )
-    group_of = np.empty(len(model.schema), np.uint32)
-    for group, positions in enumerate(groups):
-        group_of[list(positions)] = group
+    group_of = group_numbers(model, groups)
     cells = len(groups) * len(model.responses)
     require_memory(16.0 * len(rows) * cells, "The shuffled predictions", "Score fewer rows")
     at_once = int(np.clip(_BATCH_CELLS // (len(rows) * cells), 1, REPEATS_AT_ONCE))
@@ -45,11 +45,7 @@ def auc_drop(
     tally = Tally(rows, len(groups), donors.shape[2])
     for first in range(0, donors.shape[1], at_once):
         some = donors[:, first : first + at_once]
-        giver = group_of if some.shape[2] > 1 else np.zeros_like(group_of)
-
-        def cut(block: slice, some: Donors = some, giver: Indices = giver) -> tuple[Rows, Floats3]:
-            return rows[block], rows.matrix[some[block][:, :, giver], np.arange(len(giver))]
-
+        cut = partial(cut_block, rows, some, group_of)
         shared = (model, group_of, len(groups))
         parts = map_blocks(_shuffled, shared, blocks, cut=cut, n_jobs=n_jobs, label="Permuting")
         shuffled = join_blocks(parts, len(rows))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from forest_lens.analyses.common import correlation
+from forest_lens.analyses.common.feature_groups import resolve_groups
 from forest_lens.analyses.common.what_if import in_users_columns
 from forest_lens.analyses.importance.auc import auc_drop
 from forest_lens.analyses.importance.conditional import conditional_donors
@@ -105,7 +106,7 @@ def permutation_importance(
         per_tree: Score each tree on its own and average the trees, as Breiman did.
         conditional: Shuffle only among rows that are alike in the features associated with this
             one (after Strobl). A feature without any keeps its ordinary importance.
-        on: `"test"`, `"oob"` or `"train"`; by default the test rows, or else out of bag.
+        on: `"test"`, `"cv"`, `"oob"` or `"train"`; by default the first unseen rows there are.
         min_correlation: The mean rank correlation at which `groups="correlated"` merges clusters.
         random_state: The seed.
 
@@ -138,7 +139,11 @@ def permutation_importance(
         found = correlation.associations(model.schema, usual, random_state)
         groups = [model.schema.names[cluster] for cluster in correlation.clusters(found, cutoff)]
         details["groups"] = f"correlation of {cutoff:g} or more in rows: {found.sample.name}"
-    members = _resolve_groups(model.schema, groups)
+    if isinstance(groups, str):
+        raise ValueError(
+            f"`groups` must be a dictionary, a list of lists or 'correlated', not {groups!r}."
+        )
+    members = resolve_groups(model.schema, groups)
     rows = rows.counted()
     rng = np.random.default_rng(random_state)
     donors = shuffle(rows.weights, n_repeats, rng)[:, :, None]
@@ -189,25 +194,3 @@ def _figures(
 
 def _named(schema: Schema, groups: Groups) -> dict[Hashable, list[Hashable]]:
     return {name: [schema.features[j].name for j in group] for name, group in groups.items()}
-
-
-def _resolve_groups(schema: Schema, groups: Any) -> Groups:
-    if isinstance(groups, str):
-        raise ValueError(
-            f"`groups` must be a dictionary, a list of lists or 'correlated', not {groups!r}."
-        )
-    if isinstance(groups, Mapping):
-        members = {name: schema.positions(keys) for name, keys in groups.items()}
-    else:
-        listed = [schema.positions(keys) for keys in ([] if groups is None else groups)]
-        members = {" + ".join(map(str, schema.names[group])): group for group in listed}
-    taken = np.bincount([j for group in members.values() for j in group], minlength=len(schema))
-    if taken.max() > 1:
-        name = schema.names[taken.argmax()]
-        raise ValueError(f"{name!r} is in more than one group. Use a separate call for each.")
-    alone = {schema.features[j].name: [j] for j in np.flatnonzero(taken == 0).tolist()}
-    if clash := alone.keys() & members.keys():
-        raise ValueError(
-            f"The group {clash.pop()!r} is named after a feature outside it. Rename it."
-        )
-    return members | alone

@@ -121,8 +121,8 @@ def split_map(
 
     Args:
         features: One feature or several, by name or position; by default all.
-        on: The rows for `unseen_gain`: `"test"`, `"oob"` or `"train"`; by default the test rows,
-            or else out of bag.
+        on: The rows for `unseen_gain`: `"test"`, `"cv"`, `"oob"` or `"train"`; by default the
+            first of the unseen ones that there is.
         n_trees: Use only the first so many trees, to keep a huge forest's table small.
         judge: Whether to mark the steps of `thresholds` and the groups of `level_groups`. By
             default, yes if there are unseen rows, in at most 100 columns and 200,000 cells.
@@ -172,7 +172,7 @@ def split_map(
         feature_share=share_of(sums[:, 0], feature_gain),
         count=np.concatenate([part.count for part in cuts.values()]),
     )
-    if rows is not None and rows.on != "oob":
+    if rows is not None and rows.on in ("test", "train"):
         table["unseen_gain"] = sums[:, 1]
     if beside is not None:
         table["data_value"] = np.concatenate([part.data_value for part in cuts.values()])

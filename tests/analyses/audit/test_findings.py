@@ -160,7 +160,9 @@ def test_new_spellings_and_new_units_get_their_own_diagnosis(kind):
     found = fl.Lens(fit(X, y, kind), train=(X, y), test=(new, truth)).audit().table
     said = found.set_index(["kind", "feature"])["message"]
     assert set(said.index) == {("unseen_level", "region"), ("shift", "income")}
-    assert "'North'" in said["unseen_level", "region"]
+    assert "'NORTH' for 'North'" in said["unseen_level", "region"]
+    scores = fl.Lens(fit(X, y, kind), train=(X, y), test=(new, truth)).performance()
+    assert "'region'" in scores.about["unseen_levels"]
     assert "times as much, as if in other units" in said["shift", "income"]
     assert found["impact"].is_monotonic_decreasing
 
