@@ -68,7 +68,14 @@ def read(model: Any, X: Any, y: Any, why_no_trees: str) -> Predictor:
         sample = getattr(table, "iloc", table)[:N_USER_ROWS].copy()
         sample = sample.iloc[:, 0] if takes_texts else sample
     classes = _classes(core, y)
-    call, objective = _of_classes(model, core, classes) if classes else _of_numbers(model, core)
+    if len(classes) == 1 and y is not None and as_columns(y, "y").shape[1] > 1:
+        # A row may have several labels, and each is then a target with a probability of its own.
+        classes, call = [], _Call(model, "predict_proba")
+        objective = Objective(IDENTITY, None, type(core).__name__)
+    elif classes:
+        call, objective = _of_classes(model, core, classes)
+    else:
+        call, objective = _of_numbers(model, core)
     if wrappers.transforms_target(model):
         call = _Call(model, "predict")
     if classes and any(imblearn_private.balances_classes(step) for _, step in steps):
@@ -152,7 +159,7 @@ def _names(model: Any, X: Any, source: str) -> Schema:
 
 def _classes(core: Any, y: Any) -> list[Any]:
     """Each target's labels. There are none for a regressor."""
-    if (classes := getattr(core, "classes_", None)) is None:
+    if (classes := getattr(core, "classes_", None)) is None or len(classes) == 0:
         return []
     if other_objectives.family_of(core) and y is not None:
         observed = as_columns(y, "y").iloc[:, 0]

@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import forest_lens as fl
+from tests import families
 
 _RNG = np.random.default_rng(0)
 X = pd.DataFrame(_RNG.normal(size=(400, 3)), columns=["a", "b", "noise"])
@@ -138,3 +139,20 @@ def test_a_binomial_plan_takes_labels_or_shares():
     shares = 1 / (1 + np.exp(-Y))
     plan = fl.StepwiseGLM("binomial").fit(X, shares)
     assert score(fl.Lens(plan, test=(X, shares)), "r2") == pytest.approx(plan.score(X, shares))
+
+
+@pytest.mark.parametrize("kind", ["text", "several targets", "several labels"])
+def test_a_catboost_whose_trees_cannot_be_read_still_predicts(kind):
+    X, y = families.rows(labels="object")
+    if kind == "text":
+        model = families.catboost(text_features=["d"]).fit(X := X.assign(d=X["d"] + " word"), y)
+    elif kind == "several targets":
+        model = families.catboost(loss_function="MultiRMSE", cat_features=["d"])
+        model.fit(X, y := np.column_stack([y, np.sin(y)]))
+    else:
+        model = families.catboost(
+            "CatBoostClassifier", loss_function="MultiLogloss", cat_features=["d"]
+        )
+        model.fit(X, y := np.column_stack([y > 12, np.sin(y) > 0]).astype(int))
+    theirs = model.predict_proba(X) if kind == "several labels" else model.predict(X)
+    np.testing.assert_allclose(fl.Lens(model, test=(X, y)).predict(X), theirs)
