@@ -20,23 +20,29 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - Getting started: index.md
-  - Questions:
+  - What has it learned?:
       - Where does it split?: splits.md
-      - Can I trust it?: audit.md
-      - What do the figures rest on?: evidence.md
-      - How good is it?: performance.md
       - What matters?: importance.md
       - What is the effect?: effects.md
       - What interacts?: interactions.md
+  - Should I rely on it?:
+      - Can I trust it?: audit.md
+      - How good is it?: performance.md
+      - What changes if I replace it?: comparing.md
+      - What do the figures rest on?: evidence.md
+  - What about this row?:
       - Why this prediction?: explanations.md
-      - Shapley values: shap.md
+      - What are its Shapley values?: shap.md
       - How sure is it?: uncertainty.md
       - Which rows are alike?: neighbours.md
+  - Models:
+      - Which models does it read?: models.md
+      - Blends, and models without trees: other-models.md
+      - Our own random forest: forest.md
       - Pricing: pricing.md
-  - Supported models: models.md
-  - Our forest: forest.md
-  - Speed: speed.md
-  - Scale: scale.md
-  - Moving from other tools: moving.md
-  - API reference: api.md
-  - Architecture: architecture.md
+  - Reference:
+      - Speed: speed.md
+      - Scale: scale.md
+      - Moving from other tools: moving.md
+      - API reference: api.md
+      - Architecture: architecture.md
