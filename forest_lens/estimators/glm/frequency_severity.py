@@ -15,6 +15,7 @@ from forest_lens.estimators.given import with_target
 from forest_lens.estimators.glm.families import DEFAULT_POWER, family_of
 from forest_lens.estimators.glm.rating_base import Portfolio
 from forest_lens.estimators.glm.rating_table import RatingPlan
+from forest_lens.estimators.glm.refinement import common_base, refine
 from forest_lens.estimators.glm.scaling import rated
 from forest_lens.estimators.glm.stepwise import StepwiseGLM
 from forest_lens.estimators.glm.structure import Structure, positions, read_structure
@@ -23,15 +24,17 @@ from forest_lens.estimators.glm.structure import Structure, positions, read_stru
 class FrequencySeverity(RatingPlan):
     """The cost per unit of exposure: a Poisson GLM of claim counts times a gamma GLM of their size.
 
-    Both have the same bands, groups and base levels, so that their relativities multiply into one
-    table. The base rate is then scaled so that the plan's total is the observed cost. The
-    confidence limits take the two fits as independent.
+    Their relativities multiply into one table, whose bands and groups part whatever either parts.
+    The base rate is then scaled so that the plan's total is the observed cost. The confidence
+    limits take the two fits as independent.
 
     Args:
         frequency: A Poisson `StepwiseGLM` whose settings to use, such as a plan from
             `Lens.rating_plan`. It is copied and refitted. Its `monotonic` fields are monotone in
             both parts. Its `interactions` and `fixed` relativities go to frequency alone.
-        severity_fields: The fields of the severity model. By default they are chosen by its tests.
+        severity: A gamma `StepwiseGLM` whose settings to use, such as the plan of a model of claim
+            sizes. By default severity has the bands and groups of `frequency`.
+        severity_fields: Without `severity`, its fields. By default they are chosen by its tests.
 
     Attributes:
         frequency_: The fitted `StepwiseGLM` of claims per unit of exposure.
@@ -52,13 +55,18 @@ class FrequencySeverity(RatingPlan):
     power = DEFAULT_POWER
 
     frequency: StepwiseGLM | None
+    severity: StepwiseGLM | None
     severity_fields: FeatureKeys
     frequency_: StepwiseGLM
     severity_: StepwiseGLM
     balance_: float
 
     def __init__(
-        self, frequency: StepwiseGLM | None = None, *, severity_fields: FeatureKeys = None
+        self,
+        frequency: StepwiseGLM | None = None,
+        severity: StepwiseGLM | None = None,
+        *,
+        severity_fields: FeatureKeys = None,
     ) -> None:
         self._set_parameters(locals())
 
@@ -98,20 +106,29 @@ class FrequencySeverity(RatingPlan):
     def _fit_severity(
         self, frequency: StepwiseGLM, structure: Structure, claims: Portfolio, sizes: Portfolio
     ) -> StepwiseGLM:
-        severity = StepwiseGLM(
-            "gamma", significance=frequency.significance, n_jobs=frequency.n_jobs
-        )
-        if self.severity_fields is not None:
-            chosen = positions(sizes.schema, self.severity_fields)
-            severity.set_params(include=list(sizes.schema.names[chosen]), max_fields=len(chosen))
         has_claims = sizes.weights[claims.weights > 0] > 0
-        common = replace(
-            structure,
-            fields=structure.fields[: len(structure.values)],
-            values=[column[has_claims] for column in structure.values],
-            fixed={j: 0 * given for j, given in structure.fixed.items()},
-        )
-        severity._fit_structure(sizes, common)
+        structure = replace(structure, values=[column[has_claims] for column in structure.values])
+        if self.severity is None:
+            severity = StepwiseGLM(
+                "gamma", significance=frequency.significance, n_jobs=frequency.n_jobs
+            )
+            if self.severity_fields is not None:
+                chosen = sizes.schema.names[positions(sizes.schema, self.severity_fields)]
+                severity.set_params(include=list(chosen), max_fields=len(chosen))
+            fixed = {j: 0 * given for j, given in structure.fixed.items()}
+            own = replace(structure, fields=structure.fields[: len(structure.values)], fixed=fixed)
+        else:
+            if not isinstance(self.severity, StepwiseGLM) or self.severity.family != "gamma":
+                raise ValueError(
+                    '`severity` must be a StepwiseGLM with family="gamma", as from '
+                    'lens.rating_plan(family="gamma"), or None.'
+                )
+            if self.severity_fields is not None:
+                raise ValueError("`severity` has its own fields. Leave out `severity_fields`.")
+            severity = clone(self.severity)
+            rated_on = positions(claims.schema, frequency.selected_)
+            own = _following(read_structure(severity, claims), structure, rated_on)
+        severity._fit_structure(sizes, own)
         return severity
 
     def _combine(
@@ -122,25 +139,11 @@ class FrequencySeverity(RatingPlan):
         costs: Portfolio,
         claims: Portfolio,
     ) -> None:
-        places = {field["name"]: place for place, field in enumerate(structure.fields)}
         parts: dict[Hashable, dict[str, Any]] = {}
         for part, glm in {"frequency": frequency, "severity": severity}.items():
             for entry in glm._plan:
                 parts.setdefault(entry["field"]["name"], {})[part] = entry
-        plan = []
-        for name, entries in parts.items():
-            first = next(iter(entries.values()))
-            factors = dict.fromkeys(("frequency", "severity"), 0 * first["coefficient"])
-            factors |= {part: entry["coefficient"] for part, entry in entries.items()}
-            variance = np.nansum([entry["std_error"] ** 2 for entry in entries.values()], axis=0)
-            total = factors["frequency"] + factors["severity"]
-            figures = total, np.sqrt(np.where(variance > 0, variance, np.nan))
-            entry, counted = (
-                rated(structure, places[name], rows, first["base"], *figures)
-                for rows in (costs, claims)
-            )
-            totals = np.vstack([counted["line_totals"], entry["line_totals"][1]])
-            plan.append(entry | {"factors": factors, "line_totals": totals})
+        plan = [_product(entries, structure.values, costs, claims) for entries in parts.values()]
         frame, weights = costs.frame[costs.weights > 0], costs.weights[costs.weights > 0]
         modelled = weights @ (frequency.predict(frame) * severity.predict(frame))
         balance = float(costs.weights @ costs.y / modelled)
@@ -150,6 +153,43 @@ class FrequencySeverity(RatingPlan):
             intercept_=float(frequency.intercept_ + severity.intercept_ + np.log(balance)),
             _intercept_error=float(np.hypot(frequency._intercept_error, severity._intercept_error)),
         )  # fmt: skip
+
+
+def _following(own: Structure, frequency: Structure, rated_on: list[int]) -> Structure:
+    """Severity's structure on frequency's rows, with its directions, and bases that meet its."""
+    bases = {
+        j: frequency.base_of(own.fields[j], frequency.bases[j])
+        for j in rated_on
+        if j in frequency.bases and j not in own.fixed and not own.fields[j]["line"]
+    }
+    directions = {j: way for j, way in frequency.directions.items() if j not in own.fixed}
+    return replace(
+        own,
+        values=frequency.values,
+        bases=bases | own.bases,
+        directions=directions | own.directions,
+    )
+
+
+def _product(
+    entries: dict[str, dict[str, Any]], values: list[Any], costs: Portfolio, claims: Portfolio
+) -> dict[str, Any]:
+    """A field's entry in the combined plan, from its entries in one part or both."""
+    fields = [entry["field"] for entry in entries.values()]
+    field, within = refine(fields, costs.schema.features, values)
+    factors = dict.fromkeys(("frequency", "severity"), np.zeros(len(within)))
+    variance = np.zeros(len(within))
+    for (part, entry), levels in zip(entries.items(), within.T, strict=True):
+        factors[part] = entry["coefficient"][levels]
+        variance += np.nan_to_num(entry["std_error"][levels]) ** 2
+    base = common_base(within, [entry["base"] for entry in entries.values()])
+    total = factors["frequency"] + factors["severity"]
+    figures = total, np.sqrt(np.where(variance > 0, variance, np.nan))
+    entry, counted = (
+        rated(Structure([field], values), 0, rows, base, *figures) for rows in (costs, claims)
+    )
+    totals = np.vstack([counted["line_totals"], entry["line_totals"][1]])
+    return entry | {"factors": factors, "line_totals": totals}
 
 
 def _parts(costs: Portfolio, counts: Any) -> tuple[Portfolio, Portfolio]:

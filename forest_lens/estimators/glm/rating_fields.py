@@ -86,7 +86,7 @@ def make_field(
     elif feature.levels is None and len(present):
         _refuse_far_values(feature, present)
         line = _line(present, weights[~np.isnan(values)])
-    names = [*_slot_names(feature, edges, present, line), MISSING]
+    names = [*slot_names(feature, edges, present, line), MISSING]
     leader = np.arange(len(edges) + 2)
     if feature.levels is not None and bins is not None:
         for slots in _group_slots(feature, bins):
@@ -164,7 +164,7 @@ def fixed_field(
     slots = np.array([slot_of(feature, edges, level, "fixed") for level in given])
     relativities = np.array(list(given.values()), np.float64)[np.argsort(slots)]
     slots.sort()
-    names = [*_slot_names(feature, edges, values[~np.isnan(values)], None), MISSING]
+    names = [*slot_names(feature, edges, values[~np.isnan(values)], None), MISSING]
     if len(absent := np.setdiff1d(grouping.band_codes(values, edges), slots)):
         raise ValueError(
             f"`fixed` has no relativity for {listed([names[slot] for slot in absent])} of "
@@ -241,7 +241,7 @@ def _line(values: Floats, weights: Floats) -> tuple[float, float]:
     return round(float(mean), -int(np.floor(np.log10(unit)))), unit
 
 
-def _slot_names(
+def slot_names(
     feature: Feature, edges: Floats, values: Floats, line: tuple[float, float] | None
 ) -> list[Hashable]:
     if feature.levels is not None:

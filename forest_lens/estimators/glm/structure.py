@@ -57,12 +57,12 @@ class Structure:
         fields, bases = list(self.fields), dict(bases)
         for place in self.tables:
             parts = fields[place]["parts"]
-            chosen = [self._base_of(part, bases[part["position"]]) for part in parts]
+            chosen = [self.base_of(part, bases[part["position"]]) for part in parts]
             fields[place] = fields[place] | {"part_bases": chosen}
             bases[place] = chosen[0] * len(parts[1]["labels"]) + chosen[1]
         return replace(self, fields=fields, bases=bases)
 
-    def _base_of(self, part: Field, base: int) -> int:
+    def base_of(self, part: Field, base: int) -> int:
         """The level of a table's side that holds most of the rows at the field's own base."""
         own, values = self.fields[part["position"]], self.values[part["position"]]
         if own["line"]:

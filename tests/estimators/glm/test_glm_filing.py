@@ -282,6 +282,51 @@ def test_a_combined_plan_rates_by_hand_even_where_a_level_has_no_claims(awkward)
     assert_allclose(table.query("feature == 'bonus'")["relativity"], [1.1, 0.9])
 
 
+def test_plans_with_bands_of_their_own_multiply_into_one_table():
+    frequency = only(
+        "power", "region", "age", interactions=YOUNG_AND_FAST,
+        bins={"power": [70, 120], "age": [50], "region": [["city", "suburb"]]},
+    )  # fmt: skip
+    severity = only(
+        "power", "region", "age", family="gamma",
+        bins={"power": [100], "age": [50], "region": [["suburb", "town", "country"]]},
+        interactions={("age", "power"): {"age": [30, 60], "power": [100]}},
+    )  # fmt: skip
+    plan = fl.FrequencySeverity(frequency, severity).fit(X, COST, counts=COUNTS, exposure=EXPOSURE)
+    plan, has = pickle.loads(pickle.dumps(plan)), COUNTS > 0
+    sizes = clone(severity).fit(X[has], COST[has], exposure=COUNTS[has])
+    product = fit(clone(frequency)).predict(X) * sizes.predict(X)
+    assert_allclose(plan.predict(X), product * COST.sum() / (product @ EXPOSURE), 1e-6)
+    table = plan.rating_table()
+    rates = [by_hand(table, policy) for _, policy in X[:40].iterrows()]
+    assert_allclose(rates, plan.predict(X[:40]), 1e-12)
+    levels = plan.relativities_
+    powers = levels.query("feature == 'power'")["level"].tolist()
+    assert powers == ["under 70", "70 to 99", "100 to 119", "120 and over"]
+    assert levels.groupby("feature")["is_base"].sum().eq(1).all()
+    assert_allclose(table[1:].groupby(["feature", "by"], dropna=False)["cost"].sum(), COST.sum())
+
+
+def test_a_severity_plan_keeps_the_direction_of_frequency():
+    frequency = only("power", bins={"power": [80]}, monotonic={"power": -1})
+    severity = only("power", family="gamma", bins={"power": [100]})
+    plan = fl.FrequencySeverity(frequency, severity).fit(X, COST, counts=COUNTS, exposure=EXPOSURE)
+    assert (np.diff(plan.relativities_["relativity"]) < 1e-9).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"severity": only("power")}, "gamma"),
+        ({"severity": only("power", family="gamma"), "severity_fields": "age"}, "Leave out"),
+        ({"severity": only("power", family="gamma", linear="power")}, "same form"),
+    ],
+)
+def test_a_severity_plan_that_cannot_be_multiplied_is_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        fl.FrequencySeverity(only("power"), **options).fit(X, COST, counts=COUNTS)
+
+
 @pytest.mark.parametrize(("counts", "message"), [(None, "counts="), (COUNTS + 1, "without a cost")])
 def test_counts_must_agree_with_the_costs(counts, message):
     with pytest.raises(ValueError, match=message):
