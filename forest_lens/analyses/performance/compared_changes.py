@@ -11,6 +11,7 @@ from forest_lens.analyses.performance import estimates
 from forest_lens.analyses.performance.compared_rows import Entry
 from forest_lens.analyses.performance.conditions import Banded
 from forest_lens.analyses.performance.rule_search import find_rules
+from forest_lens.analyses.pricing.stability import change_between
 from forest_lens.arrays import Floats, Ints
 from forest_lens.core.arithmetic import divide
 from forest_lens.core.limits import NotApplicableError
@@ -27,14 +28,7 @@ def changes(first: Entry, other: Entry, scale: str, rebase: bool) -> pd.DataFram
         if not 0 < (factor := divide(weights @ before, weights @ after)) < np.inf:
             raise NotApplicableError("Only totals of the same sign can be rebased. Drop `rebase`.")
         after = after * factor
-    change = np.where(np.isclose(after, before, rtol=1e-12, atol=0), 0.0, after - before)
-    if scale == "percent":
-        if n_refused := np.count_nonzero(before <= 0):
-            raise NotApplicableError(
-                f"The first model's prediction is zero or negative in {n_refused:,} row(s), which "
-                "therefore have no change in per cent. Use scale='prediction'."
-            )
-        change = 100 * change / before
+    change = change_between(before, after, scale)
     columns = {"before": before, "after": after, "change": change, "weight": weights}
     return pd.DataFrame({"row": first.rows.index.to_flat_index(), **columns})
 

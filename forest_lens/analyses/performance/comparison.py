@@ -15,7 +15,7 @@ from forest_lens.analyses.performance.compared_rows import Entry, all_columns, e
 from forest_lens.analyses.performance.conditions import Banded
 from forest_lens.analyses.performance.estimates import Estimate
 from forest_lens.analyses.performance.score_table import widened
-from forest_lens.analyses.pricing.stability import _tabulate
+from forest_lens.analyses.pricing.stability import tabulate
 from forest_lens.core.limits import (
     NotApplicableError,
     require_choice,
@@ -184,7 +184,9 @@ def compare(
         omitted["scores"], facts["scores"] = why_no_scores, f"none. {why_no_scores}"
     if lead.model.is_classifier or selected is not None:
         tables["swaps"] = _swaps(entries, lead, selected, level)
-        facts["decisions"] = "each model's own" if selected is None else f"top {selected:.1%}"
+        facts["decisions"] = "each model's own"
+        if selected is not None:
+            facts["decisions"] += f" in the scores, and the top {selected:.1%} in the swaps"
     else:
         omitted["swaps"] = "Only classifiers make decisions."
     overlays = Overlays(entries, max_rows, random_state)
@@ -221,7 +223,7 @@ def _changes(
     rows = stacked(moved)
     bands, segments = {}, {}
     for name, own in moved.items():
-        bands[name] = _tabulate(own["change"].to_numpy(), first.rows.weights, bins, scale)
+        bands[name] = tabulate(own["change"].to_numpy(), first.rows.weights, bins, scale)
         segments[name] = compared_changes.segments(banded, own, scale)
     return {"rows": rows, "dislocation": stacked(bands), "segments": stacked(segments)}
 

@@ -35,8 +35,11 @@ def describe(plan: StepwiseGLM, draft: Draft, judge: Judge, held: Floats, rows: 
         "share_of_gain": (constant - losses) / gain,
     }
     names = {j: axis.feature.name for j, axis in teacher.axes.items()}
+    # A difference in the overall level belongs to no field, and must not count in each of them.
+    level = _departure(judge, trained, np.zeros(len(trained), np.int64), 1)
     departures = {
-        j: _departure(judge, trained, x.slots, len(x.volume)) for j, x in teacher.axes.items()
+        j: _departure(judge, trained, axis.slots, len(axis.volume)) - level
+        for j, axis in teacher.axes.items()
     }
     parts = [(names[j], "field", each[judge.slots[j]]) for j, each in departures.items()]
     residual, information = teacher.left_by(draft, trained)

@@ -16,7 +16,7 @@ from forest_lens.analyses.common.distribution import grid_for
 from forest_lens.analyses.common.what_if import in_users_columns
 from forest_lens.arrays import Floats
 from forest_lens.core.bands import band_edges, score_edges, to_score
-from forest_lens.core.limits import require_choice
+from forest_lens.core.limits import NotApplicableError, require_choice
 from forest_lens.core.result import About, Drawn, Result, choose_output
 from forest_lens.core.rows import Rows, as_data
 from forest_lens.core.schema import Feature, Schema
@@ -26,6 +26,8 @@ from forest_lens.study.study import Study, about
 
 _BANDS_EACH_SIDE = 6
 _BULK = 0.98
+# Nothing falls by over 100%, so even bands that span great rises would hide every ordinary change.
+_GRADED_PERCENT = np.array([-50.0, -30, -20, -10, -5, 5, 10, 20, 30, 50, 100])
 
 
 class Stability(Result):
@@ -114,18 +116,10 @@ def stability(
     if scale == "score":
         edges = score_edges(before, rows.weights)
         before, after = to_score(before, edges), to_score(after, edges)
-    # Leaves that cancel each other leave a change that is only rounding.
-    change = np.where(np.isclose(after, before, rtol=1e-12, atol=0), 0.0, after - before)
-    if scale == "percent":
-        if n_refused := np.count_nonzero(before <= 0):
-            raise ValueError(
-                f"The prediction is zero or negative in {n_refused:,} row(s), which therefore "
-                "have no change in per cent. Use scale='prediction' or scale='score'."
-            )
-        change = 100 * change / before
+    change = change_between(before, after, scale)
     name, response = model.schema.features[position].name, model.responses.tolist()[column]
     return Stability(
-        table=_tabulate(change, rows.weights, bins, scale),
+        table=tabulate(change, rows.weights, bins, scale),
         about=facts | {"output": response, "feature": name, "action": action, "change_in": scale},
         _index=rows.index,
         _columns={"before": before, "after": after, "change": change, "weight": rows.weights},
@@ -173,9 +167,26 @@ def _unbanded(feature: Feature, X: Any) -> Floats:
     return as_numbers(table[feature.name], f"Column {feature.name!r}")
 
 
-def _tabulate(change: Floats, weights: Floats, bins: Any, scale: str) -> pd.DataFrame:
+def change_between(before: Floats, after: Floats, scale: str) -> Floats:
+    """Each row's change, which is relative if the `scale` is `"percent"`."""
+    # Leaves that cancel each other leave a change that is only rounding.
+    change = np.where(np.isclose(after, before, rtol=1e-12, atol=0), 0.0, after - before)
+    if scale != "percent":
+        return change
+    if n_refused := np.count_nonzero(before <= 0):
+        raise NotApplicableError(
+            f"The prediction before the change is zero or negative in {n_refused:,} row(s), which "
+            "therefore have no change in per cent. Use scale='prediction'."
+        )
+    return np.asarray(100 * change / before)
+
+
+def tabulate(change: Floats, weights: Floats, bins: Any, scale: str) -> pd.DataFrame:
+    """The volume in each band of change, as in `Stability.table`."""
     if bins is None:
         bins = _round_limits(change, weights, whole=scale == "score")
+        if scale == "percent" and bins[0] < -100:
+            bins = _GRADED_PERCENT
     if np.ndim(bins) != 1:
         raise ValueError("`bins` must list the limits between bands, such as [-10, -5, 5, 10].")
     given = band_edges(change, weights, bins)

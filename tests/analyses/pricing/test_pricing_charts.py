@@ -17,6 +17,7 @@ from sklearn.tree import DecisionTreeRegressor
 from statsmodels.stats.proportion import proportion_confint
 
 import forest_lens as fl
+from forest_lens.analyses.pricing.stability import tabulate
 from forest_lens.core.bands import band_edges
 from forest_lens.plots.layout import to_png
 from tests import families, forests
@@ -382,3 +383,11 @@ def test_observed_points_show_on_a_dark_background():
     with plt.style.context("dark_background"):
         ax = fl.lift([1, 1, 2, 4], [1, 2, 3, 4], bins=2).plot("bins")
     assert ax.lines[-1].get_color() == "white"
+
+
+def test_a_few_great_rises_leave_ordinary_changes_in_bands_of_their_own():
+    change = np.r_[np.linspace(-40, 40, 90), np.full(10, 280.0)]
+    table = tabulate(change, np.ones(100), None, "percent").set_index("change")
+    assert table.loc["-20% to -10%", "n_rows"] == ((change >= -20) & (change < -10)).sum()
+    assert table.loc["above +100%", "n_rows"] == 10
+    assert table["share"].max() < 0.15

@@ -77,6 +77,13 @@ def test_the_gain_kept_is_that_of_the_test_rows(opened, plan):
     assert plan.gain_kept_ + plan.shortfall_["share_of_gain"].sum() == pytest.approx(1)
 
 
+def test_a_models_wrong_level_is_charged_to_no_field():
+    model = HistGradientBoostingRegressor(loss="poisson", max_iter=60, max_depth=3, random_state=0)
+    model.fit(TRAIN.X, 1.15 * TRAIN.y / TRAIN.exposure, TRAIN.exposure)
+    plan = fl.Lens(model, train=TRAIN, test=TEST, n_jobs=1).rating_plan()
+    assert plan.shortfall_.query("kind == 'field'")["share_of_gain"].abs().max() < 0.03
+
+
 def test_the_shortfall_names_what_the_plan_had_no_room_for(opened):
     small = opened[0].rating_plan(max_parameters=3)
     assert small.degrees_of_freedom_ <= 2
