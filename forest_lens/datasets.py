@@ -146,3 +146,79 @@ def claim_costs(X: pd.DataFrame, counts: pd.Series, *, random_state: int | None 
     mean = 2000 * np.where(X["power"] >= 100, 1.4, 1.0) * np.where(X["region"] == "city", 0.8, 1.0)
     costs = np.random.default_rng(random_state).gamma(2 * np.asarray(counts), mean / 2)
     return pd.Series(costs, X.index, name="cost")
+
+
+def credit(
+    n_rows: int = 5000, *, inflation: float = 1.0, random_state: int | None = 0
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Loans, about a tenth of which end in `"default"` and the rest in `"paid"`.
+
+    The log odds of default are -3.1, less 0.8 times the log of `income` over 40, plus 0.03 for each
+    unit of `amount` over 12, 0.5 for each of the `arrears`, 0.5 if `housing` is rented, and 1.6 if
+    `utilisation` is 0.8 or more. `age` goes with income and housing, and has no effect of its own.
+    Nor has `channel`. One income in twenty is missing, at random.
+
+    Args:
+        n_rows: How many loans to draw.
+        inflation: A factor on the amounts, as for a later quarter.
+        random_state: The seed.
+
+    Examples:
+        >>> loans, outcome = fl.datasets.credit()
+        >>> round(float((outcome == "default").mean()), 1)
+        0.1
+    """
+    if not 0 < inflation < np.inf:
+        raise ValueError(f"`inflation` must be a positive factor, not {inflation!r}.")
+    rng = np.random.default_rng(random_state)
+    age = np.round(20 + 55 * rng.beta(2, 3, require_count("n_rows", n_rows))).astype(int)
+    X = pd.DataFrame(
+        {
+            "age": age,
+            "income": rng.lognormal(np.log(40) + (age - 42) / 100, 0.45).round(1),
+            "amount": (inflation * rng.lognormal(np.log(12), 0.5, n_rows)).round(1),
+            "utilisation": rng.beta(1.2, 1.5, n_rows).round(2),
+            "arrears": rng.poisson(0.3, n_rows),
+            "housing": np.where(rng.random(n_rows) < expit((38 - age) / 10), "rented", "owned"),
+            "channel": rng.choice(["branch", "broker", "online"], n_rows, p=[0.3, 0.2, 0.5]),
+        }
+    )
+    log_odds = -3.1 - 0.8 * np.log(X["income"] / 40) + 0.03 * (X["amount"] - 12)
+    log_odds += 0.5 * (X["arrears"] + (X["housing"] == "rented")) + 1.6 * (X["utilisation"] >= 0.8)
+    outcome = np.where(rng.random(n_rows) < expit(log_odds), "default", "paid")
+    X["income"] = X["income"].mask(rng.random(n_rows) < 0.05)
+    return X, pd.Series(outcome, name="outcome")
+
+
+def alloys(
+    n_papers: int = 120, *, random_state: int | None = 0
+) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
+    """Invented alloys, two to six from each paper, with a hardness that is no real metallurgy.
+
+    Six elements add up to 100 atomic per cent. The hardness is 300, plus 200 from 12% of `Al`, plus
+    18 for each per cent of `Mo`. A paper's alloys are alike, and share an error with a standard
+    deviation of 40; each has another of its own, as large. The paper's test `load` has no effect.
+
+    Args:
+        n_papers: How many papers to draw.
+        random_state: The seed.
+
+    Returns:
+        The compositions with the load, the hardness, and each row's paper.
+
+    Examples:
+        >>> X, hardness, paper = fl.datasets.alloys(30)
+        >>> paper.nunique(), round(float(X.drop(columns="load").sum(axis=1).mean()))
+        (30, 100)
+    """
+    rng = np.random.default_rng(random_state)
+    sizes = rng.integers(2, 7, require_count("n_papers", n_papers))
+    paper = np.repeat(np.arange(n_papers), sizes)
+    usual = {"Al": 3, "Co": 5, "Cr": 5, "Fe": 6, "Mo": 1.5, "Ni": 5}
+    parts = rng.gamma(list(usual.values()), size=(n_papers, len(usual)))[paper]
+    parts *= rng.lognormal(0, 0.25, parts.shape)
+    X = pd.DataFrame(100 * parts / parts.sum(axis=1, keepdims=True), columns=list(usual)).round(2)
+    X["load"] = rng.choice([0.1, 0.2, 0.3, 0.5, 1.0], n_papers)[paper]
+    error = rng.normal(0, 40, n_papers)[paper] + rng.normal(0, 40, len(paper))
+    hardness = 300 + 200 * (X["Al"] >= 12) + 18 * X["Mo"] + error
+    return X, hardness.round().rename("hardness"), pd.Series(paper, name="paper")
