@@ -20,6 +20,10 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - Getting started: index.md
+  - Whole jobs:
+      - Signing off a classifier: sign-off.md
+      - Filing rates: rate-filing.md
+      - A small study: small-study.md
   - What has it learned?:
       - Where does it split?: splits.md
       - What matters?: importance.md
