@@ -219,7 +219,8 @@ def row_map(
     reach = np.quantile(np.abs(cells), 0.995) or np.abs(cells).max() or 1.0
     look: dict[str, Any] = {"cmap": style.DIVERGING, "vmin": -reach, "vmax": reach}
     image = ax.imshow(cells, aspect="auto", interpolation="nearest", **look)
-    ticks = marks.evenly(len(prediction), 6)
+    letters = len(style.number(np.abs(prediction).max(), 3)) + 2
+    ticks = marks.evenly(len(prediction), int(np.clip(36 // letters, 2, 6)))
     ax.set_xticks(ticks, [style.number(value, 3) for value in prediction[ticks]])
     labels.colour_bar(ax, image, "Contribution", aspect=30, extend="both")
     labels.axis_titles(ax, f"Rows, in order of predicted {unit}{sampled}")

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from forest_lens.plots import labels, layout, style
+from forest_lens.plots import labels, layout, style, ticks
 from forest_lens.plots.feature_axis import FeatureAxis, of_feature
-from forest_lens.plots.split_maps import draw_gain, mark_value
+from forest_lens.plots.split_maps import GAIN_LABEL, draw_gain, mark_value
 
 _MAX_ROWS = 10
 
@@ -50,7 +50,7 @@ def _on_map(
         note = f"{style.number(fault.value, 6)}\n{_rows(fault.rows)}"
         mark_value(ax, axis, fault.value, note, "Value at fault")
     axis.draw_beneath(ax)
-    ax.set_ylabel("Gain per tree")
+    labels.axis_titles(ax, y=GAIN_LABEL)
     labels.title(ax, " and ".join(found["kind"].unique()).replace("_", " ").capitalize())
 
 
@@ -73,7 +73,8 @@ def _influence(ax: Axes, influence: pd.DataFrame, table: pd.DataFrame) -> None:
     named = shown["row"].isin([row for rows in table["rows"][outliers] for row in rows])
     layout.ranked_axes([style.text(row, 20) for row in shown["row"]], ax)
     colours = [style.colour(1) if flagged else style.GREY for flagged in named]
-    ax.barh(np.arange(len(shown)), 100 * shown["share"], 0.7, color=colours)
-    ax.set(xlabel="Share of all gain (%)", ylabel="Training row")
+    ax.barh(np.arange(len(shown)), shown["share"], 0.7, color=colours)
+    ticks.as_percent(ax.xaxis)
+    ax.set(xlabel="Share of all gain", ylabel="Training row")
     ax.tick_params(labelsize="small")
     labels.title(ax, "Most influential rows")

@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from forest_lens.core.result import About
-from forest_lens.plots import effects, labels, layout, pricing, style
+from forest_lens.plots import effects, labels, layout, pricing, style, ticks
 from forest_lens.plots.feature_axis import MISSING, FeatureAxis, of_feature
+from forest_lens.plots.performance import metric_name
 
 _Names = Sequence[Hashable]
 _BINS = 30
@@ -27,7 +28,7 @@ def _each(table: pd.DataFrame, models: _Names) -> Iterator[tuple[int, str, pd.Da
 def scores(table: pd.DataFrame, models: _Names, about: About, ax: Axes | None) -> Any:
     """A panel for each score, with the interval of each model's difference from the first."""
     metrics = list(dict.fromkeys(table["metric"]))[: None if ax is None else 1]
-    axes = layout.panels(len(metrics), ax, size=(3.1, 0.8 + 0.3 * len(models)))
+    axes = layout.panels(len(metrics), ax, size=(3.1, 0.95 + 0.3 * len(models)))
     for panel, metric in zip(axes, metrics, strict=True):
         (_, _, first), *others = _each(table[table["metric"] == metric], models)
         layout.ranked_axes([name for _, name, _ in others], panel)
@@ -39,8 +40,8 @@ def scores(table: pd.DataFrame, models: _Names, about: About, ax: Axes | None) -
             panel.set_xlim(-0.05, 0.05)
         panel.locator_params(axis="x", nbins=3)
         higher = metric in (*_HIGHER_IS_BETTER, "average_precision")
-        better = "" if metric == "below" else f" ({'higher' if higher else 'lower'} is better)"
-        panel.set_title(f"{metric.replace('_', ' ')}{better}", fontsize="small")
+        better = "" if metric == "below" else f"\n({'higher' if higher else 'lower'} is better)"
+        panel.set_title(f"{metric_name(metric)}{better}", fontsize="small")
         value = style.number(first["value"].item(), 3)
         panel.set_xlabel(f"Difference from {value}", fontsize="small")
     if ax is None:
@@ -69,7 +70,7 @@ def swaps(table: pd.DataFrame, models: _Names, about: About, ax: Axes | None) ->
         for cell in own[own["n_rows"] > 0].nlargest(12, "share").sort_index().itertuples()
     ]
     names = [f"{name}{what(c.before)} → {what(c.after)} ({c.share:.1%})" for _, name, c in lines]
-    ax = layout.ranked_axes(names, ax, line_height=0.35)
+    ax = layout.ranked_axes(names, ax, int((table["n_rows"] > 0).sum()), line_height=0.35)
     observed = table["observed"].notna().any()
     for line, (place, _, cell) in enumerate(lines):
         colour = style.GREY if cell.before == cell.after else style.colour(place)
@@ -178,7 +179,7 @@ def splits(
             if n_bins:
                 panel.step(centres[:n_bins], heights[:n_bins], where="mid", **look)
             panel.plot(centres[n_bins:], heights[n_bins:], style.marker(place), **look)
-        panel.yaxis.set_major_formatter(PercentFormatter(1))
+        ticks.as_percent(panel.yaxis)
         axis.draw_beneath(panel)
     labels.shared_y_title(axes, "Share of the model's gain")
     labels.legend(axes)

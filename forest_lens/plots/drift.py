@@ -26,8 +26,12 @@ def contributions(
     indices.set_yticks(places, [f"{index:.2f}" for index in shown["psi"]])
     indices.tick_params(length=0)
     indices.set_ylabel("Population stability index")
-    ax.set_xlabel(f"Change in mean {style.quantity(about['output'], about['scale'])}")
-    labels.title(ax, f"The mean moves from {style.number(before, 4)} to {style.number(after, 4)}")
+    labels.axis_titles(
+        ax, f"Change in mean predicted {style.quantity(about['output'], about['scale'])}"
+    )
+    labels.title(
+        ax, f"The mean prediction moves from {style.number(before, 4)} to {style.number(after, 4)}"
+    )
     return ax
 
 
@@ -38,10 +42,12 @@ def novelty(table: pd.DataFrame, ax: Axes | None) -> Axes:
         " with ".join(sorted(style.text(name, 20) for name in pair if pd.notna(name)))
         for pair in zip(odd["feature"], odd["other_feature"], strict=True)
     ]
-    counts = pd.Series(blamed, dtype=object).value_counts()[:_MAX_BARS]
+    counts = pd.Series(blamed, dtype=object).value_counts()
+    n_causes, counts = len(counts), counts[:_MAX_BARS]
     ax = layout.ranked_axes(counts.index.tolist() or ["(none)"], ax)
     ax.barh(np.arange(len(counts)), counts, 0.7, color=style.colour(0))
     ax.locator_params(axis="x", integer=True)
-    ax.set(xlabel=f"Rows with p ≤ {_LEVEL}", ylabel="To blame")
+    left_out = f" (top {_MAX_BARS} of {n_causes:,})" * (n_causes > _MAX_BARS)
+    ax.set(xlabel=f"Rows with p ≤ {_LEVEL}", ylabel="To blame" + left_out)
     labels.title(ax, f"{len(odd):,} of {len(table):,} rows are unfamiliar")
     return ax

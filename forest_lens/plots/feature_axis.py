@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from forest_lens.plots import labels, layout, marks, style
+from forest_lens.plots.ticks import written
 
 #: How tables mark the level of missing values.
 MISSING = "(missing)"
@@ -173,28 +174,28 @@ class FeatureAxis:
             days = np.asarray(locator.tick_values(*dates.num2date([self.low, self.high])))
             days = days[(days >= self.low) & (days <= self.high)]
             days = days[:: -(-len(days) // max(int(1.1 * along), 2))]
-            written = pd.DatetimeIndex(dates.num2date(days)).tz_localize(None).astype(str).tolist()
-            names = written + ["missing"] * len(self.slots)
+            named_days = (
+                pd.DatetimeIndex(dates.num2date(days)).tz_localize(None).astype(str).tolist()
+            )
+            names = named_days + ["missing"] * len(self.slots)
             axis.set_ticks(np.r_[self.at(days), self.slots], names, fontsize="small")
         elif self.numeric:
             ticks = self._ticks(along / np.ptp(self.limits) if which == "x" else np.inf)
-            names = [style.number(tick) for tick in ticks] + ["missing"] * len(self.slots)
+            names = written(ticks.tolist(), aligned=False) + ["missing"] * len(self.slots)
             axis.set_ticks(np.r_[self.at(ticks), self.slots], names, fontsize="small")
         elif self.levels:
             labels.levels(ax, self.slots.tolist(), self.levels, which)
-            if len(axis.get_majorticklocs()) < len(self.levels):
-                notes.append(f"{len(self.levels):,} levels, some named")
         (ax.set_xlim if which == "x" else ax.set_ylim)(*self.limits)
         if named:
-            name = style.text(self.name, int(np.clip(12 * along, 20, 50)))
+            name = labels.name(self.name, int(np.clip(12 * along, 20, 50)))
             note = ", ".join(notes)
             gap = " " if len(name + note) + 3 < 12 * along else "\n"
-            axis.set_label_text(f"{name}{gap}({note})" if note else name)
+            labels.entitle(axis, f"{name}{gap}({note})" if note else name)
 
     def _ticks(self, inches: float) -> NDArray[np.float64]:
         """Round values to name, when the numbers take up so many `inches`."""
         ticks: NDArray[np.float64]
-        letters = len(style.number(max(-self.low, self.high), 2)) + 3
+        letters = len(written([float(f"{max(-self.low, self.high):.2g}")])[0]) + 3
         most = int(np.clip(12 * inches / letters, 2, 6))
         if self._knee is None:
             locator = MaxNLocator(most + 1, steps=[1, 2, 5, 10], integer=self._whole)
@@ -213,8 +214,9 @@ class FeatureAxis:
         letter = 1 / (labels.SMALL_LETTERS * inches)
         start, end = -np.inf, _MISSING_AT - 3.5 * letter if self.levels else np.inf
         kept = []
-        for tick, place in zip(ticks, self.at(ticks), strict=True):
-            half = max((len(style.number(tick)) + 0.5) * letter / 2, 0.04)
+        names = written(ticks.tolist(), aligned=False)
+        for tick, name, place in zip(ticks, names, self.at(ticks), strict=True):
+            half = max((len(name) + 0.5) * letter / 2, 0.04)
             if -0.04 < place < 1.04 and start <= place - half and place + half <= end:
                 kept.append(tick)
                 start = place + half

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from forest_lens.plots import labels, layout, style
+from forest_lens.plots import labels, layout, style, ticks
 
 
 def permutation(table: pd.DataFrame, label: str, top: int, ax: Axes | None) -> Axes:
@@ -26,21 +26,29 @@ def caution(ax: Axes, note: str) -> None:
     ax.set_title(labels.fitted(note, layout.inches(ax)[0]), fontsize="small", color=style.colour(1))
 
 
+def all_gain(table: pd.DataFrame) -> float:
+    """The model's whole gain, from any part of a table of `gain` and `share`."""
+    shares = table["share"].abs().sum()
+    return float(table["gain"].abs().sum() / shares) if shares else 1.0
+
+
 def impurity(table: pd.DataFrame, top: int, ax: Axes | None) -> Axes:
-    """Bars from `feature, gain`, and `unseen_gain` if it is there."""
+    """Bars from `feature, gain, share`, and `unseen_gain` if it is there."""
     shown = table[:top]
     ax = layout.ranked_axes([*map(style.text, shown["feature"])], ax, len(table))
     layout.zero_line(ax, "x")
     lines = np.arange(len(shown))
     if "unseen_gain" in shown:
         ax.barh(
-            lines, shown["gain"], 0.76, color=style.faded(style.colour(0)), label="On fitted rows"
+            lines, shown["share"], 0.76, color=style.faded(style.colour(0)), label="On fitted rows"
         )
-        ax.barh(lines, shown["unseen_gain"], 0.42, color=style.colour(0), label="On unseen rows")
+        unseen = shown["unseen_gain"] / all_gain(table)
+        ax.barh(lines, unseen, 0.42, color=style.colour(0), label="On unseen rows")
         labels.legend([ax])
     else:
-        ax.barh(lines, shown["gain"], 0.7, color=style.colour(0))
-    ax.set_xlabel("Gain per tree")
+        ax.barh(lines, shown["share"], 0.7, color=style.colour(0))
+    ticks.as_percent(ax.xaxis)
+    ax.set_xlabel("Share of all gain on the fitted rows")
     return ax
 
 

@@ -8,7 +8,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from forest_lens.core.links import Scale
-from forest_lens.plots import labels, layout, marks, style
+from forest_lens.plots import labels, layout, marks, style, ticks
 
 
 def strengths(table: pd.DataFrame, output: Hashable, scale: Scale, ax: Axes | None) -> Axes:
@@ -58,7 +58,11 @@ def heat_map(
         annot_kws={"fontsize": "x-small"},
         linewidths=1.0 if size <= 40 else 0.0,
         linecolor=style.paper(),
-        cbar_kws={"label": labels.fitted(label, 0.8 * layout.inches(ax)[1]), "shrink": 0.8},
+        cbar_kws={
+            "label": labels.fitted(label, 0.8 * layout.inches(ax)[1]),
+            "shrink": 0.8,
+            "format": ticks.InFull(),
+        },
         ax=ax,
     )
     for place in range(size if size <= marks.MAX_ANNOTATED else 0):

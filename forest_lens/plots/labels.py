@@ -3,22 +3,35 @@
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
-from forest_lens.plots import layout, marks, style
+from forest_lens.plots import layout, marks, style, ticks
 
 # How much text fits in an inch: letters and lines of small type, and letters of ordinary type.
 SMALL_LETTERS, _SMALL_LINES, _LETTERS = 13, 6, 12.5
 _MAX_ENTRIES_INSIDE = 5
 _LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
+#: For an axis that names only some of its levels, the words that its title must carry.
+_left_out: WeakKeyDictionary[Axis, str] = WeakKeyDictionary()
+#: The share of a panel's top that notes take up, under which its legend goes.
+_headroom: WeakKeyDictionary[Axes, float] = WeakKeyDictionary()
 
 
 def fitted(label: str, inches: float) -> str:
     """A title in ordinary type, on as many lines of that length as it needs."""
     return style.wrapped(label, max(int(_LETTERS * inches), 16))
+
+
+def name(label: object, letters: int) -> str:
+    """A user's label on up to two lines of so many letters."""
+    lines = style.wrapped(style.text(label, 2 * letters - 6), letters)
+    fits = lines.count("\n") < 2 and max(map(len, lines.split("\n"))) <= letters
+    return lines if fits else style.text(label, letters)
 
 
 def title(ax: Axes, label: str) -> None:
@@ -30,7 +43,12 @@ def axis_titles(ax: Axes, x: str | None = None, y: str | None = None) -> None:
     """Title either axis, or both."""
     for axis, label, along in zip((ax.xaxis, ax.yaxis), (x, y), layout.inches(ax), strict=True):
         if label is not None:
-            axis.set_label_text(fitted(label, along))
+            entitle(axis, fitted(label, along))
+
+
+def entitle(axis: Axis, label: str) -> None:
+    """Set an axis's title as it is given, and say below it if some levels have no name."""
+    axis.set_label_text("\n".join(filter(None, [label, _left_out.get(axis)])))
 
 
 def shared_y_title(axes: layout.Panels, label: str) -> None:
@@ -45,13 +63,14 @@ def shared_y_title(axes: layout.Panels, label: str) -> None:
 
 def colour_bar(ax: Axes, shaded: Any, label: str, **look: Any) -> Any:
     """A titled scale beside a panel."""
+    look.setdefault("format", ticks.InFull())
     return ax.figure.colorbar(shaded, ax=ax, label=fitted(label, layout.inches(ax)[1]), **look)
 
 
 def levels(
     ax: Axes, positions: Sequence[float], labels: Iterable[object], which: str = "x"
 ) -> None:
-    """Name categories along an axis, slanted or thinned where they would collide."""
+    """Name categories along an axis, slanted or thinned where they would collide. Title it after."""
     labels = list(labels)
     for letters in (20, 26, 32):  # Shortening must not make two levels look alike.
         names = [style.text(label, letters) for label in labels]
@@ -71,6 +90,19 @@ def levels(
         layout.make_room(ax, "x", 0.7 * longest / SMALL_LETTERS)
     axis = ax.xaxis if which == "x" else ax.yaxis
     axis.set_ticks(places, names, fontsize="small", **slant)
+    _left_out.pop(axis, None)
+    if len(shown) < len(labels):
+        _left_out[axis] = f"({len(shown)} of {len(labels):,} named)"
+        entitle(axis, "")
+
+
+def leave_headroom(ax: Axes, share: float) -> None:
+    """Keep the top of a panel free for notes, on the panels that share its axis too."""
+    _headroom[ax] = share
+    low, high = ax.dataLim.intervaly
+    if np.isfinite(high - low):
+        ax.update_datalim([(0.5, high + share * (high - low))], updatex=False)
+        ax.autoscale_view(scalex=False)
 
 
 def legend(axes: layout.Panels, heading: str | None = None) -> None:
@@ -96,7 +128,9 @@ def legend(axes: layout.Panels, heading: str | None = None) -> None:
     elif len(entries) > _MAX_ENTRIES_INSIDE:
         legend_beside(ax, heading)
     else:
-        _clear_the_top(ax, min(1.15 * depth / layout.inches(ax)[1], 0.5))
+        notes = _headroom.get(ax, 0.0)
+        _clear_the_top(ax, min(1.15 * depth / layout.inches(ax)[1] + notes / 2, 0.6))
+        look["bbox_to_anchor"] = (0, 1 - 0.7 * notes)
         ax.legend(entries.values(), entries, loc="upper left", ncols=columns, borderpad=0, **look)
 
 

@@ -11,11 +11,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.figure import Figure, SubplotParams
+from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
 from numpy.typing import NDArray
 
-from forest_lens.plots import style
+from forest_lens.plots import style, ticks
 
 Panels = Sequence[Axes] | NDArray[Any]
 
@@ -37,6 +37,28 @@ class Page(Figure):
         self.set_size_inches(width, height)
 
 
+class _KeepInside(TightLayoutEngine):
+    """Fits the margins of a user's figure to its labels, unless the user arranges it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._margins = _margins(SubplotParams())
+
+    def execute(self, fig: Figure) -> None:
+        places = [ax.get_subplotspec() for ax in fig.axes]
+        grids = {place and place.get_topmost_subplotspec().get_gridspec() for place in places}
+        grid: Any = grids.pop() if len(grids) == 1 else None
+        is_plain = grid is not None and not grid.locally_modified_subplot_params()
+        if is_plain and _margins(fig.subplotpars) == self._margins:
+            for _ in range(2):  # A strip beneath a panel shrinks with it, which moves the labels.
+                super().execute(fig)
+            self._margins = _margins(fig.subplotpars)
+
+
+def _margins(of: SubplotParams) -> tuple[float, ...]:
+    return of.left, of.bottom, of.right, of.top, of.wspace, of.hspace
+
+
 def new_figure(width: float, height: float) -> Figure:
     """An empty figure of the given size in inches, which lays itself out."""
     settings: dict[str, Any] = {"figsize": (width, height)}
@@ -53,12 +75,18 @@ def add_panel(figure: Figure, *place: int, **shared: Any) -> Axes:
     """Axes without a box, at a place given as for `add_subplot`."""
     ax: Axes = figure.add_subplot(*place, **shared)
     ax.spines[["top", "right"]].set_visible(False)
+    ticks.in_full(ax)
     return ax
 
 
 def one_panel(ax: Axes | None, width: float = 6.5, height: float = 4.0) -> Axes:
     """The user's axes, or new ones."""
-    return add_panel(new_figure(width, height)) if ax is None else ax
+    if ax is None:
+        return add_panel(new_figure(width, height))
+    if isinstance(ax.figure, Figure) and ax.figure.get_layout_engine() is None:
+        ax.figure.set_layout_engine(_KeepInside())
+    ticks.in_full(ax)
+    return ax
 
 
 def panels(
@@ -84,7 +112,6 @@ def panels(
         axes[-1].locator_params(axis="y", nbins=6, steps=[1, 2, 5, 10])
         if sharey and place % columns:
             axes[-1].tick_params(axis="y", labelleft=False)
-            axes[-1].yaxis.offsetText.set_visible(False)
     return np.array(axes)
 
 

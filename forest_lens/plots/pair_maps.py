@@ -12,11 +12,12 @@ from matplotlib.colors import LinearSegmentedColormap, PowerNorm, to_rgb, to_rgb
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from forest_lens.plots import labels, layout, style
+from forest_lens.plots import labels, layout, style, ticks
 from forest_lens.plots.feature_axis import FeatureAxis, level_table, of_feature, scatter_rows
+from forest_lens.plots.importance import all_gain
 from forest_lens.plots.split_maps import GAIN_LABEL, draw_gain
 
-_LABEL = "Gain per tree of the cuts through a point"
+_LABEL = "Cuts through a point, as a share of {} gain"
 
 
 def pair(
@@ -29,11 +30,13 @@ def pair(
     """One pair map."""
     ax = layout.one_panel(ax, 6.5, 5.2)
     across, upwards = (_axis(name, table, distribution) for name in features)
-    shade = _shade(table, across, upwards, 130)
+    shade = _shade(table, across, upwards, 130) / (table["gain"].sum() or 1)
     image = _draw(ax, shade, shade.max(), (across, upwards), points, size=5)
     across.label(ax, "x")
     upwards.label(ax, "y")
-    labels.colour_bar(ax, image, _LABEL)
+    labels.colour_bar(
+        ax, image, _LABEL.format("the two features'"), format=ticks.InFull(percent=True)
+    )
     if isinstance(ax.figure, layout.Page):  # The map fills its panel, which has no room for one.
         labels.legend([ax])
     return ax
@@ -52,7 +55,8 @@ def grid(
     axes = _triangle(layout.new_figure(side + 0.5, side), count)
     along = [_axis(name, table, distribution) for name in features]
     shades = {
-        (i, j): _shade(table, along[i], along[j], 70) for i, j in combinations(range(count), 2)
+        (i, j): _shade(table, along[i], along[j], 70) / all_gain(maps)
+        for i, j in combinations(range(count), 2)
     }
     strongest = max(shade.max() for shade in shades.values())
     for (column, row), shade in shades.items():
@@ -87,7 +91,8 @@ def _scale_in_corner(corner: Axes, image: Any) -> None:
     corner.set_axis_off()
     bar = corner.inset_axes((0.1, 0.8, 0.8, 0.06))
     scale = corner.figure.colorbar(image, cax=bar, orientation="horizontal")
-    scale.set_label(style.wrapped(_LABEL, 26), fontsize="small")
+    scale.set_label(style.wrapped(_LABEL.format("all"), 26), fontsize="small")
+    ticks.as_percent(bar.xaxis)
     bar.locator_params(nbins=3)
     bar.tick_params(labelsize="small")
 

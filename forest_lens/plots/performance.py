@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from forest_lens.core.links import PROBABILITY
-from forest_lens.plots import labels, layout, marks, style
+from forest_lens.plots import labels, layout, marks, style, ticks
 
 _ROWS = {
     "test": "Test rows",
@@ -65,9 +65,14 @@ def groups(
         panel.locator_params(axis="x", nbins=4)
         if metric == "bias":
             layout.zero_line(panel, "x")
-        labels.axis_titles(panel, _METRICS.get(metric, metric.replace("_", " ").capitalize()))
+        labels.axis_titles(panel, metric_name(metric))
     labels.shared_y_title(axes, style.text(about["by"]))
     return layout.unwrap(axes)
+
+
+def metric_name(metric: str) -> str:
+    """A score's name in words."""
+    return _METRICS.get(metric, metric.replace("_", " ").capitalize())
 
 
 def error_curve(table: pd.DataFrame, loss: str, ax: Axes | None) -> Axes:
@@ -80,6 +85,10 @@ def error_curve(table: pd.DataFrame, loss: str, ax: Axes | None) -> Axes:
     # The first trees can be orders of magnitude worse, and would flatten the rest.
     if table["loss"].max() > 10 * table["loss"].min() > 0:
         ax.set_yscale("log")
+        if table["loss"].max() < 1000 * table["loss"].min():
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.yaxis.set_major_formatter(ticks.InFull(aligned=False))
+        ax.yaxis.set_minor_formatter(NullFormatter())
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     name = style.text(loss, 40)
     ax.set(xlabel="Number of trees", ylabel=name[:1].upper() + name[1:])
@@ -139,7 +148,7 @@ def _cloud(ax: Axes, x: pd.Series, y: pd.Series) -> None:
         ax.scatter(x, y, s=9, color=style.colour(0), alpha=0.5, linewidth=0)
     else:
         cells = ax.hexbin(x, y, gridsize=50, bins="log", cmap=style.SEQUENTIAL, linewidths=0.2)
-        labels.colour_bar(ax, cells, "Rows", format="%d")
+        labels.colour_bar(ax, cells, "Rows", format="{x:,.0f}")
     ax.locator_params(axis="x", nbins=5)
 
 

@@ -14,6 +14,7 @@ from forest_lens.plots.feature_axis import of_feature
 
 _VOLUME_HEIGHT = 0.18
 _MAX_LEVELS = 21
+_LARGE = r"[\d.]+e\+\d+|(?<![.\d])\d{5,}(\.\d+)?"
 _DASHES = ("-", "--", "-.", ":")
 _BAR_SCALE: dict[str, Any] = {"color": style.GREY, "fontsize": "x-small", "va": "center"}
 _CHANGES = {"percent": "Relative change in", "prediction": "Change in"}
@@ -225,7 +226,9 @@ def stability(table: pd.DataFrame, about: _About, ax: Axes | None) -> Axes:
     bars = ax.bar(range(len(table)), table["share"], color=colours)
     shares = [f"{share:.1%}" if share >= 5e-4 or not share else "<0.1%" for share in table["share"]]
     ax.bar_label(bars, shares, fontsize="x-small", padding=2)
-    labels.levels(ax, range(len(table)), table["change"].str.replace("-", "\N{MINUS SIGN}"))
+    names = table["change"].str.replace("-", "\N{MINUS SIGN}")
+    names = names.str.replace(_LARGE, lambda found: style.number(float(found[0])), regex=True)
+    labels.levels(ax, range(len(table)), names)
     ax.margins(y=0.08)
     ax.locator_params(axis="y", steps=[1, 2, 5, 10])
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from forest_lens.plots import labels, layout, marks, style
+from forest_lens.plots import labels, layout, marks, style, ticks
 from forest_lens.plots.feature_axis import FeatureAxis, level_table, of_feature
-from forest_lens.plots.thresholds import leave_headroom, mark_steps
+from forest_lens.plots.importance import all_gain
+from forest_lens.plots.thresholds import mark_steps
 
 _BINS = 50
-GAIN_LABEL = "Gain per tree, per 2% of width"
+GAIN_LABEL = "Share of all gain, per 2% of width"
 # A real value is marked when its cuts lie this far off, as a part of the axis, and earn this much.
 _WIDE_GAP, _NOTABLE_SHARE = 0.12, 0.1
 
@@ -49,21 +50,23 @@ def maps(
 def draw_gain(
     ax: Axes, axis: FeatureAxis, cuts: pd.DataFrame, by_class: pd.DataFrame | None = None
 ) -> None:
-    """One feature's gain as bars: stacked by class, or with its unseen gain in front."""
+    """One feature's shares of all gain: stacked by class, or with its unseen gain in front."""
     layout.zero_line(ax, "y")
+    ticks.as_percent(ax.yaxis)
+    total = all_gain(cuts)
     if by_class is not None:
         bottoms: Any = 0.0
         for series, (label, gains) in enumerate(by_class.loc[cuts.index].items()):
-            centres, widths, heights = axis.density(cuts.assign(gain=gains), "gain", _BINS)
+            centres, widths, heights = axis.density(cuts.assign(gain=gains / total), "gain", _BINS)
             look = {"color": style.colour(series), "label": style.text(label)}
             marks.bars(ax, centres, widths, bottoms, heights, **look)
             bottoms = bottoms + heights
         return
-    centres, widths, heights = axis.density(cuts, "gain", _BINS)
+    centres, widths, heights = axis.density(cuts, "share", _BINS)
     if "unseen_gain" not in cuts:
         marks.bars(ax, centres, widths, 0.0, heights, color=style.colour(0))
         return
-    unseen = axis.density(cuts, "unseen_gain", _BINS)[2]
+    unseen = axis.density(cuts, "unseen_gain", _BINS)[2] / total
     marks.bars(
         ax,
         centres,
@@ -91,7 +94,7 @@ def _mark_groups(ax: Axes, axis: FeatureAxis, grouped: pd.DataFrame) -> None:
         note = "+" * int(effect > 0) + style.number(effect, 2) if several else "no difference"
         if (last - first + 0.3) / np.ptp(axis.limits) * layout.inches(ax)[0] > 0.055 * len(note):
             ax.text((first + last) / 2, 0.93, note, ha="center", fontsize="x-small", **over)
-    leave_headroom(ax, 0.2)
+    labels.leave_headroom(ax, 0.2)
 
 
 def _mark_real_values(ax: Axes, axis: FeatureAxis, cuts: pd.DataFrame, data: pd.DataFrame) -> None:

@@ -71,15 +71,7 @@ def mark_steps(ax: Axes, axis: FeatureAxis, found: pd.DataFrame) -> None:
             ha="left" if x < 0.5 else "right", va="top", fontsize="x-small",
             bbox={"facecolor": style.paper(), "alpha": 0.8, "linewidth": 0, "pad": 0.5},
         )  # fmt: skip
-    leave_headroom(ax, 0.04 + 0.1 * len(marked))
-
-
-def leave_headroom(ax: Axes, share: float) -> None:
-    """Keep the top of a panel free for notes, on the panels that share its axis too."""
-    low, high = ax.dataLim.intervaly
-    if np.isfinite(high - low):
-        ax.update_datalim([(0.5, high + share * (high - low))], updatex=False)
-        ax.autoscale_view(scalex=False)
+    labels.leave_headroom(ax, 0.04 + 0.1 * len(marked))
 
 
 def groups(table: pd.DataFrame, feature: Hashable, scale: Scale, ax: Axes | None) -> Axes:
@@ -102,6 +94,7 @@ def groups(table: pd.DataFrame, feature: Hashable, scale: Scale, ax: Axes | None
         )  # fmt: skip
         effect = part["effect"].iloc[0]
         label = f"Group {group}: {style.number(effect, 3)}"
+        label = label if table["group"].nunique() > 1 else "No difference beyond chance"
         ax.vlines(effect, line[0] - 0.45, line[-1] + 0.45, color=colour, label=label)
     ax.set_xlabel(f"Effect on {style.quantity(table['output'].iloc[0], scale)}")
     labels.legend([ax])

@@ -133,4 +133,5 @@ def _coverage(
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     labels.levels(ax, x.tolist(), ["All", *names])
     labels.title(ax, f"{coverage[0]:.1%} covered on {about['checked_on']}")
-    ax.set(xlabel=xlabel, ylabel="Outcomes covered", xlim=(-1.2, x[-1] + 0.7))
+    labels.axis_titles(ax, xlabel, "Outcomes covered")
+    ax.set_xlim(-1.2, x[-1] + 0.7)

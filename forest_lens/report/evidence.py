@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from forest_lens.analyses.audit.drift import Drift, drift
@@ -22,14 +22,17 @@ from forest_lens.analyses.uncertainty.intervals import PredictionIntervals, pred
 from forest_lens.analyses.uncertainty.prediction_sets import PredictionSets, prediction_sets
 from forest_lens.core.forest import Forest
 from forest_lens.core.limits import NotApplicableError
+from forest_lens.core.model import Model
 from forest_lens.core.rows import Rows
 from forest_lens.core.schema import Schema
 from forest_lens.study.evidence import sampled
 from forest_lens.study.study import Study, any_rows
 
 _ROWS_TO_CALIBRATE, _ROWS_TO_SCORE = 200_000, 20_000
-#: A model without trees is called for every shuffle and every point of a curve.
-_ROWS_TO_SCORE_BY_PREDICTING = 5_000
+#: Where every changed row must be predicted, an analysis makes so many predictions; or with trees
+#: takes so many steps down them, if that is more.
+_PREDICTIONS, _STEPS = 200_000, 2e9
+_SHUFFLES, _LEAST_SCORED, _ROWS_FOR_DRIFT = 5, 1_000, 5_000
 _MAX_OUTPUTS_SEARCHED = 10
 
 
@@ -119,18 +122,43 @@ class Evidence:
     @cached_property
     def drift(self) -> Drift:
         """Of the test rows from the training rows."""
-        test = self.study.test
-        rows = None if test is None else test.sample(self._most_scored, self.seed)
-        return drift(self.study, rows, output=self.output)
+        study, most = self.study, _ROWS_FOR_DRIFT if self.predicts else _ROWS_TO_SCORE
+        rows = None if study.test is None else study.test.sample(most, self.seed)
+        if not self.predicts or study.train is None or len(study.train) <= most:
+            return drift(study, rows, output=self.output)
+        smaller = Study(study.model, study.train.sample(most, self.seed), rows, study.n_jobs)
+        found = drift(smaller, rows, output=self.output)
+        # What a sample of the training rows lacks, the rest of them may have.
+        table = found.table.drop(columns=["unseen", "outside"])
+        about = found.about | {"all_training_rows": len(study.train)}
+        return replace(found, table=table, about=about)
 
     @property
     def _most_scored(self) -> int:
-        return _ROWS_TO_SCORE if self.has_trees else _ROWS_TO_SCORE_BY_PREDICTING
+        if not self.predicts:
+            return _ROWS_TO_SCORE
+        return self.affordable(_SHUFFLES * len(self.columns), _LEAST_SCORED, _ROWS_TO_SCORE)
+
+    @property
+    def predicts(self) -> bool:
+        """Whether a what-if must predict each changed row, as no kernel answers for it."""
+        return self.runs_steps or not self.has_trees
+
+    def affordable(self, each: int, least: int, most: int) -> int:
+        """How many rows to take for a what-if that changes each of them `each` times."""
+        if not self.predicts:
+            return most
+        allowed = max(_PREDICTIONS, _STEPS / self._changeable.steps * self.has_trees)
+        return int(min(max(round(allowed / each, -2), least), most))
 
     @cached_property
+    def _changeable(self) -> Model:
+        return in_users_columns(self.study, self.rows(1))[0]
+
+    @property
     def columns(self) -> Schema:
         """The user's own columns, which may not be the trees' features."""
-        return in_users_columns(self.study, self.rows(1))[0].schema
+        return self._changeable.schema
 
     def reason(self, refusal: Exception | str) -> str:
         """Why an analysis declined, in its own words if those may quote the data."""
@@ -146,7 +174,7 @@ class Evidence:
 
     def top_columns(self, count: int) -> list[Hashable]:
         """The most important of the user's own columns."""
-        if self.has_trees and not self.runs_steps:
+        if not self.predicts:
             return self.top(count)
         return self._by_shuffling(self.columns.names)[:count]
 

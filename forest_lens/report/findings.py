@@ -10,8 +10,9 @@ from forest_lens.report import places, verdicts
 from forest_lens.report.document import Figure, Point, Section
 from forest_lens.report.evidence import Evidence
 
+_NO_SKILL = ("No skill", "Skill not shown")
 #: What voids the scores, then what is wrong with the whole model, then what is wrong in places.
-_FIRST = ("Leak", "Overlap", "No skill", "Miscalibrated", "Biased", "Never predicted", "Not scored")
+_FIRST = ("Leak", "Overlap", *_NO_SKILL, "Miscalibrated", "Biased", "Never predicted", "Not scored")
 _LAST = ("Weak segment", "More", "Not checked", "")
 _INFLUENCE_ALONE = (
     "Each bar is the share of all gain that the trees earn by cutting off one training row. A bar "
@@ -20,7 +21,8 @@ _INFLUENCE_ALONE = (
 
 
 def findings(evidence: Evidence, section: Section) -> None:
-    points = [*_of_scores(evidence), *_of_audit(evidence, section), *_of_features(evidence)]
+    points = [*_of_scores(evidence), *_of_audit(evidence, section)]
+    points += _of_features(evidence, has_skill=not any(tag in _NO_SKILL for tag, _ in points))
     order = {tag: place for place, tag in enumerate((*_FIRST, None, *_LAST))}
     section.points += sorted(points, key=lambda point: order.get(point.tag, order[None]))
 
@@ -38,7 +40,7 @@ def _of_scores(evidence: Evidence) -> Iterator[Point]:
     with contextlib.suppress(NotApplicableError):
         yield from verdicts.of_coverage(evidence.coverage)
     with contextlib.suppress(NotApplicableError):
-        yield from places.of_segments(evidence.segments, model)
+        yield from places.of_segments(evidence.segments, model, evidence.searched_output)
 
 
 def _of_audit(evidence: Evidence, section: Section) -> Iterator[Point]:
@@ -58,13 +60,13 @@ def _of_audit(evidence: Evidence, section: Section) -> Iterator[Point]:
         section.figures.append(replace(Figure.of(found), guide=_INFLUENCE_ALONE))
 
 
-def _of_features(evidence: Evidence) -> Iterator[Point]:
+def _of_features(evidence: Evidence, has_skill: bool) -> Iterator[Point]:
     with contextlib.suppress(NotApplicableError):
-        if evidence.has_trees:
+        if not evidence.has_trees:
+            yield from verdicts.of_shuffling(evidence.shuffled)
+        elif has_skill:  # Shares of a gain that is all luck would name features at random.
             yield from verdicts.of_gains(evidence.importance.table)
-        else:
-            yield from verdicts.of_shuffling(evidence.shuffled.table)
     with contextlib.suppress(NotApplicableError):
-        yield from places.of_steps(evidence.steps)
+        yield from places.of_steps(evidence.steps, evidence.study.model)
     with contextlib.suppress(NotApplicableError):
         yield from places.of_drift(evidence.drift)

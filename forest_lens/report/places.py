@@ -1,11 +1,10 @@
 """In plain words, where the model is weak and where the data jump or have moved."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import pandas as pd
 
 from forest_lens.analyses.audit.drift import Drift
-from forest_lens.analyses.audit.finding import percent
 from forest_lens.analyses.performance.weak_segments import WeakSegments
 from forest_lens.analyses.splits.thresholds import Thresholds
 from forest_lens.core.model import Model
@@ -13,7 +12,7 @@ from forest_lens.core.result import number
 from forest_lens.core.rows import Weighting
 from forest_lens.core.tables import listed
 from forest_lens.report.document import Point
-from forest_lens.report.verdicts import as_share, joined
+from forest_lens.report.verdicts import as_share, joined, percent
 
 _MAX_SEGMENTS = 2
 #: A stability index that is commonly called large; and the chi-square, on ten degrees of freedom,
@@ -21,13 +20,13 @@ _MAX_SEGMENTS = 2
 _LARGE_PSI, _BY_CHANCE = 0.25, 30
 
 
-def of_segments(segments: WeakSegments, model: Model) -> Iterator[Point]:
+def of_segments(segments: WeakSegments, model: Model, searched: Hashable) -> Iterator[Point]:
     """The surest weak segments. Noise is told without a warning, as nothing is known to mend it."""
     loss = model.objective.loss
     volume = "rows" if segments.about["weights"] is Weighting.NONE else "weight"
     for line in segments.table[:_MAX_SEGMENTS].itertuples():
         where = f"Where {line.rule} ({percent(line.share)} of the {volume})"
-        whose = f" for {listed([line.output])}" * (len(model.responses) > 1 and not model.is_binary)
+        whose = _whose(line.output, model)
         said = (
             f"the mean {segments.about['loss']}{whose} is {number(line.loss, 3)}, against "
             f"{number(line.loss_elsewhere, 3)} elsewhere"
@@ -48,7 +47,13 @@ def of_segments(segments: WeakSegments, model: Model) -> Iterator[Point]:
         else:
             yield Point("Weak segment", f"{where}, {said}.")
     if segments.table.empty:
-        yield Point("", "A search for segments where the model is weak confirmed none.")
+        whose = "" if searched is None else _whose(searched, model)
+        yield Point("", f"A search for segments where the model is weak{whose} confirmed none.")
+
+
+def _whose(output: Hashable, model: Model) -> str:
+    """Which class or target is meant, where that is not plain."""
+    return f" for {listed([output])}" * (len(model.responses) > 1 and not model.is_binary)
 
 
 def of_drift(drift: Drift) -> Iterator[Point]:
@@ -64,12 +69,13 @@ def of_drift(drift: Drift) -> Iterator[Point]:
         )
 
 
-def of_steps(found: Thresholds) -> Iterator[Point]:
+def of_steps(found: Thresholds, model: Model) -> Iterator[Point]:
     """The surest steps in the data."""
     steps = found.table[found.table["kind"] == "step"].drop_duplicates("feature")[:3]
     places = (
         f"{line['feature']} passes about "
         + (f"{line['date']:%Y-%m-%d}" if pd.notna(line.get("date")) else number(line["value"]))
+        + _whose(line["output"], model)
         for _, line in steps.iterrows()
     )
     if len(steps):

@@ -22,7 +22,7 @@ from forest_lens.analyses.splits.split_map import split_map, trees_for_plots
 from forest_lens.analyses.uncertainty.spread import spread
 from forest_lens.core.limits import NotApplicableError
 from forest_lens.core.result import Result, choose_output
-from forest_lens.core.rows import Weighting
+from forest_lens.core.rows import Rows, Weighting
 from forest_lens.report import verdicts
 from forest_lens.report.aggregates import common_grids
 from forest_lens.report.document import Figure, Section, Table
@@ -34,7 +34,8 @@ _Result = TypeVar("_Result", bound=Result)
 # The most rows for the costly figures.
 _ROWS_TO_AVERAGE, _ROWS_FOR_PAIRS, _ROWS_TO_EXPLAIN = 2_000, 1_000, 500
 # Where a step must be run, ranking pairs takes the square of the rows.
-_ROWS_FOR_PAIRS_BY_PREDICTING = 150
+_ROWS_FOR_PAIRS_BY_PREDICTING = 100
+_LEAST_AVERAGED, _CURVE_POINTS = 200, 50
 
 _CURVES_ALONE = (
     "Each curve is the mean prediction when every row is given that value and keeps its other "
@@ -134,7 +135,7 @@ def importance(evidence: Evidence, section: Section) -> None:
     if evidence.has_trees:
         _show(evidence, section, evidence.importance, top=15)
     if shuffled := _attempt(evidence, section, "Permutation importance", lambda: evidence.shuffled):
-        section.points += verdicts.of_shuffling(shuffled.table)
+        section.points += verdicts.of_shuffling(shuffled)
         _show(evidence, section, shuffled, top=15)
 
 
@@ -164,7 +165,7 @@ def pairs(evidence: Evidence, section: Section) -> None:
     if len(pair := evidence.top_columns(2)) < 2:
         section.notes.append("The model uses fewer than two columns, so they make no pairs.")
         return
-    predicts = evidence.runs_steps or not evidence.has_trees
+    predicts = evidence.predicts
     n_rows, n_features = (_ROWS_FOR_PAIRS_BY_PREDICTING, 6) if predicts else (_ROWS_FOR_PAIRS, 12)
     if evidence.is_huge:
         section.notes.append(
@@ -181,16 +182,24 @@ def pairs(evidence: Evidence, section: Section) -> None:
     ):
         _show(evidence, section, strengths, top=10)
         pair = [strengths.table[side].iloc[0] for side in ("feature_a", "feature_b")]
-        title = "The strongest pair"
+        title = "The strongest of those pairs"
     if evidence.given and evidence.show_rows:
-        rows = evidence.rows(_ROWS_TO_AVERAGE)
-        surface = pair_dependence(study, pair[0], pair[1], rows, grid=12 if predicts else 25)
+        side = 12 if predicts else 25
+        surface = pair_dependence(
+            study, pair[0], pair[1], _to_average(evidence, side**2), grid=side
+        )
         title = f"{title}: {pair[0]} and {pair[1]}"
         section.figures.append(Figure.of(surface, title, output=evidence.output))
 
 
+def _to_average(evidence: Evidence, n_points: int) -> Rows:
+    """The rows to average over at each of so many points."""
+    return evidence.rows(evidence.affordable(n_points, _LEAST_AVERAGED, _ROWS_TO_AVERAGE))
+
+
 def effects(evidence: Evidence, section: Section) -> None:
-    study, rows, names = evidence.study, evidence.rows(_ROWS_TO_AVERAGE), evidence.top_columns(9)
+    study, names = evidence.study, evidence.top_columns(9)
+    rows = _to_average(evidence, _CURVE_POINTS * len(names))
     if evidence.show_rows:
         curves = partial_dependence(study, names, rows)
         section.figures.append(Figure.of(curves, output=evidence.output))

@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator
 import numpy as np
 import pandas as pd
 
-from forest_lens.analyses.audit.finding import percent
+from forest_lens.analyses.audit import finding
 from forest_lens.analyses.audit.run import Audit
+from forest_lens.analyses.importance.permutation import PermutationImportance
 from forest_lens.analyses.performance.performance import Performance
 from forest_lens.analyses.pricing.lift import Lift
 from forest_lens.analyses.uncertainty.intervals import PredictionIntervals
@@ -15,6 +16,7 @@ from forest_lens.core.links import Scale
 from forest_lens.core.losses import Loss
 from forest_lens.core.model import Model
 from forest_lens.core.result import number
+from forest_lens.core.rows import Weighting
 from forest_lens.core.tables import listed
 from forest_lens.report.document import Point
 
@@ -24,6 +26,7 @@ _MAX_FINDINGS, _MAX_NAMED = 20, 6
 #: Where one class has more than this share of the rows, accuracy says little.
 _LOPSIDED = 0.8
 _WORTH_NAMING = 0.01
+_WHOLE = 1 - 1e-12
 # Coverage is faulted when it is short by both this much and so many standard errors.
 _SHORTFALL, _STANDARD_ERRORS = 0.05, 3
 
@@ -35,11 +38,10 @@ def of_audit(audit: Audit, show_rows: bool) -> Iterator[Point]:
         yield from _kinds_of_finding(table)
         table = table[table["kind"] == "overfit"]
     overfit = table[table["kind"] == "overfit"]
-    advice = overfit["message"].map(lambda message: message.rpartition(". ")[2])
-    alike = overfit[advice.map(advice.value_counts()) > 2]
+    alike = overfit if len(overfit) > 2 else overfit[:0]
     apart = table.drop(alike.index)
-    for finding in apart[:_MAX_FINDINGS].itertuples():
-        yield Point(finding.kind.replace("_", " ").capitalize(), finding.message)
+    for found in apart[:_MAX_FINDINGS].itertuples():
+        yield Point(found.kind.replace("_", " ").capitalize(), found.message)
     if len(apart) > _MAX_FINDINGS:
         yield Point("More", f"lens.audit() lists all {len(table):,} findings.")
     if len(alike):
@@ -68,6 +70,9 @@ def _kinds_of_finding(table: pd.DataFrame) -> Iterator[Point]:
 def of_gains(table: pd.DataFrame) -> Iterator[Point]:
     """The leading features, from the table of impurity importance."""
     honest = "unseen_gain" in table
+    if honest and not table["unseen_gain"].sum() > 0:
+        yield Point("", "Taken together, the splits gain nothing on unseen rows.")
+        return
     gains = table["unseen_gain" if honest else "gain"].clip(lower=0)
     leading = zip(table["feature"][:3], gains / (gains.sum() or 1), strict=False)
     if named := [f"{name} ({percent(share)})" for name, share in leading if share >= _WORTH_NAMING]:
@@ -75,8 +80,13 @@ def of_gains(table: pd.DataFrame) -> Iterator[Point]:
         yield Point("", f"By share of the gain {which}, the model rests most on {joined(named)}.")
 
 
-def of_shuffling(table: pd.DataFrame) -> Iterator[Point]:
-    """The features that are shown to help, from the table of permutation importance."""
+def of_shuffling(shuffled: PermutationImportance) -> Iterator[Point]:
+    """The features that are shown to help, and whether there are trees enough to rank them."""
+    table = shuffled.table
+    if advice := shuffled.about.get("too_few_trees"):
+        yield Point("Too few trees", f"In permutation importance, {advice}.")
+    if table["std_error"].isna().all():
+        return
     helpful = table["feature"][table["importance"] > 2 * table["std_error"]]
     which = f"{len(helpful):,} of the {len(table):,} features: {joined(helpful)}"
     yield Point(
@@ -89,9 +99,10 @@ def of_shuffling(table: pd.DataFrame) -> Iterator[Point]:
 def of_scores(scores: Performance, model: Model, clustered: bool) -> Iterator[Point]:
     """For each target, how the model does on the best unseen rows against using no features."""
     on = scores.table["on"].iloc[0]
+    weighted = scores.about["weights"] is not Weighting.NONE and not scores.about["scale"].is_rate
     for target in model.targets:
         which = f" for {target.name}," * (model.is_classifier and len(model.targets) > 1)
-        opening = f"On the {ROW_SETS[on]},{which} the model"
+        opening = f"On the {'weighted ' * weighted}{ROW_SETS[on]},{which} the model"
         score = _on(scores.table, on, target.name).set_index("metric")["value"]
         groups = _on(scores.calibration, on, target.name)
         if target.classes is not None:
@@ -188,13 +199,17 @@ def _of_classes(
         yield Point(
             "Never predicted",
             f"{opening} never gives {listed(missed.index)} as its answer, though that is the truth "
-            f"for {percent(missed.sum())} of them. Use its probabilities, with a threshold that "
+            f"{percent(missed.sum())} of the time. Use its probabilities, with a threshold that "
             "suits the cost of each error.",
         )
+    lower, upper = scores.loc["auc", ["lower", "upper"]]
     if score["auc"] <= 0.5:
         yield Point("No skill", f"{opening} ranks the classes of {target} no better than chance.")
+    elif lower <= 0.5:
+        yield Point(
+            "Skill not shown", f"{opening}'s ranking of {target} cannot be told from chance."
+        )
     if np.isfinite(score["auc"]):
-        lower, upper = scores.loc["auc", ["lower", "upper"]]
         limits = f" (95% interval {lower:.3f} to {upper:.3f})" if np.isfinite(lower) else ""
         yield Point(
             "",
@@ -204,7 +219,7 @@ def _of_classes(
     if observed.max() <= _LOPSIDED:
         yield Point(
             "",
-            f"{opening} gets {target} right {score['accuracy']:.1%} of the time, against "
+            f"{opening} gets {target} right {as_share(score['accuracy'])} of the time, against "
             f"{observed.max():.1%} for always answering {listed([observed.idxmax()])}.",
         )
         return
@@ -214,8 +229,8 @@ def _of_classes(
         hits = right["weight"].sum() / confusion["weight"].sum()
         yield Point(
             "",
-            f"{opening} answers {listed([rarest])} for {percent(answered)} of rows, and is right "
-            f"about {percent(hits / answered)} of those, where {percent(share)} would be chance. "
+            f"{opening} answers {listed([rarest])} in {percent(answered)} of cases, and is right "
+            f"in {percent(hits / answered)} of those, where {percent(share)} would be chance. "
             f"That finds {percent(hits / share)} of the class.",
         )
 
@@ -240,7 +255,15 @@ def _of_probabilities(
             yield Point("", said)
 
 
+def percent(share: float) -> str:
+    """A round share, which is never rounded up to the whole."""
+    return "over 99%" if 0.995 <= share < _WHOLE else finding.percent(share)
+
+
 def as_share(share: float) -> str:
+    """Likewise, to a tenth of one per cent."""
+    if 0.9995 <= share < _WHOLE:
+        return "over 99.9%"
     return percent(share) if 0 < share < 0.01 else f"{share:.1%}"
 
 
@@ -279,6 +302,9 @@ def of_coverage(result: PredictionSets | PredictionIntervals) -> Iterator[Point]
 
 def of_lift(lift: Lift) -> Iterator[Point]:
     """How far apart the model sets the lowest and the highest bin."""
+    if len(lift.table) == 1:
+        yield Point("", "The predicted rates are too alike to be sorted into bins.")
+        return
     value = {name: number(figure, 3) for name, figure in lift.measures["value"].items()}
     gini = f" The Gini index is {value['gini']}." if np.isfinite(lift.gini) else ""
     yield Point(

@@ -1,5 +1,6 @@
 """What every plot promises, on frames that are hard to draw."""
 
+import re
 from functools import cache
 from itertools import combinations
 
@@ -13,24 +14,29 @@ from matplotlib.colors import to_rgb, to_rgba
 
 import forest_lens as fl
 from forest_lens.core import schema
-from forest_lens.plots import feature_axis
+from forest_lens.plots import feature_axis, ticks
 
 LONG = "cost in $ of the first $ claim, " + "measured at some length " * 4
 
 
 @cache
 def hard(kind):
-    """Many features, long names, a hundred levels and missing values; ten classes or a number."""
+    """Many features, long names, a hundred levels and missing values; ten classes or a sum of money."""
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(600, 198))).add_prefix("sensor ")
     X[LONG] = np.where(rng.random(600) < 0.1, np.nan, rng.lognormal(8, 1.5, 600))
     X["_district"] = pd.Series(rng.integers(100, size=600)).map("district ${}$ north".format)
     y = X["sensor 0"] + np.log(X[LONG].fillna(9)) / 2 + 3 * X["_district"].str.contains("[1-3]")
+    y = 1e9 + 1e6 * y
     if kind == "classes":
         y = pd.qcut(y, 10, labels=[f"${grade}$ grade of the product" for grade in range(10)])
     forest = fl.ForestClassifier if kind == "classes" else fl.ForestRegressor
     model = forest(20, max_features=0.5, min_samples_leaf=5).fit(X, y)
     return fl.Lens(model, train=(X, y)), X
+
+
+def first(lens):
+    return lens.forest.outputs[0]
 
 
 FEATURES = [LONG, "_district", "sensor 0"]
@@ -44,10 +50,10 @@ GRIDS = {
     "dependence": lambda lens, X: lens.partial_dependence(FEATURES).plot(),
     "accumulated": lambda lens, X: lens.accumulated_effects(FEATURES).plot(),
     "performance": lambda lens, X: lens.performance().plot(),
-    "one-way": lambda lens, X: lens.observed_vs_modelled(
-        FEATURES, output=lens.forest.outputs[0]
-    ).plot(),
-    "lift": lambda lens, X: lens.lift(output=lens.forest.outputs[0]).plot(),
+    "one-way": lambda lens, X: lens.observed_vs_modelled(FEATURES, output=first(lens)).plot(),
+    "lift": lambda lens, X: lens.lift(output=first(lens)).plot(),
+    "thresholds": lambda lens, X: lens.thresholds([LONG, "sensor 0"], output=first(lens)).plot(),
+    "groups": lambda lens, X: lens.performance(by=X["sensor 0"] > 0).plot(),
     "coverage": lambda lens, X: (
         lens.prediction_sets() if lens.forest.is_classifier else lens.prediction_intervals()
     ).plot(),
@@ -60,7 +66,7 @@ PANELS = {
     "curves": lambda lens, X, ax: lens.partial_dependence(LONG, ice=True).plot(centred=True, ax=ax),
     "levels": lambda lens, X, ax: lens.partial_dependence("_district").plot(ax=ax),
     "calibration": lambda lens, X, ax: lens.performance().plot("calibration", ax=ax),
-    "lift bins": lambda lens, X, ax: lens.lift(output=lens.forest.outputs[0]).plot("bins", ax=ax),
+    "lift bins": lambda lens, X, ax: lens.lift(output=first(lens)).plot("bins", ax=ax),
     "neighbours": lambda lens, X, ax: lens.neighbours(X[:1]).plot(ax=ax),
     "proximities": lambda lens, X, ax: lens.proximities().plot(ax=ax),
     "surface": lambda lens, X, ax: lens.pair_dependence("_district", LONG).plot(ax=ax),
@@ -71,6 +77,15 @@ PANELS = {
     "scatter": lambda lens, X, ax: lens.contributions(X).plot(
         "dependence", feature="_district", ax=ax
     ),
+    "heat map": lambda lens, X, ax: lens.contributions(X).plot("heatmap", ax=ax),
+    "level groups": lambda lens, X, ax: lens.level_groups("_district", output=first(lens)).plot(
+        ax=ax
+    ),
+    "drift": lambda lens, X, ax: lens.drift(X[:40]).plot(ax=ax),
+    "reversals": lambda lens, X, ax: lens.monotonicity({LONG: 1}, X[:40], output=first(lens)).plot(
+        ax=ax
+    ),
+    "stability": lambda lens, X, ax: lens.stability(LONG, factor=2, output=first(lens)).plot(ax=ax),
     "spread": lambda lens, X, ax: lens.spread(X).plot(ax=ax),
     "error curve": lambda lens, X, ax: lens.error_curve().plot(ax=ax),
     "tree": lambda lens, X, ax: lens.tree(0).plot(ax=ax),
@@ -83,12 +98,16 @@ def draw(name, kind):
 
 
 def assert_legible(axes):
-    """Nothing is cut off, and no two names collide."""
+    """Nothing is cut off, no two names collide, and each tick can be read alone."""
     figure = axes[0].figure
     figure.draw_without_rendering()
     inked, page = figure.get_tightbbox(), figure.bbox_inches.padded(0.05)
     assert page.contains(inked.x0, inked.y0)
     assert page.contains(inked.x1, inked.y1)
+    for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+        assert not axis.get_offset_text().get_text()
+        names = " ".join(name.get_text() for name in axis.get_ticklabels())
+        assert not re.search(r"(?<![.\d])\d{5}|\de[-+−]?\d", names)
     for ax in axes:
         for labels in (ax.get_xticklabels(), ax.get_yticklabels()):
             level = [t.get_window_extent() for t in labels if t.get_text() and not t.get_rotation()]
@@ -115,8 +134,8 @@ def test_a_plot_is_legible_keeps_its_panels_clear_and_changes_no_settings(name, 
 
 
 @pytest.mark.parametrize("name", PANELS)
-def test_a_single_panel_is_drawn_on_the_users_axes_and_leaves_their_figure_alone(name):
-    figure, ax = plt.subplots(figsize=(6, 4), layout="constrained")
+def test_a_single_panel_is_drawn_on_the_users_plain_axes_and_stays_inside_their_figure(name):
+    figure, ax = plt.subplots(figsize=(6, 4))
     assert PANELS[name](*hard("number"), ax) is ax
     assert ax.has_data()
     assert_legible([ax])
@@ -134,6 +153,58 @@ def test_a_legend_on_the_users_axes_stands_clear_of_the_data(name):
     assert ax.get_legend().get_window_extent().y0 >= highest
 
 
+@pytest.mark.parametrize("when", ["before", "after", "constrained"])
+def test_a_figure_that_the_user_has_arranged_stays_as_it_is(when):
+    figure, ax = plt.subplots(layout="constrained" if when == "constrained" else None)
+    engine = figure.get_layout_engine()
+    if when == "before":
+        figure.subplots_adjust(bottom=0.6)
+    PANELS["split map"](*hard("number"), ax)
+    if when == "after":
+        figure.subplots_adjust(bottom=0.6)
+    figure.draw_without_rendering()
+    assert figure.get_layout_engine() is engine or ax.get_position().y0 == pytest.approx(0.6)
+
+
+def test_the_user_can_still_ask_for_a_tight_layout():
+    figure, axes = plt.subplots(2, figsize=(6, 7))
+    for ax in axes:
+        PANELS["split map"](*hard("number"), ax)
+    figure.tight_layout()
+    assert_legible(axes)
+
+
+def test_a_legend_on_the_users_axes_stands_clear_of_the_notes_above_the_data():
+    X, claims, _ = fl.datasets.claims(2000)
+    lens = fl.Lens(fl.ForestRegressor(20).fit(X, claims), train=(X, claims))
+    ax = lens.split_map("region").plot(ax=plt.subplots()[1])
+    ax.figure.draw_without_rendering()
+    top = ax.get_legend().get_window_extent().y1
+    assert top < min(line.get_window_extent().y0 for line in ax.lines[1:])
+
+
+@pytest.mark.parametrize(
+    ("values", "names"),
+    [
+        ([2019, 2020], "2019 2020"),
+        ([0, 5000, 10000], "0 5,000 10,000"),
+        ([-0.1, 1e-17, 0.1 + 0.05], "−0.10 0.00 0.15"),
+        ([1e6 + 0.5, 1e6 + 1], "1,000,000.5 1,000,001.0"),
+        ([0, 2.5e7, 1e9, 3e12], "0 25M 1B 3T"),
+        ([0, 2.5e-7], "0 2.5×10⁻⁷"),
+    ],
+)
+def test_ticks_say_their_whole_value(values, names):
+    assert ticks.written(values) == names.split()
+
+
+def test_gain_is_drawn_as_a_share_whatever_its_unit():
+    result = hard("number")[0].impurity_importance()
+    fitted, unseen = result.plot(top=3).containers
+    shares = result.table[["gain", "unseen_gain"]][:3] / result.table["gain"].sum()
+    np.testing.assert_allclose(np.c_[fitted.datavalues, unseen.datavalues], shares)
+
+
 def test_several_panels_refuse_one_axes():
     with pytest.raises(ValueError, match="holds one panel"):
         hard("number")[0].split_map().plot(ax=plt.gca())
@@ -144,11 +215,11 @@ def test_the_users_colour_cycle_is_respected():
         assert draw("permutation", "number").patches[0].get_facecolor() == to_rgba("purple")
 
 
-def test_the_bars_of_a_split_map_add_up_to_its_gain():
+def test_the_bars_of_a_split_map_add_up_to_its_share_of_the_gain():
     result = hard("number")[0].split_map(LONG)
     bars = result.plot().collections[0].get_paths()
     assert sum(np.ptp(bar.vertices[:, 1]) for bar in bars) == pytest.approx(
-        result.table["gain"].sum()
+        result.table["share"].sum()
     )
 
 
@@ -179,7 +250,7 @@ def test_levels_come_in_one_order_in_every_plot():
     X, claims, _ = fl.datasets.claims(2000)
     lens = fl.Lens(fl.ForestRegressor(5).fit(X, claims), train=(X, claims))
     drawn = [
-        lens.split_map("region").plot(),
+        lens.split_map("region", judge=False).plot(),
         lens.accumulated_effects("region").plot(),
         lens.pair_map("region", "age").plot(),
         lens.tree(0).plot_partition("region", "age"),
@@ -190,7 +261,12 @@ def test_levels_come_in_one_order_in_every_plot():
 
 
 def test_an_axis_says_when_it_names_only_some_levels():
-    assert "100 levels, some named" in draw("split map", "number").get_xlabel()
+    for name in ("split map", "levels", "surface", "scatter"):
+        ax = draw(name, "number")
+        assert f"({len(ax.get_xticks())} of 100 named)" in ax.get_xlabel()
+    lens, _ = hard("number")
+    for ax in lens.performance(by="_district").plot():
+        assert f"({len(ax.get_yticks())} of 100 named)" in ax.get_ylabel()
 
 
 def test_every_band_of_a_one_way_chart_has_a_short_name_of_its_own():

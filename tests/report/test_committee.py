@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import forest_lens as fl
@@ -115,3 +115,49 @@ def test_a_weak_segment_is_a_finding(drawn):
     said = sentences(lens.report("findings"))
     assert f"Weak segment Where {found.rule} ({100 * found.share:.2g}% of the rows)" in said
     assert f"against {found.observed:.3g} observed" in said
+
+
+def test_without_rows_the_newer_results_show_only_what_many_rows_share(drawn):
+    X, y = fl.datasets.with_outlier()
+    X.index = y.index = [f"patient-{number}" for number in X.index]
+    X.loc["patient-0", "C"] = 98765.0
+    X["ward"] = np.where(np.arange(len(X)) % 2, "east", "west")
+    old, new = (
+        fl.Lens(
+            fl.ForestRegressor(20, max_depth=depth, max_features=1.0, min_samples_leaf=1).fit(X, y),
+            train=(X, y),
+        )
+        for depth in (2, 9)
+    )
+    page, compared = new.report([], show_rows=False), fl.compare({"old": old, "new": new})
+    reversals = new.monotonicity({"C": int(np.sign(y.mean() - y.iloc[0])), "A": -1})
+    assert reversals.places["value"].max() > 40_000
+    for kind in ("scores", "dislocation", "segments", "importance", "contributions"):
+        page.add(compared, kind=kind)
+    page.add(reversals).add(new.stability("A", shift=1)).add(new.level_groups("ward"))
+    page.add(new.novelty(X[:50]))
+    assert len(drawn) == 9
+    words = page.to_html() + " ".join(t.get_text() for f in drawn for t in f.findobj(Text))
+    assert not any(secret in words for secret in ("patient-", "98765", "98,765", "40,000"))
+    for result, kind in ((compared, "splits"), (compared, "dependence"), (reversals, "worst")):
+        with pytest.raises(ValueError, match="single rows"):
+            page.add(result, kind=kind)
+
+
+def test_a_model_that_must_predict_each_changed_row_is_asked_about_samples(drawn):
+    asked = []
+
+    class Counted(LinearRegression):
+        def predict(self, X):
+            asked.append(len(X))
+            return super().predict(X)
+
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(100_000, 12))).add_prefix("x")
+    y = X.sum(axis=1) + rng.normal(size=len(X))
+    lens = fl.Lens(
+        Counted().fit(X, y), train=(X[:90_000], y[:90_000]), test=(X[90_000:], y[90_000:])
+    )
+    page = lens.report()
+    assert sum(asked) < 1_200_000
+    assert "all training rows: 90,000" in page.sections[1].figures[-1].about
