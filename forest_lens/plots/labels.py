@@ -70,7 +70,7 @@ def colour_bar(ax: Axes, shaded: Any, label: str, **look: Any) -> Any:
 def levels(
     ax: Axes, positions: Sequence[float], labels: Iterable[object], which: str = "x"
 ) -> None:
-    """Name categories along an axis, slanted or thinned where they would collide. Title it after."""
+    """Name categories along an axis, before its title. They slant or thin out to fit."""
     labels = list(labels)
     for letters in (20, 26, 32):  # Shortening must not make two levels look alike.
         names = [style.text(label, letters) for label in labels]

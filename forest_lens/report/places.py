@@ -27,10 +27,8 @@ def of_segments(segments: WeakSegments, model: Model, searched: Hashable) -> Ite
     for line in segments.table[:_MAX_SEGMENTS].itertuples():
         where = f"Where {line.rule} ({percent(line.share)} of the {volume})"
         whose = _whose(line.output, model)
-        said = (
-            f"the mean {segments.about['loss']}{whose} is {number(line.loss, 3)}, against "
-            f"{number(line.loss_elsewhere, 3)} elsewhere"
-        )
+        size = _beside(line.loss, line.loss_elsewhere)
+        said = f"the mean {segments.about['loss']}{whose} is {size} elsewhere"
         if line.kind == "bias" and model.is_classifier:
             said = (
                 f"the model gives {listed([line.output])} {as_share(line.predicted)}, and "
@@ -49,6 +47,13 @@ def of_segments(segments: WeakSegments, model: Model, searched: Hashable) -> Ite
     if segments.table.empty:
         whose = "" if searched is None else _whose(searched, model)
         yield Point("", f"A search for segments where the model is weak{whose} confirmed none.")
+
+
+def _beside(loss: float, elsewhere: float) -> str:
+    """As a ratio where there is one, since a loss has no unit that a reader knows."""
+    if min(loss, elsewhere) > 0:
+        return f"{number(loss / elsewhere, 2)} times what it is"
+    return f"{number(loss, 3)}, against {number(elsewhere, 3)}"
 
 
 def _whose(output: Hashable, model: Model) -> str:

@@ -21,7 +21,7 @@ LONG = "cost in $ of the first $ claim, " + "measured at some length " * 4
 
 @cache
 def hard(kind):
-    """Many features, long names, a hundred levels and missing values; ten classes or a sum of money."""
+    """Many features, long names, a hundred levels and missing values; ten classes or money."""
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(600, 198))).add_prefix("sensor ")
     X[LONG] = np.where(rng.random(600) < 0.1, np.nan, rng.lognormal(8, 1.5, 600))
@@ -107,7 +107,7 @@ def assert_legible(axes):
     for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
         assert not axis.get_offset_text().get_text()
         names = " ".join(name.get_text() for name in axis.get_ticklabels())
-        assert not re.search(r"(?<![.\d])\d{5}|\de[-+−]?\d", names)
+        assert not re.search(r"(?<![.\d])\d{5}|\de[-+\N{MINUS SIGN}]?\d", names)
     for ax in axes:
         for labels in (ax.get_xticklabels(), ax.get_yticklabels()):
             level = [t.get_window_extent() for t in labels if t.get_text() and not t.get_rotation()]
@@ -188,10 +188,10 @@ def test_a_legend_on_the_users_axes_stands_clear_of_the_notes_above_the_data():
     [
         ([2019, 2020], "2019 2020"),
         ([0, 5000, 10000], "0 5,000 10,000"),
-        ([-0.1, 1e-17, 0.1 + 0.05], "−0.10 0.00 0.15"),
+        ([-0.1, 1e-17, 0.1 + 0.05], "\N{MINUS SIGN}0.10 0.00 0.15"),
         ([1e6 + 0.5, 1e6 + 1], "1,000,000.5 1,000,001.0"),
         ([0, 2.5e7, 1e9, 3e12], "0 25M 1B 3T"),
-        ([0, 2.5e-7], "0 2.5×10⁻⁷"),
+        ([0, 2.5e-7], "0 2.5\N{MULTIPLICATION SIGN}10⁻⁷"),
     ],
 )
 def test_ticks_say_their_whole_value(values, names):
