@@ -221,7 +221,8 @@ def row_map(
     image = ax.imshow(cells, aspect="auto", interpolation="nearest", **look)
     letters = len(style.number(np.abs(prediction).max(), 3)) + 2
     ticks = marks.evenly(len(prediction), int(np.clip(36 // letters, 2, 6)))
-    ax.set_xticks(ticks, [style.number(value, 3) for value in prediction[ticks]])
+    rounded = prediction[ticks].round(style.decimals(np.ptp(prediction), 3))
+    ax.set_xticks(ticks, [style.number(value) for value in rounded])
     labels.colour_bar(ax, image, "Contribution", aspect=30, extend="both")
     labels.axis_titles(ax, f"Rows, in order of predicted {unit}{sampled}")
     return ax
