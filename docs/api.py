@@ -28,6 +28,8 @@ def on_page_markdown(markdown, page, **_):
 
 
 def _entry(name, thing, bound=False):
+    if inspect.isclass(thing) and issubclass(thing, Exception):
+        return f"### {name}\n\n{_docstring(thing, members=False)}"
     parameters = list(inspect.signature(thing).parameters.values())[bound:]
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
     members = inspect.isclass(thing) and thing is not fl.Lens

@@ -77,7 +77,7 @@ def averages(lens):
         lens.partial_dependence(grid=5).table,
         lens.pair_dependence(0, 1, grid=3).table,
         lens.impurity_importance().table.sort_values("feature", ignore_index=True),
-        lens.performance().table,
+        lens.performance().table.drop(columns=["lower", "upper"]),  # A weight is not more rows.
         lens.error_curve(loss="brier" if lens.forest.is_classifier else None).table,
     ]
 

@@ -80,8 +80,9 @@ def test_no_bar_is_drawn_where_none_can_be(spoil):
 import sys, forest_lens as fl
 from forest_lens.core import parallel
 parallel._SECONDS_BEFORE_BAR = 0
+forest = fl.ForestRegressor()  # NumPy 2.0 cannot be imported without stderr.
 {spoil}
-print(fl.ForestRegressor().fit(*fl.datasets.additive(2000)).n_estimators_)
+print(forest.fit(*fl.datasets.additive(2000)).n_estimators_)
 """)
     printed, shown = process.communicate()
     assert printed.split() == ["100"]

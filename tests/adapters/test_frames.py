@@ -1,6 +1,7 @@
 """Frames as people have them give the same results as clean ones, or an error naming the column."""
 
 import decimal
+import sys
 from functools import cache
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.utils.fixes import parse_version
 
 import forest_lens as fl
 from tests.families import LEVELS, forest, lightgbm, mixed, rows, scikit, xgboost
@@ -95,6 +97,8 @@ def test_the_form_of_a_frame_changes_no_result(name, form):
     (X, y), (model, lens) = clean(), fitted(name)
     other = FORMS[form](X)
     np.testing.assert_allclose(lens.predict(other), lens.predict(X), rtol=1e-12)
+    if name == "xgboost" and parse_version(sys.modules["xgboost"].__version__).release < (3, 1):
+        return  # It saves no labels, so only the categories of the fit can name its codes.
     reopened = fl.Lens(model, train=(other, y.to_numpy()))
     if (name, form) == ("pipeline", "float32"):  # Its scaler rounds float32 in another way.
         np.testing.assert_allclose(reopened.predict(other), model.predict(other))

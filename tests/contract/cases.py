@@ -83,6 +83,11 @@ class Case:
         return self.has_bags and not (self.has(Trait.STEERED) and WEIGHTS_STEER_THE_DRAW)
 
     @property
+    def is_miscounted(self):
+        """Before 1.9, scikit-learn counts some rows with gaps in leaves that they do not reach."""
+        return self.family == "forest classifier" and not WEIGHTS_STEER_THE_DRAW
+
+    @property
     def has_unseen(self):
         return self.way.test or self.has_out_of_bag
 

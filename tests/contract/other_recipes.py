@@ -16,7 +16,7 @@ from tests.families import Recipe, Trait, forest, rows, scikit
 _POOLED = {"splits", "split_map", "pair_map", "pair_grid", "impurity_importance"}
 #: The questions about trees.
 OF_TREES = frozenset(_POOLED | {
-    "tree", "audit", "thresholds", "level_groups", "error_curve", "contributions", "explain",
+    "tree", "thresholds", "level_groups", "error_curve", "contributions", "explain",
     "shap_values", "shap_interactions", "spread", "confidence_intervals", "neighbours",
     "proximities",
 })  # fmt: skip

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import special
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
@@ -70,8 +71,6 @@ def library(model):
 
 
 def _inverse(link, raw):
-    if link == "sorted":
-        return np.sort(raw, axis=1)
     if link == "logit":
         return special.expit(np.column_stack([-raw, raw]))
     return {"identity": raw, "log": np.exp(raw), "softmax": special.softmax(raw, axis=1)}[link]
@@ -80,6 +79,9 @@ def _inverse(link, raw):
 def _booster_output(model, rows):
     """(rows, raw outputs) with the rows' offset, given as the booster's library takes it."""
     X, offset = rows.X, rows.offset
+    if getattr(model, "booster", None) == "dart":  # Its `predict` adds an offset to every tree.
+        matrix = pytest.importorskip("xgboost").DMatrix(X, base_margin=offset)
+        return model.get_booster().predict(matrix, output_margin=True)
     if library(model) == "xgboost" and hasattr(model, "fit"):
         return model.predict(X, output_margin=True, base_margin=offset)
     if library(model) == "xgboost":
@@ -96,6 +98,8 @@ def response(model, rows, link, custom):
     is_bare_lightgbm = library(model) == "lightgbm" and not hasattr(model, "fit")
     if rows.offset is None and not custom and not is_bare_lightgbm:
         return own_response(model, rows.X)
+    if link == "sorted":  # Only newer versions of XGBoost put a row's quantiles in order.
+        return model.predict(rows.X, base_margin=rows.offset)
     answer = _inverse(link, np.asarray(_booster_output(model, rows), float).reshape(len(rows), -1))
     totals = rows.offset is not None and rows.weighted_as == "exposure"
     return answer / rows.weights[:, None] if totals else answer

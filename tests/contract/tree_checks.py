@@ -44,6 +44,8 @@ def most_of_the_causes_gain_holds_on_test_rows(case):
 def _can_replay(case):
     if not (getattr(case.recipe, "rescores", True) and getattr(case.recipe, "replays", True)):
         return False
+    if case.is_miscounted:
+        return False
     return case.way.train and not (case.has(Trait.SCORE_ONLY) or case.has(Trait.CROSS_FITTED))
 
 
@@ -93,7 +95,7 @@ def a_trees_leaves_share_out_its_cover(case):
 def the_audit_neither_blames_the_cause_nor_invents_a_sentinel(case):
     table = case.lens.audit().table
     assert "sentinel" not in set(table["kind"])
-    assert _gains(case).idxmax() not in set(table.loc[table["kind"] == "overfit", "feature"])
+    assert case.cause not in set(table.loc[table["kind"] == "overfit", "feature"])
 
 
 # A report takes seconds to draw, so these stand for the rest.

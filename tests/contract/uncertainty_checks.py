@@ -67,7 +67,7 @@ def confidence_intervals_surround_the_models_answer(case):
 def the_neighbours_weighted_targets_are_the_models_answer(case):
     weights = case.lens.neighbours(case.few.data(), k=None).matrix
     case.assert_close(weights.sum(axis=1), np.ones(len(case.few)))
-    if not case.has(Trait.MEANS) or case.has(Trait.CROSS_FITTED):
+    if not case.has(Trait.MEANS) or case.has(Trait.CROSS_FITTED) or case.is_miscounted:
         return
     observed, truth = case.observed(case.train), case.response(case.few)
     if case.link == "log":

@@ -94,7 +94,7 @@ def test_a_category_with_many_sets_takes_several_bytes():
 def test_dependence_from_counts_is_the_models_own_mean(build, traits):
     (X, _), model = rows(2500, 1, **traits), build().fit(*rows(600, 0, **traits))
     grids = {"a": [*np.linspace(-2, 2, 70), np.nan], "c": [0.0, 3.0]}
-    table = fl.Lens(model).partial_dependence(["c", "a"], X, grid=grids).table
+    table = fl.Lens(model, test=X).partial_dependence(["c", "a"], X, grid=grids).table
     for name, points in grids.items():
         ours = table["prediction"][table["feature"] == name].to_numpy().reshape(len(points), -1)
         theirs = [

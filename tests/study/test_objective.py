@@ -225,7 +225,7 @@ def test_a_declaration_that_cannot_hold_is_refused(declared, message):
 def _fitted_with_an_offset(library, X, claims, exposure):
     """The model, and its own expected claims for any rows and exposure."""
     if library == "xgboost":
-        model = xgboost(objective="count:poisson", n_estimators=60)
+        model = xgboost(objective="count:poisson", n_estimators=60, base_score=0.1)
         model.fit(X, claims, base_margin=np.log(exposure))
         return model, lambda X, e: model.predict(X, base_margin=np.log(e))
     if library == "lightgbm":

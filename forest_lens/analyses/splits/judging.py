@@ -25,7 +25,7 @@ def judged(study: Study, positions: Sequence[int], judge: bool | None) -> dict[s
         judge = quick and schema.prepare is None and why_no_evidence(study) is None
     if not judge:
         return {}
-    if witnesses(study, None, None)[0].schema is not schema:
+    if schema.prepare is not None and witnesses(study, None, None)[0].schema.prepare is None:
         raise NotApplicableError(
             "The map shows what a step of the pipeline makes of the columns. Leave `judge` out, "
             "and call thresholds() for the columns themselves."

@@ -176,7 +176,7 @@ def _fits_few_values(profile: Profile, n_columns: int, misfit: float) -> bool:
 
 
 def _p_value(statistic: float, scan: Scan, n_terms: int) -> float:
-    """The chance of so large a squared score at any cut, by Siegmund's formula for a scan."""
+    """The chance of so large a squared score at any cut, by Siegmund and Yakir's formula."""
     z = np.sqrt(max(statistic, 1.0))
     # One less the correlation of each cut's score with that of the cut before it.
     apart = np.minimum(share_of(scan.weight / 2, scan.spread[:, n_terms - 1]), 1)

@@ -103,7 +103,7 @@ def prediction_intervals(
     Examples:
         >>> intervals = lens.prediction_intervals(fl.datasets.additive(random_state=1))
         >>> intervals.table.columns.tolist()
-        ['row', 'output', 'prediction', 'lower', 'upper', 'observed']
+        ['row', 'output', 'prediction', 'lower', 'upper', 'observed', 'unfamiliar']
         >>> round(intervals.coverage, 1)
         0.9
     """

@@ -6,6 +6,8 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from forest_lens.arrays import Floats, Ints
 from forest_lens.core.bands import MAX_BANDS, TOP_SCORE, bins_by_field, score_edges, to_score
@@ -103,7 +105,7 @@ class ScoreGLM(Combination):
         )
         edges = score_edges(unseen, portfolio.weights)
         scores = to_score(unseen, edges).astype(np.int16)
-        frame = portfolio.frame[plain.selected_].assign(**{name: scores})
+        frame = _with_score(portfolio.frame[plain.selected_], name, scores)
         glm = self._offer(name, plain.selected_, portfolio.schema)
         glm.fit(replace(portfolio.given, X=frame))
         self._remember(
@@ -129,7 +131,7 @@ class ScoreGLM(Combination):
     def predict(self, X: Any) -> Floats:
         """(rows) the GLM's prediction, given each row's fields and its score."""
         frame = self._frame(X)
-        return self.glm_.predict(frame.assign(**{self.score_name_: self.scores(frame)}))
+        return self.glm_.predict(_with_score(frame, self.score_name_, self.scores(frame)))
 
     def scores(self, X: Any) -> Ints:
         """(rows) from 1 to 999. For the training rows, read `training_scores_` instead."""
@@ -145,3 +147,8 @@ def _check_score_bins(bins: Any) -> None:
             f"Scores run from 1 to {TOP_SCORE}, so `score_bins={bins!r}` would put them all in one "
             "band. Give the scores at which bands start, such as [100, 500, 900]."
         )
+
+
+def _with_score(frame: pd.DataFrame, name: str, scores: NDArray[Any]) -> pd.DataFrame:
+    """Among columns of several levels, pandas would pad the score's name to a tuple."""
+    return frame.set_axis(frame.columns.to_flat_index(), axis=1).assign(**{name: scores})

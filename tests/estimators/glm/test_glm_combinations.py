@@ -262,3 +262,10 @@ def test_groups_in_two_columns_are_refused_and_not_cut_to_the_first():
     X, counts, _ = fl.datasets.claims(300)
     with pytest.raises(ValueError, match="one column"):
         fl.ScoreGLM().fit(X, counts, groups=X[["region", "colour"]])
+
+
+def test_columns_of_two_levels_give_the_score_of_plain_ones():
+    X, y = fl.datasets.additive(600)
+    nested = X.set_axis(pd.MultiIndex.from_product([["policy"], X.columns]), axis=1)
+    ours, plain = (fl.ScoreGLM(family="normal").fit(x, y).predict(x) for x in (nested, X))
+    assert_allclose(ours, plain)
