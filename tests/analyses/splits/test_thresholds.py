@@ -171,4 +171,4 @@ def test_equal_gain_has_equal_area_in_every_panel(lens):
     np.testing.assert_allclose(ratios, ratios[0])
     whole = maps.plot("whole").collections[0].get_paths()
     tallest = max(path.vertices[:, 1].max() for path in whole)
-    assert tallest < maps.table.query("feature == 'whole'")["gain"].max() / 3
+    assert tallest < maps.table.query("feature == 'whole'")["share"].max() / 3
