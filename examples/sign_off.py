@@ -42,7 +42,7 @@ drift = lens.drift(next_quarter)
 print(directions, drift, sep="\n\n", end="\n\n")
 
 # What are declined applicants told, and what would get them accepted?
-declined = next_quarter[lens.predict(next_quarter)[:, 0] >= CUT_OFF][:5]  # "default" sorts first.
+declined = next_quarter[lens.predict(next_quarter, output="default") >= CUT_OFF][:5]
 reasons = lens.shap_values(declined).reasons(n=2)
 remedies = lens.counterfactuals(declined, below=CUT_OFF, features=["amount", "utilisation"])
 print(reasons, remedies, sep="\n\n", end="\n\n")

@@ -62,12 +62,16 @@ class Result(Storable):
         """The few rows that displays and reports show. All of them are in `table`."""
         return self.table
 
+    def _displayed(self) -> pd.DataFrame:
+        return self.summary()
+
     def __repr__(self) -> str:
-        table = self.summary().to_string(max_rows=_ROWS_SHOWN, index=False, float_format=number)
-        return f"{self.title}\n{describe(self.about)}\n\n{table}"
+        rows = self._displayed()
+        table = rows.to_string(max_rows=_ROWS_SHOWN, index=False, float_format=number)
+        return f"{self.title}\n{describe(self.about)}\n\n{table if len(rows) else 'None found.'}"
 
     def _repr_html_(self) -> str:
-        table = self.summary().to_html(max_rows=_ROWS_SHOWN, index=False, float_format=number)
+        table = self._displayed().to_html(max_rows=_ROWS_SHOWN, index=False, float_format=number)
         about = html.escape(describe(self.about))
         return f"<p><b>{html.escape(self.title)}</b><br><small>{about}</small></p>{table}"
 

@@ -22,7 +22,7 @@ from forest_lens.arrays import (
 )
 from forest_lens.kernels.compiler import inline, kernel
 from forest_lens.kernels.lanes import trailing_zeros
-from forest_lens.kernels.routing import LANES, child_for, each_goes_right, goes_right
+from forest_lens.kernels.routing import LANES, child_for, each_goes_right, goes_right, partition
 
 #: One bit of the 64 marks the end of the last run.
 MAX_POINTS = 63
@@ -190,19 +190,6 @@ def curve_steps(
 
 
 @inline
-def _partition(
-    nodes: Nodes, index: int, sets: Bytes, columns: Floats2, plain: bool, rows: Out[Indices]
-) -> int:
-    """Move the `rows` that go left to the front, and count them."""
-    node, n_left = nodes[index], 0
-    for position in range(len(rows)):
-        row = rows[position]
-        rows[position], rows[np.uint32(n_left)] = rows[np.uint32(n_left)], row
-        n_left += not each_goes_right(node, columns[node.feature, row], sets, plain)
-    return n_left
-
-
-@inline
 def _add_boxes(
     steps: Out[Floats4], row: int, output: int, points_a: np.uint64, points_b: np.uint64, add: float
 ) -> None:
@@ -263,7 +250,7 @@ def surface_steps(
             on_a, on_b = node.feature == a, node.feature == b
             left_stop, right_start = stop, start
             if not (on_a or on_b):
-                n_left = _partition(nodes, index, sets, columns, plain, order[start:stop])
+                n_left = partition(nodes[index], sets, columns, plain, order[start:stop])
                 left_stop = right_start = start + n_left
             for side in range(2):
                 kept = ~left_points[index] if side else left_points[index]

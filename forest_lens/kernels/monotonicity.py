@@ -22,7 +22,7 @@ from forest_lens.arrays import (
 )
 from forest_lens.kernels.compiler import inline, kernel
 from forest_lens.kernels.lanes import trailing_zeros
-from forest_lens.kernels.routing import each_goes_right, goes_right
+from forest_lens.kernels.routing import goes_right, partition
 
 
 @kernel
@@ -78,7 +78,7 @@ def list_steps(
                 top = _push(stack, top, node.left + 1, start, stop, max(cut, low), high)
                 top = _push(stack, top, node.left, start, stop, low, min(cut, high))
             else:
-                middle = start + _left_first(node, sets, columns[node.feature], order[start:stop])
+                middle = start + partition(node, sets, columns, False, order[start:stop])
                 top = _push(stack, top, node.left + 1, middle, stop, low, high)
                 top = _push(stack, top, node.left, start, middle, low, high)
     return count
@@ -92,15 +92,6 @@ def _push(
     stack[top, 0], stack[top, 1], stack[top, 2] = node, start, stop
     stack[top, 3], stack[top, 4] = low, high
     return top + int((start < stop) & (low < high))
-
-
-@inline
-def _left_first(node: Any, sets: Bytes, values: Floats, rows: Out[Indices]) -> int:
-    n_left = 0
-    for position, row in enumerate(rows):
-        rows[position], rows[np.uint32(n_left)] = rows[np.uint32(n_left)], row
-        n_left += not each_goes_right(node, values[row], sets, False)
-    return n_left
 
 
 @kernel

@@ -40,6 +40,17 @@ def each_goes_right(node: Any, x: float, sets: Bytes, plain: bool) -> Any:
 
 
 @inline
+def partition(node: Any, sets: Bytes, columns: Floats2, plain: bool, rows: Out[Indices]) -> int:
+    """Move the `rows` that go left to the front, and count them."""
+    n_left = 0
+    for position in range(len(rows)):
+        row = rows[position]
+        rows[position], rows[np.uint32(n_left)] = rows[np.uint32(n_left)], row
+        n_left += not each_goes_right(node, columns[node.feature, row], sets, plain)
+    return n_left
+
+
+@inline
 def _by_number(node: Any, x: float) -> Any:
     return (x > node.threshold) | ((x != x) & (not node.missing_left))
 

@@ -110,7 +110,8 @@ def class_name(label: object) -> str:
 def quantity(output: object, scale: Scale) -> str:
     """What a prediction is of, such as "probability of spam" or "claims (log)"."""
     if scale.of_classes:
-        return f"{scale} of {class_name(output)}"
+        measure, before, step = f"{scale}".partition(" before ")
+        return f"{measure} of {class_name(output)}{before}{step}"
     if scale.is_rate:
         return f"{text(output)} {scale}"
     return text(output) if scale.is_response else f"{text(output)} ({text(scale)})"

@@ -13,7 +13,7 @@ from forest_lens.report.evidence import Evidence
 _NO_SKILL = ("No skill", "Skill not shown")
 #: What voids the scores, then what is wrong with the whole model, then what is wrong in places.
 _FIRST = ("Leak", "Overlap", *_NO_SKILL, "Miscalibrated", "Biased", "Never predicted", "Not scored")
-_LAST = ("Weak segment", "More", "Not checked", "")
+_LAST = ("Class missed", "Weak segment", "More", "Not checked", "")
 _INFLUENCE_ALONE = (
     "Each bar is the share of all gain that the trees earn by cutting off one training row. A bar "
     "that dwarfs the rest would deserve a look."

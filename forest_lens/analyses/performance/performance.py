@@ -13,7 +13,7 @@ from forest_lens.analyses.performance.score_table import Scores, score_table, wi
 from forest_lens.arrays import Floats2, Ints
 from forest_lens.core.limits import require_choice, require_fraction
 from forest_lens.core.model import Model
-from forest_lens.core.result import About, Drawn, Result
+from forest_lens.core.result import About, Drawn, Result, number
 from forest_lens.core.rows import Rows
 from forest_lens.core.tables import listed
 from forest_lens.study.evidence import about_sets, predictions, scoring_rows, sets_of_rows
@@ -66,8 +66,20 @@ class Performance(Result):
 
     def summary(self) -> pd.DataFrame:
         """The scores side by side, with a column for each set of rows or for each group."""
+        return self._side_by_side(self.table["value"])
+
+    def _displayed(self) -> pd.DataFrame:
+        scores = self.table.reindex(columns=["value", "lower", "upper"])  # 0.1.0 stored no limits.
+        cells = [
+            number(value) + (f" ({number(lower)} to {number(upper)})" if lower < upper else "")
+            for value, lower, upper in scores.to_numpy()
+        ]
+        return self._side_by_side(cells)
+
+    def _side_by_side(self, cells: Any) -> pd.DataFrame:
         across = "group" if "by" in self.about else "on"
-        wide = self.table.pivot_table("value", ["output", "metric"], across, sort=False)
+        table = self.table.assign(value=cells)
+        wide = table.pivot_table("value", ["output", "metric"], across, "first", sort=False)
         return wide.rename_axis(columns=None).reset_index()
 
     def plot(

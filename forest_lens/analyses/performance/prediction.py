@@ -1,18 +1,21 @@
 """The model's predictions."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from forest_lens.core.limits import require_choice
+from forest_lens.core.result import choose_output
 from forest_lens.study.study import Study
 
 
-def predict(study: Study, X: Any, scale: str = "response") -> Any:
+def predict(study: Study, X: Any, scale: str = "response", *, output: Hashable = None) -> Any:
     """The model's predictions, as an array.
 
     Args:
         X: The rows to predict.
         scale: `"response"` gives what the model's `predict` gives, or for a classifier its
             `predict_proba`. `"link"` gives the raw output, before any inverse link.
+        output: The one class or target to keep; by default all.
 
     Examples:
         >>> lens.predict(X[:3]).shape
@@ -21,6 +24,11 @@ def predict(study: Study, X: Any, scale: str = "response") -> Any:
     require_choice("scale", scale, ("response", "link"))
     model = study.model
     raw = model.predict_raw(model.read(X), study.n_jobs)
+    if output is not None and scale == "link":
+        return raw[:, choose_output(model.outputs, output, model.raw_scale)]
+    if output is not None:
+        column = choose_output(model.responses, output, model.response_scale)
+        return model.link.inverse(raw)[:, column]
     if scale == "link":
         return raw[:, 0] if model.n_outputs == 1 else raw
     return model.as_predicted(model.link.inverse(raw))

@@ -7,7 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from sklearn import metrics
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 
 import forest_lens as fl
 from tests import forests
@@ -178,3 +182,25 @@ def test_observed_is_drawn_against_predicted():
     model, X, y, lens = with_test_rows("poisson")
     drawn = lens.performance().plot("observed").collections[0].get_offsets()
     np.testing.assert_allclose(drawn, np.c_[model.predict(X), y])
+
+
+def test_printed_scores_have_their_intervals_and_an_empty_result_says_so():
+    X, y = np.split(np.random.default_rng(0).random((600, 4)), [3], axis=1)
+    model = RandomForestRegressor(5, max_depth=1, random_state=0).fit(X[:300], y[:300, 0])
+    lens = fl.Lens(model, test=(X[300:], y[300:, 0]))
+    result = lens.performance()
+    _, value, lower, upper = result.table[["metric", "value", "lower", "upper"]].iloc[0]
+    assert f"{value:.4g} ({lower:.4g} to {upper:.4g})" in repr(result)
+    assert result.summary()["test"].iloc[0] == value
+    assert repr(lens.weak_segments()).endswith("None found.")
+
+
+def test_one_class_can_be_predicted_alone():
+    X, y = fl.datasets.credit(300)
+    X = X.select_dtypes("number").fillna(0)
+    model = GradientBoostingClassifier(n_estimators=5).fit(X, y)
+    lens, (first, second) = fl.Lens(model), model.classes_
+    np.testing.assert_allclose(lens.predict(X, output=first), model.predict_proba(X)[:, 0])
+    np.testing.assert_allclose(lens.predict(X, "link", output=second), model.decision_function(X))
+    with pytest.raises(ValueError, match="There is no output 'other'"):
+        lens.predict(X, output="other")
