@@ -30,10 +30,7 @@ def volume_cuts(ordered: Floats, running: Floats, n_bands: int) -> Ints:
     """
     targets = running[-1] * (np.arange(1, n_bands) / n_bands - _ROUNDING)
     straddling = ordered[running.searchsorted(targets)]
-    # The same votes, added in another order, are a tie.
-    slack = 1e-14 * np.abs(np.nan_to_num(straddling, posinf=0, neginf=0))
-    first = ordered.searchsorted(straddling - slack)
-    end = ordered.searchsorted(straddling + slack, "right")
+    first, end = ordered.searchsorted(straddling), ordered.searchsorted(straddling, "right")
     middle = (np.where(first > 0, running[first - 1], 0.0) + running[end - 1]) / 2
     cuts: Ints = np.r_[0, np.where(middle >= targets, first, end), len(ordered)]
     return cuts

@@ -255,7 +255,12 @@ def lift_holds_the_means_of_each_bin_and_the_gini_of_all_pairs(case):
     score, y = predicted[:, case.followed], case.observed(rows)[:, case.followed]
     ends = result.table["n_rows"].cumsum().to_numpy()
     assert ends[-1] == len(rows)
-    _assert_groups(case, result.table, np.split(score.argsort(), ends[:-1]))
+    bins = np.split(score.argsort(), ends[:-1])
+    # Where a cut parts scores that differ only by rounding, either row may fall on either side.
+    steps = np.diff(np.sort(score))[ends[:-1] - 1]
+    clear = np.flatnonzero(np.minimum(np.r_[1, steps], np.r_[steps, 1]) > 1e-12)
+    assert len(clear)
+    _assert_groups(case, result.table.iloc[clear], [bins[k] for k in clear])
     gaps = score[:, None] - score
     above = np.sign(gaps) * (np.abs(gaps) > 1e-12)
     assert result.gini == pytest.approx(rows.mean(y * rows.mean(above, 1)) / rows.mean(y), abs=2e-3)

@@ -84,7 +84,7 @@ def test_the_forest_goes_to_each_worker_once(client, fitted):
     client.run(count_forests)
     before = tasks_run(client)
     with joblib.parallel_config(backend="dask"):
-        lens.partial_dependence(X=X)
+        lens.partial_dependence(X=X, ice=True)
     assert tasks_run(client) - before > 4
     assert list(client.run(lambda: Forest.arrivals).values()) == [1, 1]
 
